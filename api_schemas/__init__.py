@@ -1,0 +1,30 @@
+"""Every request and answer of graphopt's HTTP API, as pydantic models. Later releases only add to them."""
+
+from api_schemas.catalog import Health, Problem, RuleInfo, TargetInfo
+from api_schemas.diff import Change, ChangedOp, Diff, OpInfo, TensorInfo, Totals
+from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
+from api_schemas.options import InspectOptions, OptimizeOptions
+from api_schemas.result import DroppedRewrite, FileInfo, Result, Verification
+
+__all__ = [
+    "Change",
+    "ChangedOp",
+    "Diff",
+    "DroppedRewrite",
+    "FileInfo",
+    "Health",
+    "InspectOptions",
+    "Inspection",
+    "NearMiss",
+    "OpInfo",
+    "OptimizeOptions",
+    "Problem",
+    "RefusedOp",
+    "Result",
+    "RuleInfo",
+    "SignatureInfo",
+    "TargetInfo",
+    "TensorInfo",
+    "Totals",
+    "Verification",
+]

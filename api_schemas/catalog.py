@@ -1,0 +1,32 @@
+from typing import Literal
+
+from pydantic import Field
+
+from api_schemas._base import Schema
+
+
+class TargetInfo(Schema):
+    name: str
+    description: str
+    rules: list[str]
+
+
+class RuleInfo(Schema):
+    name: str
+    family: str
+    sentence: str
+    targets: list[str]
+
+
+class Health(Schema):
+    status: Literal["ok"]
+    version: str
+
+
+class Problem(Schema):
+    """An error, as RFC 9457 describes."""
+
+    type: str = Field(description="Stable, for programs.", examples=["urn:graphopt:problem:invalid-model"])
+    title: str
+    status: int
+    detail: str = Field(description="The cause and the cure, for people.")

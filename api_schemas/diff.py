@@ -1,0 +1,52 @@
+from pydantic import Field
+
+from api_schemas._base import Schema
+
+
+class TensorInfo(Schema):
+    id: int
+    name: str
+    type: str = Field(description="Element type, shape (`?` is dynamic) and quantization.", examples=["float32[?,8]"])
+    constant: bool = False
+    value: str | None = Field(None, description="The contents of a small constant.")
+
+
+class OpInfo(Schema):
+    id: int
+    kind: str
+    options: str
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+class ChangedOp(Schema):
+    before: OpInfo
+    after: OpInfo
+
+
+class Change(Schema):
+    """One rewrite. It may remove ops that an earlier one added."""
+
+    rule: str | None = Field(description="Null where two uploaded models are compared.")
+    sentence: str
+    subgraph: int
+    removed: list[OpInfo]
+    added: list[OpInfo]
+    changed: list[ChangedOp]
+    note: str = ""
+    checked: bool | None = Field(None, description="Whether a comparison on LiteRT could have seen it go wrong.")
+
+
+class Totals(Schema):
+    ops: int
+    ops_by_kind: dict[str, int]
+    bytes: int
+    multiply_adds: int = Field(description="Each subgraph counts once, dynamic dimensions at their stored size.")
+    peak_activation_bytes: int = Field(description="The most bytes of computed tensors alive at once in a subgraph.")
+    oldest_runtime: str = Field(description="The oldest LiteRT (TensorFlow Lite) release that has every op version.")
+
+
+class Diff(Schema):
+    before: Totals
+    after: Totals
+    changes: list[Change]

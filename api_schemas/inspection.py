@@ -1,0 +1,35 @@
+from pydantic import Field
+
+from api_schemas._base import Schema
+from api_schemas.diff import OpInfo, TensorInfo, Totals
+
+
+class SignatureInfo(Schema):
+    key: str
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+
+
+class RefusedOp(Schema):
+    subgraph: int
+    op: OpInfo
+    reason: str
+
+
+class NearMiss(RefusedOp):
+    rule: str
+
+
+class Inspection(Schema):
+    target: str
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    signatures: list[SignatureInfo]
+    subgraphs: int
+    metadata: list[str]
+    packed_files: list[str]
+    totals: Totals
+    warnings: list[str]
+    refused: list[RefusedOp] = Field(description="Ops that the target cannot run.")
+    rewrites: dict[str, int] = Field(description="How often each rule would fire.")
+    near_misses: list[NearMiss] = Field(description="Where a rule's pattern is there, and why it does not fire.")

@@ -1,0 +1,46 @@
+from typing import Literal
+
+from pydantic import Field
+
+from api_schemas._base import Schema
+from api_schemas.diff import Diff, TensorInfo
+from api_schemas.options import OptimizeOptions
+
+
+class FileInfo(Schema):
+    sha256: str
+    bytes: int
+
+
+class DroppedRewrite(Schema):
+    rule: str
+    ops: list[str] = Field(description="The kinds of the ops that it would have removed.")
+    reason: str
+
+
+class Verification(Schema):
+    status: Literal["verified", "partial", "unchecked", "skipped", "unchanged"] = Field(
+        description="Whether all, some or none of the rewrites were checked; `skipped` with verify=false; "
+        "`unchanged` when the input came back as it was."
+    )
+    runtime: str = ""
+    checked: list[str] = Field([], description="What was run and compared.")
+    not_checked: list[str] = Field([], description="What could not be, and why.")
+    unchecked_rewrites: int = 0
+    largest_error: float | None = Field(None, description="The largest relative error of any output.")
+    tolerance: float | None = None
+    dropped: list[DroppedRewrite] = Field([], description="Rewrites that changed results, and were left out.")
+
+
+class Result(Schema):
+    key: str = Field(description="Its name under /v1/results. Empty for a run without a server.")
+    version: str = Field(description="The graphopt release that made it.")
+    options: OptimizeOptions
+    input: FileInfo
+    model: FileInfo
+    pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
+    verification: Verification
+    warnings: list[str]
+    reproducible: bool = Field(description="False if a time or memory limit shaped it. Such a result is not cached.")
+    seconds: float
+    diff: Diff

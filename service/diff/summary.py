@@ -1,0 +1,74 @@
+"""Results and inspections in a few lines, for a terminal."""
+
+from collections import Counter
+
+from api_schemas import Inspection, Result, TensorInfo
+from service.diff.render import totals_lines
+
+_STATUS = {
+    "verified": "Every rewrite was checked on {runtime}.",
+    "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
+    "unchecked": "No rewrite could be checked on {runtime}.",
+    "skipped": "Not checked, as asked.",
+    "unchanged": "Nothing to gain: the model is unchanged.",
+}
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []
+
+
+def _counted(counts: dict[str, int]) -> list[str]:
+    return [f"{count:5}  {name}" for name, count in Counter(counts).most_common()]
+
+
+def _tensors(tensors: dict[str, TensorInfo]) -> list[str]:
+    return [f"{name}: {tensor.type}" for name, tensor in tensors.items()]
+
+
+def _by_name(tensors: list[TensorInfo]) -> list[str]:
+    return _tensors({tensor.name or f"%{tensor.id}": tensor for tensor in tensors})
+
+
+def of_result(result: Result) -> str:
+    check = result.verification
+    verdict = _STATUS[check.status].format(**check.model_dump())
+    if check.largest_error is not None:
+        verdict += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
+    lines = [
+        *(totals_lines(result.diff) if check.status != "unchanged" else []),
+        *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
+        *_section("Pinned", _by_name(result.pinned)),
+        *_section("Dropped, because they changed results", [f"{each.rule}: {each.reason}" for each in check.dropped]),
+        *_section("Not checked", check.not_checked),
+        *_section("Warnings", result.warnings),
+        verdict,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def of_inspection(found: Inspection) -> str:
+    totals = found.totals
+    lines = [
+        f"{totals.ops:,} ops in {found.subgraphs} subgraph{'s' * (found.subgraphs > 1)}, {totals.bytes:,} bytes, "
+        f"{totals.multiply_adds:,} multiply-adds. Needs LiteRT {totals.oldest_runtime}.",
+        *_section("Inputs", _by_name(found.inputs)),
+        *_section("Outputs", _by_name(found.outputs)),
+    ]
+    for signature in found.signatures:
+        sides = [f"in  {line}" for line in _tensors(signature.inputs)] + [
+            f"out {line}" for line in _tensors(signature.outputs)
+        ]
+        lines += _section(f"Signature {signature.key}", sides)
+    lines += [
+        *_section("Metadata", found.metadata),
+        *_section("Packed files", found.packed_files),
+        *_section("Ops", _counted(totals.ops_by_kind)),
+        *_section(
+            f"Refused by {found.target}", _counted(Counter(f"{each.op.kind}: {each.reason}" for each in found.refused))
+        ),
+        *_section("Rules that would fire", _counted(found.rewrites)),
+        *_section("Near misses", _counted(Counter(f"{each.rule}: {each.reason}" for each in found.near_misses))),
+        *_section("Warnings", found.warnings),
+    ]
+    return "\n".join(lines) + "\n"

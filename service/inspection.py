@@ -1,0 +1,71 @@
+"""The read-only jobs: what one model holds, and how two differ."""
+
+from collections import Counter
+from pathlib import Path
+
+from api_schemas import Diff, Inspection, InspectOptions, NearMiss, RefusedOp, SignatureInfo
+from service.diff import describe, models
+from service.errors import InvalidModel
+from service.formats import tflite
+from service.ir.graph import Model
+from service.ir.text import model_text, printable
+from service.rewrite.journal import OpNote
+from service.rewriting import Rewriting
+
+
+def inspect(source: Path, options: InspectOptions) -> Inspection:
+    rewriting = Rewriting(source, options)
+    model, rewritten = rewriting.load(), rewriting.load()
+    journal = rewriting.apply(rewritten)
+    packed = model.extras.packed_files
+    return Inspection(
+        target=options.target,
+        inputs=list(map(describe.tensor_info, model.graphs[0].inputs)),
+        outputs=list(map(describe.tensor_info, model.graphs[0].outputs)),
+        signatures=[
+            SignatureInfo(
+                key=printable(signature.key),
+                inputs={printable(name): describe.tensor_info(value) for name, value in signature.inputs},
+                outputs={printable(name): describe.tensor_info(value) for name, value in signature.outputs},
+            )
+            for signature in model.signatures
+        ],
+        subgraphs=len(model.graphs),
+        metadata=[printable(name) for name, _ in model.metadata],
+        packed_files=[printable(entry.filename) for entry in packed.entries] if packed else [],
+        totals=describe.totals(model, source.stat().st_size),
+        warnings=journal.warnings + model.warnings,
+        refused=[
+            RefusedOp(subgraph=graph.id, op=describe.op_info(OpNote.of(op)), reason=reason)
+            for graph in model.graphs
+            for op in graph.ops
+            if (reason := rewriting.target.refuses(op))
+        ],
+        rewrites=Counter(rewrite.rule.name for rewrite in journal.rewrites),
+        near_misses=[
+            NearMiss(
+                rule=miss.rule.name, subgraph=miss.graph, op=describe.op_info(OpNote.of(miss.op)), reason=miss.reason
+            )
+            for miss in journal.near_misses.values()
+        ],
+    )
+
+
+def listing(source: Path, options: InspectOptions) -> str:
+    return model_text(Rewriting(source, options).load())
+
+
+def _read(path: Path, role: str) -> Model:
+    try:
+        return tflite.read(path)
+    except InvalidModel as error:
+        raise InvalidModel(f"{role}: {error}") from error
+
+
+def compare(before: Path, after: Path) -> Diff:
+    old, new = _read(before, "before"), _read(after, "after")
+    return Diff(
+        before=describe.totals(old, before.stat().st_size),
+        after=describe.totals(new, after.stat().st_size),
+        changes=models.between(old, new),
+    )

@@ -1,0 +1,121 @@
+"""Making new ops. They stay outside the graph until the rewriter commits them, so a rule may give up at any point."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from service.ir import dims, fold
+from service.ir.dims import Dim
+from service.ir.graph import Graph, Op, Value
+from service.ir.infer import infer_op
+from service.ir.kinds import Kind
+from service.ir.table import TABLE, Trait
+from service.ir.types import Buffer, DType, Options, Quant
+from service.ir.versions import lowest_version
+
+
+class CannotBuild(Exception):
+    """What a rule asked for has no form in LiteRT's ops. The driver takes it as a refusal."""
+
+
+class Builder:
+    def constant(self, data: npt.ArrayLike, dtype: DType | None = None, quant: Quant | None = None) -> Value:
+        array = np.asarray(data, None if dtype is None else dtype.numpy)
+        return Value(DType.of(array), array.shape, quant, Buffer.of(array))
+
+    def ints(self, data: npt.ArrayLike) -> Value:
+        return self.constant(data, DType.INT32)
+
+    def several(
+        self,
+        kind: Kind,
+        inputs: Sequence[Value],
+        like: Sequence[Value],
+        options: dict[str, Any],
+        graphs: tuple[Graph, ...] = (),
+    ) -> Op:
+        """An op whose outputs have the element types of `like`, and its shapes too where inference finds none."""
+        outputs = tuple(Value(value.dtype, value.shape, value.quant) for value in like)
+        op = Op(kind, tuple(inputs), outputs, Options(options), graphs, position=-1)
+        infer_op(op)
+        if op.defect:
+            raise CannotBuild(f"the new {kind.name} would be invalid: {op.defect}")
+        op.version = lowest_version(op)
+        for value in outputs:
+            value.producer = op
+        return op
+
+    def op(self, kind: Kind, *inputs: Value, like: Value | None = None, **options: Any) -> Value:
+        """An op with one output, whose element type is that of `like`, or else of the op's data operand."""
+        return self._folded(self.several(kind, inputs, [like or inputs[TABLE[kind].data][0]], options))
+
+    def copy_op(
+        self, op: Op, inputs: Sequence[Value] | None = None, like: Sequence[Value] | None = None, **changes: Any
+    ) -> Op:
+        operands = op.inputs if inputs is None else inputs
+        made = self.several(op.kind, operands, like or op.outputs, {**op.options, **changes}, op.graphs)
+        made.position = op.position
+        if made.version <= lowest_version(op):
+            made.version = min(made.version, op.version)
+        return made
+
+    def copy(self, op: Op, inputs: Sequence[Value] | None = None, like: Value | None = None, **changes: Any) -> Value:
+        """`op` again, with other operands or options."""
+        return self._folded(self.copy_op(op, inputs, None if like is None else [like], **changes))
+
+    def _folded(self, op: Op) -> Value:
+        output = op.output
+        if op.plain and op.has(Trait.MOVES) and op.input.buffer is not None and output.size <= op.input.size:
+            results = fold.evaluate(op)
+            if results is not None and results[0].dtype != object:
+                return self.constant(results[0], quant=output.quant)
+        return output
+
+    def reshape(self, value: Value, shape: Sequence[Dim]) -> Value:
+        return value if tuple(shape) == value.shape else self.reshape_op(value, shape)
+
+    def reshape_op(self, value: Value, shape: Sequence[Dim]) -> Value:
+        """A RESHAPE, even if it changes nothing."""
+        target = [dim if isinstance(dim, int) else -1 for dim in shape]
+        if target.count(-1) > 1 or 0 in target:
+            raise CannotBuild("a constant shape can hold one dynamic dimension at most, and no empty one")
+        if value.quant is not None and value.quant.per_axis:
+            raise CannotBuild("the tensor is quantized per axis")
+        result = self.op(Kind.RESHAPE, value, self.ints(target))
+        if result.buffer is None and dims.may_be_equal(result.shape, tuple(shape)):
+            result.shape = tuple(shape)
+        return result
+
+    def transpose(self, value: Value, order: Sequence[int]) -> Value:
+        if list(order) == sorted(order):
+            return value
+        data, quant = value.data, value.quant
+        if data is not None:
+            if quant is not None and quant.per_axis:
+                quant = Quant(quant.scales, quant.zero_points, list(order).index(quant.axis))
+            return self.constant(data.transpose(order), quant=quant)
+        return self.op(Kind.TRANSPOSE, value, self.ints(order))
+
+    def slice(self, value: Value, ranges: dict[int, range]) -> Value:
+        """The indices in `ranges` along those axes, and all of the others."""
+        ranges = {axis: part for axis, part in ranges.items() if part.step < 0 or len(part) != value.shape[axis]}
+        if not ranges:
+            return value
+        axes = range(value.rank)
+        begin = self.ints([ranges[axis].start if axis in ranges else 0 for axis in axes])
+        whole = [dim if isinstance(dim, int) else -1 for dim in value.shape]
+        if all(part.step == 1 or len(part) == 1 for part in ranges.values()):
+            size = [len(ranges[axis]) if axis in ranges else whole[axis] for axis in axes]
+            return self.op(Kind.SLICE, value, begin, self.ints(size))
+        ends = [ranges[axis][-1] + np.sign(ranges[axis].step) if axis in ranges else whole[axis] for axis in axes]
+        steps = self.ints([ranges[axis].step if axis in ranges else 1 for axis in axes])
+        open_ends = sum(1 << axis for axis in axes if ends[axis] < 0)
+        return self.op(Kind.STRIDED_SLICE, value, begin, self.ints(ends), steps, end_mask=open_ends)
+
+    def concatenate(self, values: Sequence[Value], axis: int) -> Value:
+        return values[0] if len(values) == 1 else self.op(Kind.CONCATENATION, *values, axis=axis)
+
+    def pad(self, value: Value, paddings: Sequence[tuple[int, int]]) -> Value:
+        return self.op(Kind.PAD, value, self.ints(paddings)) if any(map(any, paddings)) else value

@@ -1,0 +1,1 @@
+"""Who runs the work, and where its results are kept."""

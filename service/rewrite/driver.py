@@ -1,0 +1,166 @@
+"""Applying rules until none fires. Every replacement is judged here, so no rule has to repeat these checks."""
+
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+
+from service.ir.builder import CannotBuild
+from service.ir.graph import Graph, Model, Op, Value, reachable
+from service.ir.infer import infer
+from service.ir.kinds import Kind
+from service.ir.releases import Release, first_release, release_text
+from service.ir.shapes import Unknown
+from service.ir.table import Trait
+from service.rewrite.context import Context
+from service.rewrite.edit import Edit
+from service.rewrite.journal import Journal, NearMiss, Rewrite
+from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder
+
+Pipeline = Sequence[Sequence[Rule]]
+"""Stages, each run until it has nothing left to do. Within a stage, earlier rules get the first try at an op."""
+
+_REWRITES_PER_OP = 30
+_SPARE_REWRITES = 5000
+# About what an op, its result and their names take up in the file.
+_BYTES_PER_OP = 256
+_GROWTH_SHARE = 0.05
+
+
+class _Stop(Exception):
+    pass
+
+
+def run(model: Model, pipeline: Pipeline, context: Context) -> Journal:
+    driver = _Driver(model, context)
+    try:
+        for stage in pipeline:
+            driver.run_stage(stage)
+    except _Stop:
+        pass
+    journal = driver.journal
+    alive = set(model.ops())
+    journal.near_misses = {site: miss for site, miss in journal.near_misses.items() if miss.op in alive}
+    return journal
+
+
+class _Driver:
+    def __init__(self, model: Model, context: Context) -> None:
+        self.model, self.context = model, context
+        self.journal = Journal()
+        self.budget = _SPARE_REWRITES + _REWRITES_PER_OP * sum(len(graph.ops) for graph in model.graphs)
+
+    def run_stage(self, rules: Sequence[Rule]) -> None:
+        by_root: dict[Kind, list[Rule]] = {}
+        for rule in rules:
+            for kind in rule.roots:
+                by_root.setdefault(kind, []).append(rule)
+        while True:
+            done = len(self.journal.rewrites)
+            for rule in rules:
+                self._try_on_model(rule)
+            _mark_shared_buffers(self.model)
+            for graph in reachable(self.model.entries()):
+                self._sweep(graph, by_root)
+            if len(self.journal.rewrites) == done:
+                return
+            if len(self.model.graphs) > 1 or not all(v.is_static for op in self.model.ops() for v in op.outputs):
+                infer(self.model)
+
+    def _try_on_model(self, rule: Rule) -> None:
+        if rule.on_model is not None and (rule.name, -1) not in self.context.banned:
+            self._spend()
+            if note := rule.on_model(self.model):
+                self.journal.rewrites.append(Rewrite(rule, note=note))
+                self.model.edited = True
+
+    def _sweep(self, graph: Graph, by_root: Mapping[Kind, list[Rule]]) -> None:
+        build = RuleBuilder(graph, self.context)
+        pending = deque(graph.schedule())
+        queued = set(pending)
+        while pending:
+            op = pending.popleft()
+            queued.discard(op)
+            if op not in graph.ops or op.ordered or op.defect:
+                continue
+            for rule in by_root.get(op.kind, ()):
+                if (op.plain or not rule.only_plain) and (touched := self._try_on_op(rule, op, build)) is not None:
+                    fresh = [other for other in dict.fromkeys(touched) if other not in queued]
+                    pending.extendleft(reversed(fresh))
+                    queued.update(fresh)
+                    break
+
+    def _try_on_op(self, rule: Rule, op: Op, build: RuleBuilder) -> list[Op] | None:
+        assert rule.on_op is not None
+        site = rule.name, op.outputs[0].id if op.outputs else op.id
+        if self.context.banned and not self.context.banned.isdisjoint((site, (rule.name, -1))):
+            return None
+        needs = None
+        try:
+            outcome = rule.on_op(op, build)
+            if outcome is None:
+                return None
+            if not isinstance(outcome, Refusal):
+                edit = Edit(build.graph, op, _replacements(op, outcome))
+                if not edit.replacements and not edit.removed:
+                    return None
+                outcome = _objection(edit, self.context)
+                if outcome is None and (release := _release_needed(edit)) > self.context.runtime:
+                    outcome, needs = Refusal(f"it needs runtime={release_text(release)}"), release
+        except Unknown:
+            return None
+        except CannotBuild as error:
+            outcome = Refusal(str(error))
+        if outcome is not None:
+            self.journal.near_misses[site] = NearMiss(rule, build.graph.id, op, outcome.reason, needs)
+            return None
+        self._spend()
+        record = Rewrite(rule, build.graph.id, site[1])
+        self.journal.rewrites.append(record)
+        self.model.edited = True
+        return edit.commit(self.model, record)
+
+    def _spend(self) -> None:
+        rewrites = self.journal.rewrites
+        if len(rewrites) == self.context.limit:
+            raise _Stop
+        if len(rewrites) >= self.budget:
+            names = ", ".join(sorted({rewrite.rule.name for rewrite in rewrites[-100:]}))
+            self.journal.warnings.append(
+                f"Rewriting stopped after {len(rewrites)} steps: these rules undo each other: {names}."
+            )
+            raise _Stop
+
+
+def _replacements(root: Op, outcome: Outcome) -> Mapping[Value, Value]:
+    if isinstance(outcome, Mapping):
+        return outcome
+    assert isinstance(outcome, Value | Sequence)
+    return dict(zip(root.outputs, [outcome] if isinstance(outcome, Value) else outcome, strict=True))
+
+
+def _kernel_rank(op: Op) -> int:
+    if op.has(Trait.BROADCASTS) and all(value.shape == op.output.shape for value in op.inputs):
+        return 0
+    return max(op.input.rank, op.output.rank)
+
+
+def _objection(edit: Edit, context: Context) -> Refusal | None:
+    for op in edit.added:
+        if op.plain and not op.graphs and (rank := _kernel_rank(op)) > op.spec.max_rank:
+            if not any(old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed):
+                return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
+    read = sum(len(value.buffer) for op in edit.removed for value in op.inputs if value.buffer is not None)
+    allowed = _BYTES_PER_OP * len(edit.removed) + _GROWTH_SHARE * read if context.may_grow else 0
+    if (growth := edit.growth) > allowed:
+        return Refusal(f"it would add {growth} bytes of constants")
+    return None
+
+
+def _release_needed(edit: Edit) -> Release:
+    return max((first_release(op.kind, op.version) for op in edit.added), default=(0, 0, 0))
+
+
+def _mark_shared_buffers(model: Model) -> None:
+    holders = Counter(value.buffer for graph in model.graphs for value in graph.values())
+    for buffer, count in holders.items():
+        if buffer is not None:
+            buffer.shared = count > 1

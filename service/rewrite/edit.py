@@ -1,0 +1,148 @@
+"""One rewrite's change to a graph: worked out in full first, so that it can be judged, and only then made."""
+
+from collections.abc import Mapping
+
+from service.ir import dims
+from service.ir.builder import Builder, CannotBuild
+from service.ir.graph import ABSENT, Declared, Graph, Model, Op, Value, redirect_producer, redirect_users
+from service.ir.table import Trait
+from service.ir.text import type_text
+from service.rewrite.journal import OpNote, Rewrite
+
+
+class BrokenRule(Exception):
+    """A rule offered a replacement of another type, shape or quantization."""
+
+
+def _is_fresh(value: Value) -> bool:
+    return value.id < 0 and value is not ABSENT
+
+
+class Edit:
+    def __init__(self, graph: Graph, root: Op, replacements: Mapping[Value, Value]) -> None:
+        self.graph, self.root = graph, root
+        self.replacements = {
+            old: new for old, new in replacements.items() if old is not new and (old.users or old.is_output)
+        }
+        for old, new in self.replacements.items():
+            fits = not (old.ranked and new.ranked) or dims.may_be_equal(old.shape, new.shape)
+            if not (fits and old.same_elements(new)):
+                raise BrokenRule(f"it replaces {type_text(old)} by {type_text(new)}")
+        self._give_outputs_their_own_tensors()
+        self.added = self._new_ops()
+        self.removed, self._unread = self._dying_ops()
+
+    def _give_outputs_their_own_tensors(self) -> None:
+        """An output keeps its name. If its stand-in is an input or another output, it takes an op to copy it."""
+        taken = set()
+        for old, new in self.replacements.items():
+            if not old.is_output or new.buffer is not None:
+                continue
+            if new.producer is None or new.is_output or new.variable or new in taken or new in self.replacements:
+                if old.made_by(Trait.RESHAPES):
+                    raise CannotBuild("an output needs an op of its own to keep its name")
+                self.replacements[old] = Builder().reshape_op(new, new.shape)
+            taken.add(new)
+
+    def _new_ops(self) -> list[Op]:
+        """The ops that the replacements need, producers first."""
+        found: dict[Op, None] = {}
+        entered = set()
+        stack = [(value, False) for value in reversed(self.replacements.values())]
+        while stack:
+            value, operands_done = stack.pop()
+            op = value.producer
+            if op is None or op.id >= 0:
+                continue
+            if operands_done:
+                found[op] = None
+            elif op not in entered:
+                entered.add(op)
+                stack += [(value, True), *((operand, False) for operand in reversed(op.inputs))]
+        return list(found)
+
+    def _dying_ops(self) -> tuple[list[Op], list[Value]]:
+        needed = {*self.replacements.values(), *(value for op in self.added for value in op.inputs)}
+        readers: dict[Value, int] = {}
+
+        def unread(value: Value) -> bool:
+            return not (value.is_output or value in needed or readers.get(value, len(value.users)))
+
+        dying: dict[Op, None] = {}
+        stack = [self.root, *(old.producer for old in self.replacements)]
+        while stack:
+            op = stack.pop()
+            if op is None or op in dying or op.ordered:
+                continue
+            if all(value in self.replacements or unread(value) for value in op.outputs):
+                dying[op] = None
+                for value in dict.fromkeys(op.inputs):
+                    readers[value] = readers.get(value, len(value.users)) - 1
+                    stack.append(value.producer)
+        return sorted(dying, key=lambda op: (op.position, op.id)), [value for value in readers if unread(value)]
+
+    @property
+    def growth(self) -> int:
+        """Bytes of constants added, less bytes freed."""
+        offered = [*self.replacements.values(), *(value for op in self.added for value in op.inputs)]
+        new = {value.buffer for value in offered if _is_fresh(value) and value.buffer is not None}
+        freed = {value.buffer for value in self._unread if value.buffer is not None and not value.buffer.shared}
+        return sum(map(len, new)) - sum(map(len, freed))
+
+    def commit(self, model: Model, record: Rewrite) -> list[Op]:
+        """Make the change and fill in `record`. Returns the ops that deserve another look."""
+        graph = self.graph
+        record.removed = [OpNote.of(op) for op in self.removed]
+        for op in self.removed:
+            graph.remove(op)
+        for old in self.replacements:
+            if old.producer is not None:
+                redirect_producer(old, Value(old.dtype, old.shape, old.quant, id=model.new_id()))
+        for op in self.added:
+            self._adopt(model, op)
+        stand_ins: dict[Value, Value] = {}
+        readers: list[Op] = []
+        for old, new in self.replacements.items():
+            while new in stand_ins:
+                new = stand_ins[new]
+            users = list(old.users)
+            readers += users
+            if new.buffer is not None:
+                _make_constant(old, new)
+            elif old.is_output or _is_fresh(new):
+                redirect_producer(new, old)
+                redirect_users(new, old)
+                stand_ins[new] = old
+            else:
+                redirect_users(old, new)
+                stand_ins[old] = new
+            is_witness = old.is_output or old.producer is not None
+            record.affected += [old.id] if is_witness else [op.id for op in users]
+        made = [value for op in self.added for value in op.outputs if _is_fresh(value)]
+        for value in made:
+            value.id = model.new_id()
+            value.name = f"{value.producer.kind.name.lower() if value.producer else ''}_{value.id}"
+        record.added = [OpNote.of(op) for op in self.added]
+        gone = [value for op in self.removed for value in op.outputs] + list(stand_ins)
+        record.retired = [v.id for v in gone if v.producer is None and not v.is_output and not _is_fresh(v)]
+        record.retired += [op.id for op in self.removed]
+        neighbours = [value.sole_user for op in self.removed for value in op.inputs]
+        return [*self.added, *readers, *filter(None, neighbours)]
+
+    def _adopt(self, model: Model, op: Op) -> None:
+        op.id = model.new_id()
+        if op.position < 0:
+            op.position = self.root.position
+        for value in op.inputs:
+            if _is_fresh(value) and value.producer is None:
+                value.id = model.new_id()
+        self.graph.add(op)
+
+
+def _make_constant(value: Value, constant: Value) -> None:
+    assert constant.buffer is not None
+    constant.buffer.shared |= not _is_fresh(constant)
+    value.buffer, value.shape, value.ranked, value.known = constant.buffer, constant.shape, True, None
+    # An output goes on telling apps which of its dimensions are dynamic.
+    signature = value.declared.signature if value.is_output and value.declared else ()
+    value.declared = Declared(dims.example(constant.shape), signature)

@@ -1,0 +1,58 @@
+"""The `@rule` decorator. A rule's name and docstring are what the diff and /v1/rules show."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from service.ir.builder import Builder
+from service.ir.graph import Graph, Model, Op, Value
+from service.ir.kinds import Kind
+from service.ir.table import TABLE, Trait
+from service.rewrite.context import Context
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The pattern was there, and rewriting it would be wrong or a loss."""
+
+    reason: str
+
+
+Outcome = Value | Sequence[Value] | Mapping[Value, Value] | Refusal | None
+"""What stands in for the root's output, for each of its outputs, or for any values; or why not; or no match."""
+
+
+class RuleBuilder(Builder):
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph = graph
+        self.context = context
+        self.memo: dict[Any, Any] = {}
+        """Scratch space that lasts for one sweep over the graph."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    family: str
+    sentence: str
+    roots: frozenset[Kind] = frozenset()
+    on_op: Callable[[Op, RuleBuilder], Outcome] | None = None
+    on_model: Callable[[Model], str | None] | None = None
+    only_plain: bool = True
+
+
+def _described(function: Callable[..., Any]) -> tuple[str, str, str]:
+    sentence = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+    return function.__name__, function.__module__.rpartition(".")[2], sentence
+
+
+def rule(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
+    """A rewrite that starts from an op of one of these kinds, or with one of these traits."""
+    kinds = frozenset(kind for kind, spec in TABLE.items() if kind in roots or not spec.traits.isdisjoint(roots))
+    return lambda function: Rule(*_described(function), kinds, on_op=function, only_plain=only_plain)
+
+
+def model_rule(function: Callable[[Model], str | None]) -> Rule:
+    """A change to how the model is stored, which touches no op. It returns what it did, if anything."""
+    return Rule(*_described(function), on_model=function)

@@ -1,0 +1,85 @@
+"""Running native code in a forked child, under limits. A crash or a hang there is an answer, not the end."""
+
+import ctypes
+import os
+import pickle
+import resource
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Generic, NoReturn, TypeVar
+
+_T = TypeVar("_T")
+_PR_SET_PDEATHSIG = 1
+_LOG_BYTES = 1 << 20
+_OUT_OF_MEMORY = ("MemoryError", "bad_alloc", "Failed to allocate", "Cannot allocate memory")
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Done(Generic[_T]):
+    value: _T
+    log: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str
+    log: str
+    hit_limit: bool = False
+    """Time or memory ran out, so another try might end otherwise."""
+
+
+def confine(memory_bytes: int) -> None:
+    """Cap this process's memory, and have it die with its parent. Only Linux enforces either."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        limit = memory_bytes if ceiling == resource.RLIM_INFINITY else min(memory_bytes, ceiling)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def run(function: Callable[[], _T], limits: Limits) -> Done[_T] | Failed:
+    with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log_file:
+        child = os.fork()
+        if child == 0:
+            _be_the_child(function, limits, answer, log_file)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        answer.seek(0)
+        log_file.seek(0)
+        log = log_file.read(_LOG_BYTES).decode(errors="replace")
+        if status == -signal.SIGALRM:
+            return Failed(f"it did not finish in {limits.seconds:.0f} s", log, hit_limit=True)
+        if status != 0:
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            return Failed(f"it crashed ({cause})", log, status == -signal.SIGKILL or "bad_alloc" in log)
+        succeeded, value = pickle.load(answer)
+    return Done(value, log) if succeeded else Failed(value, log, any(sign in value for sign in _OUT_OF_MEMORY))
+
+
+def _be_the_child(function: Callable[[], object], limits: Limits, answer: IO[bytes], log: IO[bytes]) -> NoReturn:
+    status = 1
+    try:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+        confine(limits.memory_bytes)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # The default action ends the process even while native code holds it.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, limits.seconds)
+        try:
+            outcome = True, function()
+        except Exception as error:
+            outcome = False, " ".join(str(error).split())[:300] if not isinstance(error, MemoryError) else "MemoryError"
+        pickle.dump(outcome, answer, pickle.HIGHEST_PROTOCOL)
+        answer.flush()
+        status = 0
+    finally:
+        os._exit(status)

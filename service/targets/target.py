@@ -1,0 +1,21 @@
+"""What a target is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from service.ir.graph import Op
+from service.rewrite.driver import Pipeline
+from service.rewrite.rule import Rule
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str
+    pipeline: Pipeline
+    refuses: Callable[[Op], str | None]
+    """Why the target cannot run an op, if it cannot."""
+
+    @property
+    def rules(self) -> list[Rule]:
+        return list(dict.fromkeys(rule for stage in self.pipeline for rule in stage))

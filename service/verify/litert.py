@@ -1,0 +1,53 @@
+"""Calls into LiteRT's interpreter. They may crash or hang, so they belong in the sandbox."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from service.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of the main graph or, with `signature`, of that signature."""
+
+    inputs: Sequence[Array]
+    signature: str | None = None
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+
+
+def load(path: Path, xnnpack: bool) -> Any:
+    kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return Interpreter(model_path=str(path), experimental_op_resolver_type=kernels, num_threads=1)
+
+
+def feed(interpreter: Any, inputs: Sequence[Array]) -> None:
+    details = interpreter.get_input_details()
+    for detail, array in zip(details, inputs, strict=True):
+        if tuple(detail["shape"]) != array.shape:
+            interpreter.resize_tensor_input(detail["index"], array.shape)
+    interpreter.allocate_tensors()
+    for detail, array in zip(details, inputs, strict=True):
+        interpreter.set_tensor(detail["index"], array)
+
+
+def outputs(path: Path, calls: Sequence[Call], xnnpack: bool) -> list[list[Array]]:
+    """Each call's outputs. The calls share one interpreter, and so its state."""
+    interpreter = load(path, xnnpack)
+    results = []
+    for call in calls:
+        if call.signature is None:
+            feed(interpreter, call.inputs)
+            interpreter.invoke()
+            results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
+        else:
+            runner = interpreter.get_signature_runner(call.signature)
+            named = runner(**dict(zip(call.input_names, call.inputs, strict=True)))
+            results.append([named[name] for name in call.output_names])
+            # The interpreter refuses to allocate while a runner refers to it.
+            del runner
+    return results

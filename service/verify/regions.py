@@ -1,0 +1,56 @@
+"""Parts of a subgraph as models of their own, with inner tensors for outputs."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from service.ir.graph import ABSENT, Graph, Model, Op, Value, reachable
+from service.ir.kinds import Kind
+from service.verify.inputs import can_feed
+
+Probe = tuple[Value, Value]
+"""A tensor of the original, and the tensor of the result that should equal it."""
+
+
+def is_barrier(op: Op) -> bool:
+    """Whether a region stops at this op, because it may not run, or not finish, on made-up inputs."""
+    return op.ordered or bool(op.defect) or (bool(op.graphs) and op.kind is not Kind.STABLEHLO_COMPOSITE)
+
+
+def cut_points(before: Graph, after: Graph) -> set[int]:
+    """The values behind barriers that both graphs have, and that can be fed."""
+    computed = {value.id for op in after.ops for value in op.outputs}
+    behind = (value for op in before.ops if is_barrier(op) for value in op.outputs)
+    return {value.id for value in behind if value.id in computed and can_feed(value)}
+
+
+def out_of_reach(graph: Graph, cuts: Collection[int]) -> set[Value]:
+    """The values that cannot be computed from the graph's inputs and the cut points alone."""
+    lost = {value for value in graph.inputs if not can_feed(value)}
+    for op in graph.schedule():
+        if is_barrier(op) or not lost.isdisjoint(op.inputs):
+            lost.update(value for value in op.outputs if value.id not in cuts and value is not ABSENT)
+    return lost
+
+
+def region(graph: Graph, outputs: Sequence[Value], cuts: Collection[int] | None) -> Model:
+    """What computes `outputs`: from `cuts` and the graph's inputs or, with None, the whole graph. It shares the
+    graph's ops, so it is only for writing."""
+    if cuts is None:
+        view = Graph(graph.name, inputs=graph.inputs, outputs=list(outputs), ops=graph.ops)
+    else:
+        ops, needed = _needed_for(outputs, cuts)
+        fed = [value for value in graph.inputs if value in needed] + [value for value in needed if value.id in cuts]
+        view = Graph(graph.name, inputs=fed, outputs=list(outputs), ops=ops)
+    return Model(reachable([view]), edited=True)
+
+
+def _needed_for(outputs: Iterable[Value], cuts: Collection[int]) -> tuple[dict[Op, None], dict[Value, None]]:
+    ops: dict[Op, None] = {}
+    values: dict[Value, None] = {}
+    stack = list(outputs)
+    while stack:
+        value = stack.pop()
+        values[value] = None
+        if value.id not in cuts and (op := value.producer) is not None and op not in ops:
+            ops[op] = None
+            stack += op.inputs
+    return ops, values

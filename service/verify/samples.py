@@ -1,0 +1,79 @@
+"""The caller's own inputs, from an .npz file."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from service.errors import InvalidSamples
+from service.ir import dims
+from service.ir.graph import Model, Value
+from service.ir.text import printable, type_text
+from service.ir.types import Array, DType
+
+MAX_SAMPLES = 64
+MAX_UNPACKED_BYTES = 2 << 30
+
+Samples = dict[int, list[Array]]
+"""For an input's id, its samples."""
+
+
+def load(path: Path, model: Model) -> Samples:
+    """Each array is named after an input, and is one sample or a stack of them."""
+    inputs = {value: model.input_names(graph, value) for graph in model.entries() for value in graph.inputs}
+    arrays = _arrays(path)
+    if len(inputs) == 1 and list(arrays) == ["arr_0"]:
+        arrays = {next(iter(inputs.values()))[0]: arrays["arr_0"]}
+    samples: Samples = {}
+    for name, array in arrays.items():
+        named = [value for value, names in inputs.items() if name in names]
+        if not named:
+            listed = ", ".join(repr(printable(names[0])) for names in inputs.values()) or "none"
+            raise InvalidSamples(
+                f"The samples have an array {name!r}, and the model no such input. Its inputs: {listed}."
+            )
+        samples |= {value.id: _fitted(name, array, value) for value in named}
+    return samples
+
+
+def _arrays(path: Path) -> dict[str, Array]:
+    cure = "Save plain arrays with numpy.savez(file, input_name=array)."
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InvalidSamples(f"The samples unpack to more than {MAX_UNPACKED_BYTES} bytes. Send fewer.")
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {name: archive[name] for name in archive.files}
+    except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, MemoryError, RuntimeError) as error:
+        raise InvalidSamples(f"The samples are not a readable .npz file without pickles ({error}). {cure}") from error
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise InvalidSamples(f"The samples hold no arrays, or other files too. {cure}")
+    return arrays
+
+
+def _fitted(name: str, array: Array, value: Value) -> list[Array]:
+    wanted = (
+        f"The input {name!r} takes {type_text(value)}; its samples are {array.dtype}{dims.shape_text(array.shape)}."
+    )
+    if not value.ranked or dims.may_be_equal(array.shape, value.shape):
+        stack = array[None]
+    elif array.ndim and dims.may_be_equal(array.shape[1:], value.shape):
+        stack = array
+    elif array.ndim and dims.may_be_equal((1, *array.shape[1:]), value.shape):
+        stack = array[:, None]
+    else:
+        raise InvalidSamples(f"{wanted} Send that shape, or several stacked along a first axis.")
+    if not len(stack):
+        raise InvalidSamples(f"{wanted} Send at least one.")
+    stack, dtype = stack[:MAX_SAMPLES], value.dtype.numpy
+    if value.dtype is DType.STRING and stack.dtype.kind in "SU":
+        return [np.asarray(sample) for sample in (np.char.encode(stack) if stack.dtype.kind == "U" else stack)]
+    if dtype is None or stack.dtype.kind not in "biufc":
+        raise InvalidSamples(wanted)
+    if value.quant is not None and stack.dtype.kind == "f":
+        steps = np.round(stack / value.quant.scales[0]) + value.quant.zero_points[0]
+        stack = np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype.kind in "biu" and not np.array_equal(stack.astype(dtype), stack):
+        raise InvalidSamples(f"{wanted} They have values that {value.dtype.label} cannot hold.")
+    return [np.asarray(sample, dtype, order="C") for sample in stack]
