@@ -8,7 +8,7 @@ class TensorInfo(Schema):
     name: str
     type: str = Field(description="Element type, shape (`?` is dynamic) and quantization.", examples=["float32[?,8]"])
     constant: bool = False
-    value: str | None = Field(None, description="The contents of a small constant.")
+    value: str | None = Field(default=None, description="The contents of a small constant.")
 
 
 class OpInfo(Schema):
@@ -34,7 +34,9 @@ class Change(Schema):
     added: list[OpInfo]
     changed: list[ChangedOp]
     note: str = ""
-    checked: bool | None = Field(None, description="Whether a comparison on LiteRT could have seen it go wrong.")
+    checked: bool | None = Field(
+        default=None, description="Whether a comparison on LiteRT could have seen it go wrong."
+    )
 
 
 class Totals(Schema):

@@ -23,21 +23,29 @@ _COMMAS = BeforeValidator(_split_commas)
 
 
 class InspectOptions(Schema):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
-    target: str = Field("cpu", description="Where the model will run. See /v1/targets.")
+    target: str = Field(default="cpu", description="Where the model will run. See /v1/targets.")
     shape: list[Annotated[str, AfterValidator(_check_shape)]] = Field(
-        [], description="Pin an input's dynamic dimensions: `name:1x224x224x3`. A model's only input needs no name."
+        default=[],
+        description="Pin an input's dynamic dimensions: `name:1x224x224x3`. A model's only input needs no name.",
     )
-    static: bool = Field(False, description="Pin all other dynamic dimensions to the sizes stored in the file.")
-    disable: Annotated[list[str], _COMMAS] = Field([], description="Rules or families to leave out. See /v1/rules.")
+    static: bool = Field(default=False, description="Pin all other dynamic dimensions to the sizes stored in the file.")
+    disable: Annotated[list[str], _COMMAS] = Field(
+        default=[], description="Rules or families to leave out. See /v1/rules."
+    )
 
 
 class OptimizeOptions(InspectOptions):
-    verify: bool = Field(True, description="Run the model before and after on LiteRT, and drop rewrites that differ.")
+    verify: bool = Field(
+        default=True, description="Run the model before and after on LiteRT, and drop rewrites that differ."
+    )
     tolerance: float | None = Field(
-        None, ge=0, le=1, description="The relative error allowed. By default 1e-4, or 0.05 for a quantized model."
+        default=None,
+        ge=0,
+        le=1,
+        description="The relative error allowed. By default 1e-4, or 0.05 for a quantized model.",
     )
     require: Annotated[list[Literal["verified"]], _COMMAS] = Field(
-        [], description="`verified`: answer 422 if any rewrite went unchecked."
+        default=[], description="`verified`: answer 422 if any rewrite went unchecked."
     )

@@ -24,12 +24,12 @@ class Verification(Schema):
         "`unchanged` when the input came back as it was."
     )
     runtime: str = ""
-    checked: list[str] = Field([], description="What was run and compared.")
-    not_checked: list[str] = Field([], description="What could not be, and why.")
+    checked: list[str] = Field(default=[], description="What was run and compared.")
+    not_checked: list[str] = Field(default=[], description="What could not be, and why.")
     unchecked_rewrites: int = 0
-    largest_error: float | None = Field(None, description="The largest relative error of any output.")
+    largest_error: float | None = Field(default=None, description="The largest relative error of any output.")
     tolerance: float | None = None
-    dropped: list[DroppedRewrite] = Field([], description="Rewrites that changed results, and were left out.")
+    dropped: list[DroppedRewrite] = Field(default=[], description="Rewrites that changed results, and were left out.")
 
 
 class Result(Schema):

@@ -16,10 +16,10 @@ def pin(model: Model, shapes: Mapping[str, tuple[int, ...]], everything: bool) -
     known = list(dict.fromkeys(name for names in inputs.values() for name in names))
     if "" in shapes and len(inputs) == 1:
         shapes = {known[0]: shapes[""]}
-    for name in shapes:
-        if name not in known:
+    for given in shapes:
+        if given not in known:
             listed = ", ".join(repr(printable(other)) for other in known) or "none"
-            raise InvalidOption(f"shape names the input {name!r}, which the model does not have. Its inputs: {listed}.")
+            raise InvalidOption(f"shape names the input {given!r}, which the model lacks. Its inputs: {listed}.")
     pinned = []
     for value, names in inputs.items():
         name = next((name for name in names if name in shapes), None)

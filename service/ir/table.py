@@ -6,7 +6,7 @@ A kind that is not here is opaque: it may have effects, so it keeps its turn and
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +56,7 @@ class Spec:
     operands: tuple[int, int] = (0, MANY)
     shape: Callable[[Op], Shape | list[Shape]] | None = None
     evaluate: ev.Evaluate | None = None
-    data: Any = None
+    data: slice = field(default_factory=lambda: slice(None))
     """The slice of the operands that carries elements."""
     axis: int | str = ""
     """The operand, or the option, that gives the axes."""
@@ -66,7 +66,7 @@ class Spec:
 
 
 _FIRST, _ALL = slice(0, 1), slice(None)
-OPAQUE = Spec(frozenset(), data=_ALL)
+OPAQUE = Spec(frozenset())
 TABLE: dict[Kind, Spec] = {}
 
 

@@ -2,7 +2,7 @@
 
 from service.errors import InvalidModel
 from service.ir import dims
-from service.ir.graph import ABSENT, Cycle, Graph, Model, Op, Value
+from service.ir.graph import ABSENT, Cycle, Declared, Graph, Model, Op, Value
 from service.ir.infer import infer
 from service.ir.table import Trait
 from service.ir.text import printable
@@ -89,12 +89,12 @@ def _op_defect(op: Op) -> str | None:
         return None
     if op.has(Trait.BROADCASTS) and len({value.dtype for value in op.data_inputs}) > 1:
         return "its operands have different types"
-    if op.has(Trait.LINEAR) and (bias := op.optional(op.spec.operands[0])) and op.output.is_static and op.output.rank:
-        if bias.is_static and bias.size != op.output.shape[-1]:
-            return f"its bias has {bias.size} entries for {op.output.shape[-1]} channels"
+    bias = op.optional(op.spec.operands[0]) if op.has(Trait.LINEAR) else None
+    if bias and bias.is_static and op.output.is_static and op.output.rank and bias.size != op.output.shape[-1]:
+        return f"its bias has {bias.size} entries for {op.output.shape[-1]} channels"
     for value in op.outputs:
-        declared = value.declared
-        if declared and declared.shape and value.is_static and -1 not in declared.signature + declared.shape:
-            if declared.shape != value.shape:
-                return f"it makes {dims.shape_text(value.shape)}, and the file says {dims.shape_text(declared.shape)}"
+        declared = value.declared or Declared(())
+        is_stated = declared.shape and -1 not in declared.signature + declared.shape
+        if is_stated and value.is_static and declared.shape != value.shape:
+            return f"it makes {dims.shape_text(value.shape)}, and the file says {dims.shape_text(declared.shape)}"
     return None

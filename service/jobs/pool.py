@@ -21,7 +21,7 @@ class Pool:
         pebble.CONSTS.term_timeout = 0.2
         self._settings = settings
         context: Any = multiprocessing.get_context("spawn")
-        self._pool = pebble.ProcessPool(
+        self._pool: Any = pebble.ProcessPool(
             settings.workers, initializer=work.start, initargs=[settings.job_memory_bytes], context=context
         )
 

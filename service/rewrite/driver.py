@@ -145,9 +145,10 @@ def _kernel_rank(op: Op) -> int:
 
 def _objection(edit: Edit, context: Context) -> Refusal | None:
     for op in edit.added:
-        if op.plain and not op.graphs and (rank := _kernel_rank(op)) > op.spec.max_rank:
-            if not any(old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed):
-                return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
+        rank = _kernel_rank(op) if op.plain and not op.graphs else 0
+        ran_before = (old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed)
+        if rank > op.spec.max_rank and not any(ran_before):
+            return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
     read = sum(len(value.buffer) for op in edit.removed for value in op.inputs if value.buffer is not None)
     allowed = _BYTES_PER_OP * len(edit.removed) + _GROWTH_SHARE * read if context.may_grow else 0
     if (growth := edit.growth) > allowed:

@@ -33,7 +33,7 @@ class Window:
 
 
 def window_of(value: Value) -> Window | None:
-    """What a SLICE, STRIDED_SLICE or split took to make `value`. Axes of size 1 may have been dropped or added since."""
+    """What a SLICE, STRIDED_SLICE or split took to make `value`. It may also have dropped or added unit axes."""
     op = value.made_by(Trait.SLICES, Trait.SPLITS)
     if op is None or 0 in value.shape:
         return None

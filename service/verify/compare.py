@@ -19,10 +19,11 @@ _HUGE = 1e37
 def computes_quantized(model: Model) -> bool:
     """Whether activations are rounded to integers anywhere, as they also are inside hybrid kernels."""
     rounding = (op for op in model.ops() if not (op.kind is Kind.DEQUANTIZE and op.inputs and op.inputs[0].is_weight))
-    return any(
-        op.kind is Kind.FAKE_QUANT or any(v.quant or (v.exotic and not v.dtype.is_float) for v in op.inputs + op.outputs)
-        for op in rounding
-    )
+    return any(op.kind is Kind.FAKE_QUANT or any(map(_is_quantized, op.inputs + op.outputs)) for op in rounding)
+
+
+def _is_quantized(value: Value) -> bool:
+    return value.quant is not None or (value.exotic and not value.dtype.is_float)
 
 
 def _finite(array: Array) -> Array:

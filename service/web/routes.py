@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import Field
@@ -20,12 +20,14 @@ _CACHE_STATUS = {"hit": "graphopt; hit", "miss": "graphopt; fwd=miss", "collapse
 _UPLOAD_ERRORS = (errors.InvalidModel, errors.InvalidOption, errors.TooLarge, errors.JobDied)
 _LOOKUP_ERRORS = problems.documented(errors.NotFound, errors.InvalidOption, errors.Unavailable)
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
-_DIFF_FORMS = {200: {"model": Diff, "content": {"text/plain": {}, "text/vnd.graphviz": {}}}}
+_DIFF_FORMS: dict[int | str, dict[str, Any]] = {
+    200: {"model": Diff, "content": {"text/plain": {}, "text/vnd.graphviz": {}}}
+}
 _DiffFormat = Annotated[work.DiffFormat, Query(alias="format", description="JSON, unified text or Graphviz DOT.")]
 
 
 class _InspectQuery(InspectOptions):
-    format: work.InspectFormat = Field("json", description="`text` lists the graph op by op.")
+    format: work.InspectFormat = Field(default="json", description="`text` lists the graph op by op.")
 
 
 def _jobs(request: Request) -> Jobs:

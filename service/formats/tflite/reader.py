@@ -166,9 +166,8 @@ class _Reader:
     def _quantization(self, found: Table, value: Value, extras: TensorExtras, tensors: list[Value]) -> None:
         if not any(found.slots):
             return
-        stored = StoredQuantization(
-            *(found.numbers(slot, code) for slot, code in enumerate("fffq")), found.scalar(6, "<i")
-        )
+        minimum, maximum, scales = (found.numbers(slot, "f") for slot in range(3))
+        stored = StoredQuantization(minimum, maximum, scales, found.numbers(3, "q"), found.scalar(6, "<i"))
         extras.quantization = stored
         if stored.scales and not value.dtype.is_float:
             points = stored.zero_points * len(stored.scales) if len(stored.zero_points) == 1 else stored.zero_points
@@ -185,9 +184,9 @@ class _Reader:
             extras.details = bytes(details.raw(0))
             return
         indices = details.scalar(0, "<i"), details.scalar(1, "<i")
-        scales, points = (None if i < 0 else _pick(tensors, i, "tensor", f"tensor {value.id}") for i in indices)
+        parts = [None if i < 0 else _pick(tensors, i, "tensor", f"tensor {value.id}") for i in indices]
         dimensions = details.numbers(3, "i") if len(details.slots) > 3 else ()
-        extras.details = BlockScales(scales, points, details.scalar(2, "<i"), dimensions)
+        extras.details = BlockScales(parts[0], parts[1], details.scalar(2, "<i"), dimensions)
 
     def _sparsity(self, found: Table) -> bytes:
         for dimension in schema.tables(found, 2, "DimensionMetadata"):
