@@ -87,7 +87,8 @@ def _is_ordinary(op: Op) -> bool:
 
 
 def _assign(value: Value, shape: MaybeShape) -> None:
-    value.shape, value.ranked = shape or (), shape is not None
+    if value.buffer is None:
+        value.shape, value.ranked = shape or (), shape is not None
 
 
 def _shape(value: Value) -> MaybeShape:
@@ -109,7 +110,7 @@ def _declared_result(op: Op, value: Value) -> MaybeShape:
     shape, declared = declared_shape(value), value.declared
     if shape is None or declared is None or -1 in declared.signature:
         return shape
-    if op.kind is Kind.SQUEEZE and not op.input.is_static:
+    if op.kind is Kind.SQUEEZE and not all(operand.is_static for operand in op.inputs):
         return None
     # Old converters wrote 1 for every size that they did not know, and gave no sign of it.
     unmarked = op.has(Trait.PURE) and not declared.has_rank
@@ -161,8 +162,7 @@ class _Inference:
         if self.assumed.get(graph) != given:
             self.assumed[graph] = given
             for value, shape in zip(graph.inputs, given, strict=True):
-                if value.buffer is None:
-                    _assign(value, shape)
+                _assign(value, shape)
             self.active.append(graph)
             for op in graph.schedule():
                 self._op(op)

@@ -1,5 +1,7 @@
 """Finding what is wrong with a model. Structural corruption is refused; other defects become warnings."""
 
+import math
+
 from service.errors import InvalidModel
 from service.ir import dims
 from service.ir.graph import ABSENT, Cycle, Declared, Graph, Model, Op, Value
@@ -9,6 +11,7 @@ from service.ir.text import printable
 from service.ir.types import DType
 
 MAX_RANK = 32
+_MAX_ELEMENTS = 1 << 48
 
 
 def validate(model: Model) -> None:
@@ -66,6 +69,8 @@ def _tensor_defect(value: Value) -> str | None:
         return None
     if value.rank > MAX_RANK:
         return f"its rank, {value.rank}, is over {MAX_RANK}"
+    if math.prod(filter(None, dims.example(value.shape))) > _MAX_ELEMENTS:
+        return f"its shape, {dims.shape_text(value.shape)}, is larger than any memory"
     if value.buffer is not None and value.dtype.bits:
         needed = -(-value.size * value.dtype.bits // 8)
         if not value.is_static or len(value.buffer) < needed:

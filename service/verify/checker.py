@@ -22,7 +22,6 @@ _STYLES = (Style.NORMAL, Style.POSITIVE, Style.WIDE)
 # An inner tensor may be a small difference of large ones, which magnifies rounding.
 _INNER_FLOAT_SLACK = 10
 _PROBE_BYTES = 128 << 20
-_MAX_INPUT_BYTES = 512 << 20
 _REGION_ATTEMPTS = 12
 
 Feed = Callable[[Value], Array]
@@ -116,7 +115,7 @@ class Checker:
         if any(op.kind in RANDOM for op in self.original.ops()):
             self.obstacles.append("The whole model: it draws random numbers.")
             return
-        if not _can_feed_all(entry_inputs):
+        if not inputs.can_feed_all(entry_inputs):
             self.obstacles.append("The whole model: its inputs are too large, or of a type that cannot be made up.")
             return
 
@@ -202,7 +201,7 @@ class Checker:
         old_outputs, new_outputs = ([probe[side] for probe in probes] for side in (0, 1))
         old, new = regions.region(before, old_outputs, cuts), regions.region(after, new_outputs, cuts)
         fed = {value.id: value for value in new.graphs[0].inputs + old.graphs[0].inputs}
-        if not _can_feed_all(fed.values()):
+        if not inputs.can_feed_all(fed.values()):
             return False
 
         def prepared(model: Model) -> tuple[Path, list[Call]]:
@@ -214,10 +213,6 @@ class Checker:
         if trial.failure is None:
             verdict.take(trial.judge(*prepared(new), [new_outputs] * len(feeds), self.inner_band))
         return trial.failure is None
-
-
-def _can_feed_all(values: Collection[Value]) -> bool:
-    return all(map(inputs.can_feed, values)) and sum(value.nbytes for value in values) <= _MAX_INPUT_BYTES
 
 
 def _batches(probes: list[Probe]) -> list[list[Probe]]:

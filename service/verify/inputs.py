@@ -1,5 +1,6 @@
 """Seeded inputs that suit each input tensor."""
 
+from collections.abc import Collection
 from enum import Enum
 
 import numpy as np
@@ -13,6 +14,7 @@ from service.ir.types import Array, DType
 
 _SEED = 7
 _LOOK_AHEAD = 4
+_MAX_INPUT_BYTES = 512 << 20
 
 
 class Style(Enum):
@@ -33,6 +35,10 @@ def shape_of(value: Value, grown: bool) -> tuple[int, ...]:
 
 def can_feed(value: Value) -> bool:
     return value.dtype.numpy is not None or value.dtype is DType.STRING
+
+
+def can_feed_all(values: Collection[Value]) -> bool:
+    return all(map(can_feed, values)) and sum(value.nbytes for value in values) <= _MAX_INPUT_BYTES
 
 
 def generated(value: Value, style: Style, grown: bool) -> Array:
