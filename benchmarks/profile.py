@@ -1,0 +1,58 @@
+"""Where a model's time goes under XNNPACK: `python -m benchmarks.profile MODEL...`.
+
+The wheel has no profiler, so each op of the main graph is timed as a model of its own. A * marks what XNNPACK refuses.
+"""
+
+import sys
+import tempfile
+import time
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from benchmarks.common import models_in
+from service import sandbox
+from service.formats import tflite
+from service.ir.text import op_text
+from service.verify import inputs, litert, regions
+
+SHOWN = 6
+
+
+def timed(model, path):
+    tflite.write(model, path)
+    interpreter = litert.load(path, xnnpack=True)
+    litert.feed(interpreter, [inputs.generated(value, inputs.Style.POSITIVE, False) for value in model.graphs[0].inputs])
+    best, deadline = 1e9, time.perf_counter() + 0.01
+    for turn in range(200):
+        started = time.perf_counter()
+        interpreter.invoke()
+        best = min(best, time.perf_counter() - started)
+        if turn and started > deadline:
+            break
+    return best * 1e6, sum(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details())
+
+
+def profile(source, folder):
+    model = tflite.read(source)
+    whole, partitions = timed(model, folder / "whole")
+    rows = []
+    for op in model.graphs[0].schedule():
+        if not op.ordered and not op.graphs and not op.output.is_weight:
+            cuts = {value.id for value in op.inputs if value.producer and not value.is_weight and value.known is None}
+            took, delegated = timed(regions.region(model.graphs[0], op.outputs, cuts), folder / str(op.id))
+            rows.append((took, "" if delegated else "*", op))
+    by_kind, counts = Counter(), Counter()
+    for took, mark, op in rows:
+        by_kind[mark + op.kind.name] += took
+        counts[mark + op.kind.name] += 1
+    shares = [f"{kind} x{counts[kind]} {took:.0f}" for kind, took in by_kind.most_common()]
+    slowest = [f"{took:8.0f} {mark}{op_text(op)}" for took, mark, op in sorted(rows, key=lambda row: -row[0])[:SHOWN]]
+    return "\n".join([f"{source.stem}: {whole:.0f} µs in {partitions} partitions", ", ".join(shares), *slowest])
+
+
+if __name__ == "__main__":
+    for source in models_in(sys.argv[1:]):
+        with tempfile.TemporaryDirectory() as folder:
+            outcome = sandbox.run(partial(profile, source, Path(folder)), sandbox.Limits(120, 4 << 30))
+        print(outcome.value if isinstance(outcome, sandbox.Done) else f"{source.stem}: {outcome.reason}")
