@@ -4,7 +4,7 @@ from api_schemas.catalog import Health, Problem, RuleInfo, TargetInfo
 from api_schemas.diff import Change, ChangedOp, Diff, OpInfo, TensorInfo, Totals
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.options import InspectOptions, OptimizeOptions
-from api_schemas.result import DroppedRewrite, FileInfo, Result, Verification
+from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Result, Verification
 
 __all__ = [
     "Change",
@@ -13,8 +13,10 @@ __all__ = [
     "DroppedRewrite",
     "FileInfo",
     "Health",
+    "Hint",
     "InspectOptions",
     "Inspection",
+    "Latency",
     "NearMiss",
     "OpInfo",
     "OptimizeOptions",

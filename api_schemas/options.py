@@ -19,6 +19,12 @@ def _check_shape(given: str) -> str:
     return given
 
 
+def _check_runtime(given: str) -> str:
+    if not re.fullmatch(r"keep|latest|[0-9]{1,3}(\.[0-9]{1,3}){1,2}", given):
+        raise ValueError(f"{given!r} should be keep, latest or a version such as 2.14")
+    return given
+
+
 _COMMAS = BeforeValidator(_split_commas)
 
 
@@ -34,6 +40,23 @@ class InspectOptions(Schema):
     disable: Annotated[list[str], _COMMAS] = Field(
         default=[], description="Rules or families to leave out. See /v1/rules."
     )
+    passes: Annotated[list[str], _COMMAS] = Field(
+        default=[],
+        max_length=200,
+        description="Run these rules or families, each to its end and in this order, in place of the target's own.",
+    )
+    runtime: Annotated[str, AfterValidator(_check_runtime)] | None = Field(
+        default=None,
+        description="The oldest LiteRT (TensorFlow Lite) release that must load the result: a version such as `2.14`, "
+        "`keep` for what the input needs, or `latest`. By default 2.9, or what the input needs if that is newer.",
+    )
+    strip: bool = Field(default=False, description="Drop the names of internal tensors.")
+    unroll: bool = Field(default=False, description="Unroll loops that count to 64 at most.")
+    reround: bool = Field(
+        default=False,
+        description="Fold scales into fp16 and int8 weights even if that rounds them again. This changes results "
+        "about as much as storing them in that type did.",
+    )
 
 
 class OptimizeOptions(InspectOptions):
@@ -44,8 +67,11 @@ class OptimizeOptions(InspectOptions):
         default=None,
         ge=0,
         le=1,
-        description="The relative error allowed. By default 1e-4, or 0.05 for a quantized model.",
+        description="The relative error allowed. By default 1e-4; 0.005 with `reround`; 0.05 for a quantized model.",
     )
     require: Annotated[list[Literal["verified"]], _COMMAS] = Field(
         default=[], description="`verified`: answer 422 if any rewrite went unchecked."
+    )
+    benchmark: bool = Field(
+        default=False, description="Time the model before and after. Such a request never answers from the cache."
     )

@@ -32,6 +32,18 @@ class Verification(Schema):
     dropped: list[DroppedRewrite] = Field(default=[], description="Rewrites that changed results, and were left out.")
 
 
+class Latency(Schema):
+    before_ms: float
+    after_ms: float
+    method: str
+
+
+class Hint(Schema):
+    option: str = Field(examples=["runtime=2.15.0"])
+    rewrites: dict[str, int] = Field(description="The rules that it would let fire, and how often.")
+    sentence: str
+
+
 class Result(Schema):
     key: str = Field(description="Its name under /v1/results. Empty for a run without a server.")
     version: str = Field(description="The graphopt release that made it.")
@@ -41,6 +53,8 @@ class Result(Schema):
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
     verification: Verification
     warnings: list[str]
+    hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
+    latency: Latency | None = Field(default=None, description="With benchmark=true.")
     reproducible: bool = Field(description="False if a time or memory limit shaped it. Such a result is not cached.")
     seconds: float
     diff: Diff

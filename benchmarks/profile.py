@@ -22,7 +22,9 @@ SHOWN = 6
 def timed(model, path):
     tflite.write(model, path)
     interpreter = litert.load(path, xnnpack=True)
-    litert.feed(interpreter, [inputs.generated(value, inputs.Style.POSITIVE, False) for value in model.graphs[0].inputs])
+    litert.feed(
+        interpreter, [inputs.generated(value, inputs.Style.POSITIVE, False) for value in model.graphs[0].inputs]
+    )
     best, deadline = 1e9, time.perf_counter() + 0.01
     for turn in range(200):
         started = time.perf_counter()

@@ -1,26 +1,28 @@
 """The main job: a model and options in, a better model and its report out."""
 
 import hashlib
+import platform
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from api_schemas import Diff, DroppedRewrite, FileInfo, OptimizeOptions, Result, Verification
+from api_schemas import Diff, DroppedRewrite, FileInfo, Hint, Latency, OptimizeOptions, Result, Verification
 from service import __version__
 from service.diff import describe
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats import tflite
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model
-from service.ir.releases import parse_release
+from service.ir.releases import first_release, parse_release, release_text
 from service.rewrite.context import Site
 from service.rewrite.driver import Pipeline
+from service.rewrite.journal import Journal
 from service.rewriting import Rewriting
-from service.verify import culprit, samples
+from service.verify import culprit, latency, samples
 from service.verify.checker import Checker, limits_for
 from service.verify.culprit import Candidate
 
@@ -60,16 +62,22 @@ def optimize(
             progress("checking on LiteRT")
             reference = rewriting.load()
             limits = limits_for(reference, original.bytes, memory_bytes)
-            checker = Checker(reference, source, Path(folder), given, options.tolerance, limits)
+            checker = Checker(reference, source, Path(folder), given, options.tolerance, limits, options.reround)
             settled = culprit.settle(candidate, attempts.replay, checker)
             candidate, checked = settled.candidate, settled.verdict.rewrites_checked
             verification, reproducible = _verification(settled, checker), not checker.runner.hit_limit
+        _require_runtime(candidate.model, options.runtime)
         if "verified" in options.require and verification.unchecked_rewrites:
             raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(verification.not_checked)}")
         if not candidate.model.edited:
             shutil.copyfile(source, candidate.path)
         made = _file_info(candidate.path)
         after = describe.totals(candidate.model, made.bytes)
+        timed, warnings = None, []
+        if options.benchmark:
+            progress("timing")
+            timed = _latency(rewriting.load(), source, candidate.path, memory_bytes)
+            warnings = [f"The model could not be timed: {timed}."] if isinstance(timed, str) else []
         candidate.path.replace(destination)
     diff = Diff(before=before, after=after, changes=describe.changes(candidate.journal.rewrites, checked))
     return Result(
@@ -80,7 +88,9 @@ def optimize(
         model=made,
         pinned=pinned,
         verification=verification,
-        warnings=_warnings(candidate, diff),
+        warnings=warnings + _warnings(candidate, diff),
+        hints=_hints(candidate.journal),
+        latency=timed if isinstance(timed, Latency) else None,
         reproducible=reproducible,
         seconds=round(time.perf_counter() - started, 3),
         diff=diff,
@@ -102,11 +112,14 @@ class _Attempts:
         return self._made(self.rewriting.load(), banned, limit)
 
     def first(self, model: Model) -> Candidate:
-        """Each rewrite may add a few bytes. If together they break the promise on size, none may."""
+        """Each rewrite may add a few bytes. If together they break the promise on size, each may add fewer."""
         candidate = self._made(model, frozenset(), None)
-        if model.edited and self.path.stat().st_size > 1.1 * self.rewriting.source.stat().st_size + 4096:
-            self.rewriting.context = replace(self.rewriting.context, may_grow=False)
-            return self.replay(frozenset(), None)
+        rewriting = self.rewriting
+        largest = rewriting.source.stat().st_size + rewriting.spare_bytes
+        while candidate.model.edited and self.path.stat().st_size > largest and not rewriting.options.unroll:
+            if not rewriting.be_more_frugal():
+                return self.replay(frozenset(), 0)
+            candidate = self.replay(frozenset(), None)
         return candidate
 
 
@@ -144,3 +157,40 @@ def _warnings(candidate: Candidate, diff: Diff) -> list[str]:
         found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
     more = len(model.warnings) - _MAX_WARNINGS
     return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
+
+
+def _require_runtime(model: Model, runtime: str | None) -> None:
+    if runtime in (None, "keep", "latest"):
+        return
+    wanted = parse_release(str(runtime))
+    needs = Counter((first_release(op.kind, op.version), op.kind.name, op.version) for op in model.ops())
+    too_new = [
+        f"{kind} version {version} needs {release_text(release)} ({count} op{'s' * (count > 1)})"
+        for (release, kind, version), count in sorted(needs.items(), reverse=True)
+        if release > wanted
+    ]
+    if too_new:
+        raise RequirementNotMet(f"runtime={runtime}, and these have no older form: {'; '.join(too_new)}.")
+
+
+def _hints(journal: Journal) -> list[Hint]:
+    unlocked: dict[str, Counter[str]] = {}
+    for miss in journal.near_misses.values():
+        if miss.option:
+            unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
+    return [
+        Hint(
+            option=option,
+            rewrites=counts,
+            sentence=f"{option} would allow " + ", ".join(f"{name} ({count}x)" for name, count in counts.items()) + ".",
+        )
+        for option, counts in unlocked.items()
+    ]
+
+
+def _latency(model: Model, before: Path, after: Path, memory_bytes: int) -> Latency | str:
+    times = latency.measure(model, [before, after], limits_for(model, before.stat().st_size, memory_bytes))
+    if isinstance(times, str):
+        return times
+    method = f"Best run of each, in turns, on one {platform.machine()} thread under XNNPACK."
+    return Latency(before_ms=round(times[0] * 1e3, 5), after_ms=round(times[1] * 1e3, 5), method=method)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from api_schemas import Inspection, Result, TensorInfo
+from api_schemas import Inspection, Latency, Result, TensorInfo
 from service.diff.render import totals_lines
 
 _STATUS = {
@@ -30,6 +30,11 @@ def _by_name(tensors: list[TensorInfo]) -> list[str]:
     return _tensors({tensor.name or f"%{tensor.id}": tensor for tensor in tensors})
 
 
+def _latency(times: Latency) -> str:
+    ratio = times.before_ms / times.after_ms
+    return f"Latency {times.before_ms:.4g} ms -> {times.after_ms:.4g} ms, {ratio:.2f}x. {times.method}"
+
+
 def of_result(result: Result) -> str:
     check = result.verification
     verdict = _STATUS[check.status].format(**check.model_dump())
@@ -42,6 +47,8 @@ def of_result(result: Result) -> str:
         *_section("Dropped, because they changed results", [f"{each.rule}: {each.reason}" for each in check.dropped]),
         *_section("Not checked", check.not_checked),
         *_section("Warnings", result.warnings),
+        *_section("More to gain", [hint.sentence for hint in result.hints]),
+        *([_latency(result.latency)] if result.latency else []),
         verdict,
     ]
     return "\n".join(lines) + "\n"

@@ -1,6 +1,6 @@
 """Making new ops. They stay outside the graph until the rewriter commits them, so a rule may give up at any point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,40 @@ from service.ir.versions import lowest_version
 class CannotBuild(Exception):
     """What a rule asked for has no form in LiteRT's ops. The driver takes it as a refusal."""
 
+    def __init__(self, reason: str, option: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.option = reason, option
+
+
+def new_ops(results: Iterable[Value]) -> list[Op]:
+    """The ops behind these values that are in no graph yet, producers first."""
+    found: dict[Op, None] = {}
+    entered = set()
+    stack = [(value, False) for value in reversed(list(results))]
+    while stack:
+        value, operands_done = stack.pop()
+        op = value.producer
+        if op is None or op.id >= 0:
+            continue
+        if operands_done:
+            found[op] = None
+        elif op not in entered:
+            entered.add(op)
+            stack += [(value, True), *((operand, False) for operand in reversed(op.inputs))]
+    return list(found)
+
 
 class Builder:
     def constant(self, data: npt.ArrayLike, dtype: DType | None = None, quant: Quant | None = None) -> Value:
         array = np.asarray(data, None if dtype is None else dtype.numpy)
         return Value(DType.of(array), array.shape, quant, Buffer.of(array))
+
+    def sharing(self, constant: Value, shape: tuple[Dim, ...]) -> Value:
+        """Another tensor on a constant's bytes."""
+        return Value(constant.dtype, shape, constant.quant, constant.buffer)
+
+    def number(self, number: float) -> Value:
+        return self.constant(number, DType.FLOAT32)
 
     def ints(self, data: npt.ArrayLike) -> Value:
         return self.constant(data, DType.INT32)
@@ -83,6 +112,10 @@ class Builder:
             raise CannotBuild("a constant shape can hold one dynamic dimension at most, and no empty one")
         if value.quant is not None and value.quant.per_axis:
             raise CannotBuild("the tensor is quantized per axis")
+        if value.data is not None and -1 not in target:
+            return self.sharing(value, tuple(target))
+        if (unpack := value.made_by(Kind.DEQUANTIZE)) and unpack.input.data is not None:
+            return self.copy(unpack, [self.reshape(unpack.input, shape)])
         result = self.op(Kind.RESHAPE, value, self.ints(target))
         if result.buffer is None and dims.may_be_equal(result.shape, tuple(shape)):
             result.shape = tuple(shape)
@@ -91,6 +124,8 @@ class Builder:
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):
             return value
+        if (unpack := value.made_by(Kind.DEQUANTIZE)) and unpack.input.data is not None:
+            return self.copy(unpack, [self.transpose(unpack.input, order)])
         data, quant = value.data, value.quant
         if data is not None:
             if quant is not None and quant.per_axis:
@@ -119,3 +154,17 @@ class Builder:
 
     def pad(self, value: Value, paddings: Sequence[tuple[int, int]]) -> Value:
         return self.op(Kind.PAD, value, self.ints(paddings)) if any(map(any, paddings)) else value
+
+    def split(self, value: Value, axis: int, lengths: Sequence[int]) -> tuple[Value, ...]:
+        count, like = len(lengths), [value] * len(lengths)
+        if len(set(lengths)) == 1:
+            return self.several(Kind.SPLIT, [self.ints(axis), value], like, {"num_splits": count}).outputs
+        operands = [value, self.ints(lengths), self.ints(axis)]
+        return self.several(Kind.SPLIT_V, operands, like, {"num_splits": count}).outputs
+
+    def unpack(self, value: Value, axis: int) -> tuple[Value, ...]:
+        count = dims.example(value.shape)[axis]
+        return self.several(Kind.UNPACK, [value], [value] * count, {"num": count, "axis": axis}).outputs
+
+    def reduce(self, kind: Kind, value: Value, axes: Sequence[int]) -> Value:
+        return self.op(kind, value, self.ints(axes), keep_dims=True)

@@ -117,9 +117,9 @@ def _indices(given: Array) -> Array:
 
 
 def gather(op: Op, x: Array, indices: Array) -> Any:
-    if op.options["batch_dims"]:
-        raise Unknown
-    return np.take(x, _indices(indices), op.axis)
+    batch = op.options["batch_dims"] + (indices.ndim if op.options["batch_dims"] < 0 else 0)
+    entries = np.ndindex(x.shape[:batch])
+    return np.array([np.take(x[entry], _indices(indices)[entry], op.axis - batch) for entry in entries], x.dtype)
 
 
 def gather_nd(op: Op, x: Array, indices: Array) -> Any:

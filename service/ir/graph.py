@@ -136,6 +136,8 @@ class Op:
     plain: bool = True
     """Rules may match it: it is known, pure and sound, and its tensors are ranked and ordinary."""
     defect: str = ""
+    is_clone: bool = False
+    """It is a subgraph's op, repeated elsewhere by the rewrite that is being judged."""
     extras: Any = None
     spec: Spec = field(init=False)
 
@@ -290,6 +292,7 @@ class Model:
     edited: bool = False
     extras: Any = None
     next_id: int = 0
+    next_graph_id: int = 0
 
     def new_id(self) -> int:
         self.next_id += 1

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from service.ir import dims
 from service.ir.dims import Dim, Dynamic, Shape, shape_text
 from service.ir.kinds import Kind
-from service.ir.types import DType, Padding
+from service.ir.types import Array, DType, Padding
 
 if TYPE_CHECKING:
     from service.ir.graph import Op, Value
@@ -336,9 +338,18 @@ def scalar(op: Op) -> Shape:
     return ()
 
 
+def _float_steps(start: Array | None, stop: Array | None, step: Array | None) -> int:
+    if start is None or stop is None or step is None:
+        raise Unknown
+    with np.errstate(all="ignore"):
+        count = ((stop - start) / step).item()
+    _need(0 <= count < 2**31, "the steps do not lead from the start to the limit")
+    return int(np.ceil(count))
+
+
 def range_of(op: Op) -> Shape:
     if op.input.dtype.is_float:
-        raise Unknown
+        return (_float_steps(*(value.data for value in op.inputs)),)
     (start,), (stop,), (step,) = (sizes(value) for value in op.inputs)
     _need(step != 0, "the step is zero")
     if (start, step) == (0, 1):

@@ -28,7 +28,9 @@ def run_optimize(
     made = model.with_name("optimized.tflite")
     result = optimize(model, made, options, samples, memory_bytes=memory_bytes)
     # Under a key that no request leads to, the result can be fetched and is never a hit.
-    result.key = key if result.reproducible else hashlib.sha256(secrets.token_bytes()).hexdigest()
+    result.key = (
+        key if result.reproducible and not options.benchmark else hashlib.sha256(secrets.token_bytes()).hexdigest()
+    )
     blobs.adopt(made, result.model.sha256)
     return Record(result.key, result.model.sha256, result.model.bytes, result.model_dump_json().encode())
 

@@ -1,19 +1,36 @@
 """What a target and the caller allow rules to do."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from service.ir.graph import Op
 from service.ir.releases import LATEST, Release
 
 Site = tuple[str, int]
 """A rule's name, and the id of its root op's first output, or -1 for everywhere."""
 
+Opinion = Callable[[Op], str | None]
+"""What a back end has against an op, if anything."""
+
+
+def no_objection(op: Op) -> None:
+    return None
+
 
 @dataclass(frozen=True)
 class Context:
     runtime: Release = LATEST
-    """The oldest LiteRT that new ops must load on."""
+    """The oldest LiteRT that the result must load on. Ops that need a newer one count as rejected."""
+    rejects: Opinion = no_objection
+    """Lowerings replace these ops, and other rules add none."""
+    dislikes: Opinion = no_objection
+    """These may stay, but a rule adds one only in place of another."""
     may_grow: bool = True
     """Whether a rewrite may add a few bytes of constants."""
+    lowering_bytes: float = float("inf")
+    """How many a lowering may add."""
+    reround: bool = False
+    unroll: bool = False
     banned: frozenset[Site] = frozenset()
     limit: int | None = None
     """Stop after this many rewrites. Replaying a prefix is how a wrong one is found."""

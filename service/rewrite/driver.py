@@ -1,4 +1,4 @@
-"""Applying rules until none fires. Every replacement is judged here, so no rule has to repeat these checks."""
+"""Applying rules until none fires."""
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,8 @@ from service.ir.builder import CannotBuild
 from service.ir.graph import Graph, Model, Op, Value, reachable
 from service.ir.infer import infer
 from service.ir.kinds import Kind
-from service.ir.releases import Release, first_release, release_text
 from service.ir.shapes import Unknown
-from service.ir.table import Trait
+from service.rewrite import judge
 from service.rewrite.context import Context
 from service.rewrite.edit import Edit
 from service.rewrite.journal import Journal, NearMiss, Rewrite
@@ -20,9 +19,6 @@ Pipeline = Sequence[Sequence[Rule]]
 
 _REWRITES_PER_OP = 30
 _SPARE_REWRITES = 5000
-# About what an op, its result and their names take up in the file.
-_BYTES_PER_OP = 256
-_GROWTH_SHARE = 0.05
 
 
 class _Stop(Exception):
@@ -73,7 +69,7 @@ class _Driver:
                 self.model.edited = True
 
     def _sweep(self, graph: Graph, by_root: Mapping[Kind, list[Rule]]) -> None:
-        build = RuleBuilder(graph, self.context)
+        build = RuleBuilder(self.model, graph, self.context)
         pending = deque(graph.schedule())
         queued = set(pending)
         while pending:
@@ -93,7 +89,8 @@ class _Driver:
         site = rule.name, op.outputs[0].id if op.outputs else op.id
         if self.context.banned and not self.context.banned.isdisjoint((site, (rule.name, -1))):
             return None
-        needs = None
+        if rule.lowers and not judge.is_rejected(op, self.context):
+            return None
         try:
             outcome = rule.on_op(op, build)
             if outcome is None:
@@ -102,20 +99,20 @@ class _Driver:
                 edit = Edit(build.graph, op, _replacements(op, outcome))
                 if not edit.replacements and not edit.removed:
                     return None
-                outcome = _objection(edit, self.context)
-                if outcome is None and (release := _release_needed(edit)) > self.context.runtime:
-                    outcome, needs = Refusal(f"it needs runtime={release_text(release)}"), release
+                outcome = judge.objection(rule, edit, self.context)
         except Unknown:
             return None
         except CannotBuild as error:
-            outcome = Refusal(str(error))
+            outcome = Refusal(error.reason, error.option)
         if outcome is not None:
-            self.journal.near_misses[site] = NearMiss(rule, build.graph.id, op, outcome.reason, needs)
+            if outcome.reason:
+                self.journal.near_misses[site] = NearMiss(rule, build.graph.id, op, outcome.reason, outcome.option)
             return None
         self._spend()
         record = Rewrite(rule, build.graph.id, site[1])
         self.journal.rewrites.append(record)
         self.model.edited = True
+        self.budget += _REWRITES_PER_OP * sum(op.is_clone for op in edit.added)
         return edit.commit(self.model, record)
 
     def _spend(self) -> None:
@@ -135,29 +132,6 @@ def _replacements(root: Op, outcome: Outcome) -> Mapping[Value, Value]:
         return outcome
     assert isinstance(outcome, Value | Sequence)
     return dict(zip(root.outputs, [outcome] if isinstance(outcome, Value) else outcome, strict=True))
-
-
-def _kernel_rank(op: Op) -> int:
-    if op.has(Trait.BROADCASTS) and all(value.shape == op.output.shape for value in op.inputs):
-        return 0
-    return max(op.input.rank, op.output.rank)
-
-
-def _objection(edit: Edit, context: Context) -> Refusal | None:
-    for op in edit.added:
-        rank = _kernel_rank(op) if op.plain and not op.graphs else 0
-        ran_before = (old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed)
-        if rank > op.spec.max_rank and not any(ran_before):
-            return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
-    read = sum(len(value.buffer) for op in edit.removed for value in op.inputs if value.buffer is not None)
-    allowed = _BYTES_PER_OP * len(edit.removed) + _GROWTH_SHARE * read if context.may_grow else 0
-    if (growth := edit.growth) > allowed:
-        return Refusal(f"it would add {growth} bytes of constants")
-    return None
-
-
-def _release_needed(edit: Edit) -> Release:
-    return max((first_release(op.kind, op.version) for op in edit.added), default=(0, 0, 0))
 
 
 def _mark_shared_buffers(model: Model) -> None:

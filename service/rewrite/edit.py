@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from service.ir import dims
-from service.ir.builder import Builder, CannotBuild
-from service.ir.graph import ABSENT, Declared, Graph, Model, Op, Value, redirect_producer, redirect_users
+from service.ir.builder import Builder, CannotBuild, new_ops
+from service.ir.graph import ABSENT, Declared, Graph, Model, Op, Value, reachable, redirect_producer, redirect_users
 from service.ir.table import Trait
 from service.ir.text import type_text
 from service.rewrite.journal import OpNote, Rewrite
@@ -29,7 +29,7 @@ class Edit:
             if not (fits and old.same_elements(new)):
                 raise BrokenRule(f"it replaces {type_text(old)} by {type_text(new)}")
         self._give_outputs_their_own_tensors()
-        self.added = self._new_ops()
+        self.added = new_ops(self.replacements.values())
         self.removed, self._unread = self._dying_ops()
 
     def _give_outputs_their_own_tensors(self) -> None:
@@ -43,23 +43,6 @@ class Edit:
                     raise CannotBuild("an output needs an op of its own to keep its name")
                 self.replacements[old] = Builder().reshape_op(new, new.shape)
             taken.add(new)
-
-    def _new_ops(self) -> list[Op]:
-        """The ops that the replacements need, producers first."""
-        found: dict[Op, None] = {}
-        entered = set()
-        stack = [(value, False) for value in reversed(self.replacements.values())]
-        while stack:
-            value, operands_done = stack.pop()
-            op = value.producer
-            if op is None or op.id >= 0:
-                continue
-            if operands_done:
-                found[op] = None
-            elif op not in entered:
-                entered.add(op)
-                stack += [(value, True), *((operand, False) for operand in reversed(op.inputs))]
-        return list(found)
 
     def _dying_ops(self) -> tuple[list[Op], list[Value]]:
         needed = {*self.replacements.values(), *(value for op in self.added for value in op.inputs)}
@@ -85,9 +68,16 @@ class Edit:
     def growth(self) -> int:
         """Bytes of constants added, less bytes freed."""
         offered = [*self.replacements.values(), *(value for op in self.added for value in op.inputs)]
-        new = {value.buffer for value in offered if _is_fresh(value) and value.buffer is not None}
+        kept = {value.buffer for value in offered if value.buffer is not None}
+        old = {value.buffer for op in self.removed for value in op.inputs}
+        old.update(value.buffer for graph in self._callees(self.removed) for value in graph.values())
+        new = {value.buffer for value in offered if _is_fresh(value) and value.buffer is not None} - old
         freed = {value.buffer for value in self._unread if value.buffer is not None and not value.buffer.shared}
-        return sum(map(len, new)) - sum(map(len, freed))
+        return sum(map(len, new)) - sum(map(len, freed - kept))
+
+    @staticmethod
+    def _callees(ops: list[Op]) -> list[Graph]:
+        return reachable(callee for op in ops for callee in op.graphs)
 
     def commit(self, model: Model, record: Rewrite) -> list[Op]:
         """Make the change and fill in `record`. Returns the ops that deserve another look."""
@@ -118,25 +108,44 @@ class Edit:
                 stand_ins[old] = new
             is_witness = old.is_output or old.producer is not None
             record.affected += [old.id] if is_witness else [op.id for op in users]
-        made = [value for op in self.added for value in op.outputs if _is_fresh(value)]
-        for value in made:
-            value.id = model.new_id()
-            value.name = f"{value.producer.kind.name.lower() if value.producer else ''}_{value.id}"
+        for value in (value for op in self.added for value in op.outputs if _is_fresh(value)):
+            _number(model, value)
         record.added = [OpNote.of(op) for op in self.added]
         gone = [value for op in self.removed for value in op.outputs] + list(stand_ins)
         record.retired = [v.id for v in gone if v.producer is None and not v.is_output and not _is_fresh(v)]
         record.retired += [op.id for op in self.removed]
+        if left := set(self._callees(self.removed)):
+            left -= set(reachable(model.entries()))
+            record.retired += [node.id for callee in left for node in (*callee.ops, *callee.values())]
         neighbours = [value.sole_user for op in self.removed for value in op.inputs]
         return [*self.added, *readers, *filter(None, neighbours)]
 
     def _adopt(self, model: Model, op: Op) -> None:
-        op.id = model.new_id()
+        op.id, op.is_clone = model.new_id(), False
+        for callee in (callee for callee in op.graphs if callee.id < 0):
+            _adopt_graph(model, callee)
         if op.position < 0:
             op.position = self.root.position
         for value in op.inputs:
             if _is_fresh(value) and value.producer is None:
                 value.id = model.new_id()
         self.graph.add(op)
+
+
+def _number(model: Model, value: Value) -> None:
+    value.id = model.new_id()
+    if value.buffer is None:
+        value.name = f"{value.producer.kind.name.lower() if value.producer else 'operand'}_{value.id}"
+
+
+def _adopt_graph(model: Model, graph: Graph) -> None:
+    graph.id = model.next_graph_id
+    model.next_graph_id += 1
+    model.graphs.append(graph)
+    for op in graph.ops:
+        op.id, op.is_clone = model.new_id(), False
+    for value in graph.values():
+        _number(model, value)
 
 
 def _make_constant(value: Value, constant: Value) -> None:

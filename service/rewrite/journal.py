@@ -60,7 +60,7 @@ class NearMiss(NamedTuple):
     graph: int
     op: Op
     reason: str
-    needs_runtime: tuple[int, int, int] | None = None
+    option: str
 
 
 @dataclass

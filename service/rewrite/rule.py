@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from service.ir.builder import Builder
@@ -17,6 +17,8 @@ class Refusal:
     """The pattern was there, and rewriting it would be wrong or a loss."""
 
     reason: str
+    option: str = ""
+    """The option that would allow it, such as `unroll=true`."""
 
 
 Outcome = Value | Sequence[Value] | Mapping[Value, Value] | Refusal | None
@@ -24,7 +26,8 @@ Outcome = Value | Sequence[Value] | Mapping[Value, Value] | Refusal | None
 
 
 class RuleBuilder(Builder):
-    def __init__(self, graph: Graph, context: Context) -> None:
+    def __init__(self, model: Model, graph: Graph, context: Context) -> None:
+        self.model = model
         self.graph = graph
         self.context = context
         self.memo: dict[Any, Any] = {}
@@ -40,6 +43,7 @@ class Rule:
     on_op: Callable[[Op, RuleBuilder], Outcome] | None = None
     on_model: Callable[[Model], str | None] | None = None
     only_plain: bool = True
+    lowers: bool = False
 
 
 def _described(function: Callable[..., Any]) -> tuple[str, str, str]:
@@ -51,6 +55,11 @@ def rule(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[O
     """A rewrite that starts from an op of one of these kinds, or with one of these traits."""
     kinds = frozenset(kind for kind, spec in TABLE.items() if kind in roots or not spec.traits.isdisjoint(roots))
     return lambda function: Rule(*_described(function), kinds, on_op=function, only_plain=only_plain)
+
+
+def lowering(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
+    """Another form of an op, tried only where the target rejects the op or the runtime is too old for it."""
+    return lambda function: replace(rule(*roots, only_plain=only_plain)(function), lowers=True)
 
 
 def model_rule(function: Callable[[Model], str | None]) -> Rule:

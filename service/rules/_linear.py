@@ -7,6 +7,7 @@ from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
 from service.ir.types import Array, DType, Quant
 from service.rewrite import RuleBuilder
+from service.rules._affine import finite
 from service.rules._match import is_float, real, stored
 
 
@@ -49,7 +50,7 @@ def _accumulator_scales(source: Value, weights: Value) -> Array:
     return np.multiply(source.quant.scales[0], weights.quant.scales)
 
 
-def _bias_constant(build: RuleBuilder, op: Op, weights: Value, bias: Array) -> Value:
+def bias_constant(build: RuleBuilder, op: Op, weights: Value, bias: Array) -> Value:
     if is_float(op.input):
         return build.constant(finite(bias), DType.FLOAT32)
     old = bias_operand(op)
@@ -66,18 +67,12 @@ def _bias_constant(build: RuleBuilder, op: Op, weights: Value, bias: Array) -> V
     return build.constant(steps, dtype, Quant.of(scales))
 
 
-def finite(numbers: Array) -> Array:
-    if numbers.size and not max(-float(numbers.min()), float(numbers.max())) <= float(np.finfo(np.float32).max):
-        raise CannotBuild("a constant would not be finite")
-    return numbers
-
-
 def operands_with(build: RuleBuilder, op: Op, weights: Value, bias: Array | None) -> list[Value]:
     """The op's operands with other weights and, unless None, another bias."""
     operands = [op.inputs[0], weights, *op.inputs[2:]]
     if bias is not None:
         operands += [ABSENT] * (_bias_index(op) + 1 - len(operands))
-        operands[_bias_index(op)] = _bias_constant(build, op, weights, bias)
+        operands[_bias_index(op)] = bias_constant(build, op, weights, bias)
     return operands
 
 
@@ -101,7 +96,8 @@ def scaled_weights(build: RuleBuilder, weights: Value, factors: Array, axis: int
         product = finite(data * along.astype(np.float32))
         narrowed = product.astype(data.dtype, copy=False)
     if data.dtype != np.float32 and not np.array_equal(narrowed, product):
-        raise CannotBuild(f"it would round the {source.dtype.label} weights again")
+        _ask_to_reround(build, source)
+        finite(narrowed)
     return restored(build, weights, build.constant(narrowed))
 
 
@@ -110,7 +106,8 @@ def _rescaled(build: RuleBuilder, source: Value, quant: Quant, data: Array, alon
     if np.ptp(sizes) == 0:
         sizes = sizes[:1]
     elif not quant.per_axis or quant.axis != axis:
-        raise CannotBuild(f"it would round the {source.dtype.label} weights again")
+        _ask_to_reround(build, source)
+        return _requantized(build, source, quant, quant.real(data) * along)
     rescaled = Quant.of(sizes * quant.scales, quant.zero_points, quant.axis)
     if min(rescaled.scales) < np.finfo(np.float32).tiny:
         raise CannotBuild("a weight scale would be zero")
@@ -119,3 +116,28 @@ def _rescaled(build: RuleBuilder, source: Value, quant: Quant, data: Array, alon
             raise CannotBuild("these quantized weights cannot change sign")
         data = data * np.sign(along).astype(data.dtype)
     return build.constant(data, quant=rescaled)
+
+
+def _ask_to_reround(build: RuleBuilder, weights: Value) -> None:
+    if not build.context.reround:
+        raise CannotBuild(f"it would round the {weights.dtype.label} weights again", "reround=true")
+
+
+def _requantized(build: RuleBuilder, like: Value, quant: Quant, numbers: Array) -> Value:
+    if like.dtype is not DType.INT8 or any(quant.zero_points):
+        raise CannotBuild("only symmetric int8 weights can be rounded again")
+    others = tuple(axis for axis in range(numbers.ndim) if not quant.per_axis or axis != quant.axis)
+    scales = np.maximum(np.abs(numbers).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny)
+    return build.constant(np.round(numbers / scales), DType.INT8, Quant.of(scales, 0, quant.axis))
+
+
+def stacked(build: RuleBuilder, weights: list[Value]) -> Value:
+    """The weights of several layers, one after another along the first axis."""
+    data = np.concatenate([each.data for each in weights if each.data is not None])
+    quants = [each.quant for each in weights if each.quant is not None]
+    if not quants or (len(set(quants)) == 1 and not quants[0].per_axis):
+        return build.constant(data, quant=weights[0].quant)
+    if any(quant.axis or any(quant.zero_points) for quant in quants):
+        raise CannotBuild("the weights have no scale for each output")
+    rows = len(data) // len(weights)
+    return build.constant(data, quant=Quant.of([np.broadcast_to(quant.scales, rows) for quant in quants]))

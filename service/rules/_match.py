@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from service.ir.builder import Builder
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
@@ -17,6 +18,7 @@ CLAMP_OPS: dict[Kind, Interval] = {
     Kind.RELU_N1_TO_1: (-1.0, 1.0),
     Kind.RELU_0_TO_1: (0.0, 1.0),
 }
+_STEPS = (Kind.FLOOR, Kind.CEIL, Kind.ROUND, Kind.CAST, Kind.SIGN, Kind.FLOOR_DIV, Kind.FLOOR_MOD)
 
 
 def is_float(value: Value) -> bool:
@@ -48,6 +50,42 @@ def uniform(value: Value) -> float | None:
     numbers = real(value)
     assert numbers is not None
     return float(numbers.flat[0]) if numbers.size == 1 or numbers.min() == numbers.max() else None
+
+
+def filler(value: Value) -> float | None:
+    """The one number that fills a tensor, be it a constant or made at run time."""
+    op = value.made_by(Kind.ZEROS_LIKE, Kind.FILL, Kind.BROADCAST_TO, Kind.TILE)
+    if op is None:
+        return uniform(value)
+    return uniform(op.input) if op.kind is not Kind.ZEROS_LIKE else None if value.quant else 0
+
+
+def squared(value: Value) -> Value | None:
+    """The tensor that `value` is the square of."""
+    op = value.made_by(Kind.SQUARE, Kind.MUL)
+    return op.input if op is not None and not op.activation and op.inputs[0] is op.inputs[-1] else None
+
+
+def before_reshapes(value: Value) -> Value:
+    while reshape := value.made_by(Trait.RESHAPES):
+        value = reshape.input
+    return value
+
+
+def feeds_a_step(value: Value, depth: int = 3) -> bool:
+    """Whether it is soon rounded or compared, where a change in the last digit can change the result by a lot."""
+    for user in value.users:
+        if user.kind in _STEPS or user.has(Trait.COMPARES):
+            return True
+        passes_on = depth and (user.has(Trait.ELEMENTWISE) or user.has(Trait.MOVES))
+        if passes_on and any(feeds_a_step(result, depth - 1) for result in user.outputs):
+            return True
+    return False
+
+
+def activated(build: Builder, value: Value, activation: int) -> Value:
+    kind = next((kind for kind, interval in CLAMP_OPS.items() if interval == CLAMPS[activation]), None)
+    return value if kind is None else build.op(kind, value)
 
 
 def either_order(op: Op) -> Iterator[tuple[Value, Value]]:

@@ -7,6 +7,8 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import CLAMPS, DType
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
+from service.rules import _chain
+from service.rules._bounds import bounds, within
 from service.rules._match import (
     CLAMP_OPS,
     Interval,
@@ -20,6 +22,7 @@ from service.rules._match import (
 )
 
 CLAMP_KINDS = (*CLAMP_OPS, Kind.MAXIMUM, Kind.MINIMUM)
+_KIND_FOR = {interval: kind for kind, interval in CLAMP_OPS.items()}
 _ACTIVATIONS = {interval: activation for activation, interval in CLAMPS.items()}
 
 
@@ -37,10 +40,14 @@ def clamp_of(op: Op) -> tuple[Value, Interval] | None:
 def fuse_activation(op: Op, build: RuleBuilder) -> Outcome:
     """A RELU, RELU6 or RELU_N1_TO_1 becomes the fused activation of the op that feeds it."""
     clamp = clamp_of(op)
-    producer = clamp[0].made_by(Trait.CLAMPS) if clamp else None
-    if clamp is None or producer is None:
+    if clamp is None:
         return None
     source, interval = clamp
+    chain = _chain.private_part(_chain.before(source)) if source.sole_user else []
+    source = chain[0].input if chain else source
+    producer = source.made_by(Trait.CLAMPS)
+    if producer is None:
+        return None
     activation = _ACTIVATIONS.get(overlap(interval, CLAMPS[producer.activation]))
     if activation is None or not (is_float(source) or source.quant):
         return None
@@ -52,4 +59,19 @@ def fuse_activation(op: Op, build: RuleBuilder) -> Outcome:
             return Refusal(f"the activation changes the scale, which {producer.kind.name} cannot")
         if not covers(output_range(producer), overlap(CLAMPS[activation], representable(op.output)), op.output):
             return Refusal("the quantized value saturates before the activation would")
-    return build.copy(producer, like=op.output, fused_activation_function=activation)
+    return _chain.repeated(build, chain, build.copy(producer, like=op.output, fused_activation_function=activation))
+
+
+@rule(*CLAMP_KINDS)
+def merge_clamps(op: Op, build: RuleBuilder) -> Outcome:
+    """A clamp that changes nothing is left out, and two in a row become the RELU that does both."""
+    clamp = clamp_of(op)
+    if clamp is None or not is_float(op.output):
+        return None
+    source, interval = clamp
+    if within(bounds(source), interval):
+        return source
+    earlier = source.made_only_for_its_user_by(*CLAMP_KINDS)
+    first = clamp_of(earlier) if earlier else None
+    kind = _KIND_FOR.get(overlap(first[1], interval)) if first else None
+    return None if first is None or kind is None else build.op(kind, first[0])

@@ -102,3 +102,14 @@ def unused_subgraphs(model: Model) -> str | None:
     unused = [graph.id for graph in model.graphs if graph not in used]
     model.graphs = [graph for graph in model.graphs if graph in used]
     return f"Removed subgraph {', '.join(map(str, unused))}."
+
+
+@model_rule
+def strip_names(model: Model) -> str | None:
+    """With strip=true, tensors lose their names, except for inputs, outputs, variables, and those of custom ops."""
+    kept = {value for graph in model.entries() for value in (*graph.inputs, *graph.outputs)}
+    kept.update(value for op in model.ops() if op.kind is Kind.CUSTOM for value in op.inputs + op.outputs)
+    named = [v for graph in model.graphs for v in graph.values() if v.name and not v.variable and v not in kept]
+    for value in named:
+        value.name = ""
+    return f"Removed {len(named)} tensor names." if named else None

@@ -8,7 +8,8 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Padding
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
-from service.rules._match import output_range, uniform
+from service.rules._bounds import bounds
+from service.rules._match import before_reshapes, uniform
 
 _CONVOLUTIONS = (Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D)
 
@@ -33,9 +34,7 @@ def _fills_harmlessly(pad: Op, op: Op) -> bool:
     filler = 0.0 if pad.optional(2) is None else uniform(pad.inputs[2])
     if op.kind is not Kind.MAX_POOL_2D:
         return filler == 0
-    producer = pad.input.made_by(Trait.PURE)
-    least = output_range(producer)[0] if producer and len(producer.outputs) == 1 else -np.inf
-    return filler is not None and filler <= max(least, float(np.finfo(np.float32).min))
+    return filler is not None and filler <= max(bounds(pad.input)[0], float(np.finfo(np.float32).min))
 
 
 @rule(*_CONVOLUTIONS, Kind.CONV_3D, Kind.MAX_POOL_2D)
@@ -55,12 +54,6 @@ def pad_into_same(op: Op, build: RuleBuilder) -> Outcome:
     return build.copy(op, [pad.input, *op.inputs[1:]], padding=Padding.SAME)
 
 
-def _before_reshapes(value: Value) -> Value:
-    while reshape := value.made_by(Trait.RESHAPES):
-        value = reshape.input
-    return value
-
-
 def _spatial_axes(outer: dims.Shape, inner: dims.Shape) -> tuple[int, ...] | None:
     """Where the spatial axes of a 1-D or 2-D tensor are in the 4-D one that the convolution works on."""
     if outer == inner:
@@ -74,8 +67,8 @@ def _spatial_axes(outer: dims.Shape, inner: dims.Shape) -> tuple[int, ...] | Non
 @rule(Kind.BATCH_TO_SPACE_ND)
 def dilated_convolution(last: Op, build: RuleBuilder) -> Outcome:
     """SPACE_TO_BATCH_ND, a convolution and BATCH_TO_SPACE_ND are one dilated convolution, in 1-D too."""
-    conv = _before_reshapes(last.input).made_by(*_CONVOLUTIONS)
-    first = _before_reshapes(conv.input).made_by(Kind.SPACE_TO_BATCH_ND) if conv else None
+    conv = before_reshapes(last.input).made_by(*_CONVOLUTIONS)
+    first = before_reshapes(conv.input).made_by(Kind.SPACE_TO_BATCH_ND) if conv else None
     if conv is None or first is None:
         return None
     if any(value.contents is None or value.contents.dtype == object for value in first.inputs[1:] + last.inputs[1:]):

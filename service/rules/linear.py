@@ -3,42 +3,90 @@
 import numpy as np
 
 from service.ir import shapes
-from service.ir.graph import Op
+from service.ir.builder import CannotBuild
+from service.ir.graph import Op, Value
+from service.ir.kinds import Kind
 from service.ir.table import Trait
-from service.ir.types import Activation
+from service.ir.types import Array, Padding
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
-from service.rules import _linear
-from service.rules._affine import AFFINE_KINDS, affine_of
-from service.rules._match import covers, output_range
+from service.rules import _chain, _linear
+from service.rules._absorb import Absorption
+from service.rules._affine import AFFINE_KINDS, Affine, affine_of
+from service.rules._match import is_float, real
+
+# A larger offset would be added to and taken from the layer's sums, and take their last digits with it.
+_LARGEST_OFFSET = 256
+_READERS = (Kind.FULLY_CONNECTED, Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D)
+
+
+def _keeps_shape(affine: Affine, op: Op) -> bool:
+    return shapes.padded(affine.source.shape, op.output.rank) == op.output.shape
 
 
 @rule(*AFFINE_KINDS)
 def affine_after_linear(op: Op, build: RuleBuilder) -> Outcome:
     """Adding or multiplying a constant for each channel goes into the bias and weights of the layer before."""
     affine = affine_of(op)
-    layer = affine.source.made_by(Trait.LINEAR) if affine else None
-    if affine is None or layer is None:
+    if affine is None or not _keeps_shape(affine, op):
         return None
-    if not affine.source.sole_user:
-        return Refusal("other ops read the layer's result")
-    vectors = affine.along_last_axis(_linear.channels(layer))
-    if vectors is None or shapes.padded(layer.output.shape, op.output.rank) != op.output.shape:
+    rank = affine.source.rank
+    scale, shift = (part.reshape(part.shape[max(part.ndim - rank, 0) :]) for part in affine.parts)
+    absorption = Absorption(build, op)
+    result = absorption.result(Affine(affine.source, scale, shift))
+    return result and {op.output: build.reshape(result, op.output.shape), **absorption.siblings}
+
+
+def _layers_after(value: Value) -> list[tuple[list[Op], Op]] | None:
+    """The layers that alone read `value`, each with the movement on the way, which must keep the last axis."""
+    found = []
+    for user in value.users:
+        chain = _chain.onward(user) if _chain.is_movement(user) else []
+        end = chain[-1].output if chain else value
+        for step in chain:
+            moves_last = step.kind is Kind.TRANSPOSE and shapes.permutation(step)[-1] != step.input.rank - 1
+            if moves_last or step.output.shape[-1:] != value.shape[-1:]:
+                return None
+        for layer in end.users if chain else [user]:
+            if layer.kind not in _READERS or not layer.plain or end in layer.inputs[1:] or end.is_output:
+                return None
+            found.append((chain, layer))
+    return None if value.is_output else found
+
+
+@rule(*AFFINE_KINDS)
+def affine_before_linear(op: Op, build: RuleBuilder) -> Outcome:
+    """Adding or multiplying a constant for each channel goes into the bias and weights of the layers after."""
+    layers = _layers_after(op.output) if is_float(op.output) and not op.activation and op.output.rank else None
+    affine = affine_of(op) if layers else None
+    count = op.output.shape[-1] if affine else None
+    if not layers or affine is None or not isinstance(count, int) or affine.source.shape != op.output.shape:
+        return None
+    vectors = affine.along_last_axis(count)
+    if vectors is None:
         return Refusal("the constant varies along more than the channels")
-    scale, shift = vectors
-    activation = op.activation
-    if layer.activation:
-        commutes = layer.activation == Activation.RELU and not shift.any() and scale.min() > 0
-        if not commutes or activation not in (Activation.NONE, Activation.RELU, Activation.RELU6):
-            return Refusal("the layer's activation stands between them")
-        activation = activation or Activation.RELU
-    if layer.output.quant is not None:
-        ends = [end * scale + shift for end in output_range(layer)]
-        low, high = output_range(op)
-        if not covers(
-            (np.minimum(*ends), np.maximum(*ends)), (max(low, 0) if layer.activation else low, high), op.output
-        ):
-            return Refusal("the layer's quantized result saturates where the sum or product would not")
-    weights = _linear.scaled_weights(build, layer.inputs[1], scale, _linear.channel_axis(layer))
-    bias = _linear.real_bias(layer) * scale + shift if shift.any() or _linear.bias_operand(layer) else None
-    operands = _linear.operands_with(build, layer, weights, bias)
-    return build.reshape(build.copy(layer, operands, op.output, fused_activation_function=activation), op.output.shape)
+    if np.abs(vectors[1]).max() > _LARGEST_OFFSET * np.abs(vectors[0]).max():
+        return Refusal("the offset is so large that the layer would lose precision")
+    moved = {tuple(chain): _chain.repeated(build, chain, affine.source) for chain, _ in layers}
+    return {layer.output: _reading(build, layer, moved[tuple(chain)], *vectors) for chain, layer in layers}
+
+
+def _reading(build: RuleBuilder, layer: Op, source: Value, scale: Array, shift: Array) -> Value:
+    weights = layer.inputs[1]
+    if not is_float(weights):
+        raise CannotBuild("the layer quantizes its input, and would round it otherwise")
+    depthwise = layer.kind is Kind.DEPTHWISE_CONV_2D
+    if depthwise:
+        scale, shift = (np.repeat(part, _linear.channels(layer) // len(part)) for part in (scale, shift))
+    if weights.shape[-1] != len(scale):
+        raise CannotBuild("the layer's weights do not follow the channels")
+    bias = None
+    if shift.any():
+        if layer.has(Trait.WINDOWED) and layer.options["padding"] == Padding.SAME and weights.shape[1:3] != (1, 1):
+            raise CannotBuild("the layer pads with zeros, which the offset does not reach")
+        numbers = real(weights)
+        if numbers is None:
+            raise CannotBuild("the weights are not a plain constant")
+        added = numbers.sum((0, 1, 2)) * shift if depthwise else numbers @ shift.astype(numbers.dtype)
+        bias = _linear.real_bias(layer) + added.reshape(len(added), -1).sum(1)
+    scaled = _linear.scaled_weights(build, weights, scale, weights.rank - 1)
+    return build.copy(layer, [source, *_linear.operands_with(build, layer, scaled, bias)[1:]])

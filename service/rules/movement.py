@@ -1,158 +1,31 @@
-"""Chains of reshapes and transposes, as one permutation of factored axes."""
+"""Chains of reshapes and transposes, and the single ops that they spell."""
 
-from dataclasses import dataclass
-from itertools import accumulate
-
-from service.ir import dims, shapes
-from service.ir.dims import Dim, Shape
-from service.ir.graph import Op, Value
+from service.ir import dims
+from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
+from service.ir.types import DType
 from service.rewrite import Outcome, RuleBuilder, rule
+from service.rules import _chain
+from service.rules._permutation import Permutation, Plan
 
-_LONGEST_CHAIN = 8
-
-
-@dataclass(frozen=True)
-class Permutation:
-    """View the source as `factors`, then put those in `order`. No factor is 1."""
-
-    factors: Shape
-    order: tuple[int, ...]
-
-    @staticmethod
-    def identity(shape: Shape) -> "Permutation":
-        size = dims.product(shape)
-        return Permutation((), ()) if size == 1 else Permutation((size,), (0,))
-
-    def merged(self) -> "Permutation":
-        """With factors that travel together made one."""
-        runs: list[list[int]] = []
-        for factor in self.order:
-            if runs and runs[-1][-1] + 1 == factor:
-                runs[-1].append(factor)
-            else:
-                runs.append([factor])
-        in_source = sorted(runs)
-        factors = tuple(dims.product(self.factors[index] for index in run) for run in in_source)
-        return Permutation(factors, tuple(map(in_source.index, runs)))
-
-    def transposed(self, shape: Shape, order: tuple[int, ...]) -> "Permutation | None":
-        """After viewing the result as `shape` and transposing that. None if `shape` cuts across the factors."""
-        step = Permutation(*_without_units(shape, order)).merged()
-        pieces: list[list[Dim]] = [[] for _ in self.factors]
-        axes: list[list[tuple[int, int]]] = []
-        pending = [(index, self.factors[index]) for index in reversed(self.order)]
-        for wanted in step.factors:
-            axes.append([])
-            while wanted != 1:
-                if not pending:
-                    return None
-                index, size = pending.pop()
-                if (rest := dims.quotient(wanted, size)) is not None:
-                    wanted = rest
-                elif (rest := dims.quotient(size, wanted)) is not None:
-                    pending.append((index, rest))
-                    size, wanted = wanted, 1
-                else:
-                    return None
-                axes[-1].append((index, len(pieces[index])))
-                pieces[index].append(size)
-        if pending:
-            return None
-        starts = [0, *accumulate(map(len, pieces))]
-        new_order = tuple(starts[index] + part for axis in step.order for index, part in axes[axis])
-        return Permutation(tuple(size for parts in pieces for size in parts), new_order).merged()
-
-    def inverse(self) -> "Permutation":
-        return Permutation(tuple(self.factors[index] for index in self.order), inverted(self.order))
-
-    def on_axes_of(self, shape: Shape) -> tuple[int, ...] | None:
-        """The same movement as a transpose of `shape` itself, if its axes do not straddle factors."""
-        groups: list[list[int]] = [[] for _ in self.factors]
-        index, left = 0, self.factors[0]
-        for axis, dim in enumerate(shape):
-            if left == 1 and dim != 1:
-                index += 1
-                if index == len(self.factors):
-                    return None
-                left = self.factors[index]
-            rest = dims.quotient(left, dim)
-            if rest is None:
-                return None
-            groups[index].append(axis)
-            left = rest
-        return tuple(axis for index in self.order for axis in groups[index])
-
-
-def inverted(order: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
-
-
-def _without_units(shape: Shape, order: tuple[int, ...]) -> tuple[Shape, tuple[int, ...]]:
-    kept = [axis for axis, dim in enumerate(shape) if dim != 1]
-    return tuple(shape[axis] for axis in kept), tuple(kept.index(axis) for axis in order if axis in kept)
-
-
-def _with_units_placed(source: Shape, order: tuple[int, ...], target: Shape) -> tuple[int, ...]:
-    """Axes of size 1 can go anywhere, so send them where `target` has them, if that gives `target`."""
-    units = [axis for axis, dim in enumerate(source) if dim == 1]
-    others = [axis for axis in order if source[axis] != 1]
-    if len(source) != len(target) or [source[axis] for axis in others] != [dim for dim in target if dim != 1]:
-        return order
-    return tuple((units if dim == 1 else others).pop(0) for dim in target)
-
-
-def rearranged(build: RuleBuilder, source: Value, movement: Permutation, target: Shape) -> Value:
-    """At most reshape, transpose, reshape; a reshape is left out where the transpose can do without."""
-    if len(movement.factors) < 2:
-        return build.reshape(source, target)
-    limit = max(len(movement.factors), 4)
-    if source.rank <= limit and (order := movement.on_axes_of(source.shape)):
-        return build.reshape(build.transpose(source, _with_units_placed(source.shape, order, target)), target)
-    if len(target) <= limit and (back := movement.inverse().on_axes_of(target)):
-        return build.transpose(build.reshape(source, [target[axis] for axis in back]), inverted(back))
-    return build.reshape(build.transpose(build.reshape(source, movement.factors), movement.order), target)
-
-
-def composed(chain: list[Op]) -> Permutation | None:
-    movement: Permutation | None = Permutation.identity(chain[0].input.shape)
-    for op in chain:
-        if movement is not None and op.kind is Kind.TRANSPOSE:
-            movement = movement.transposed(op.input.shape, shapes.permutation(op))
-    return movement
-
-
-def _cost(ops: list[Op]) -> tuple[int, int]:
-    return sum(op.kind is Kind.TRANSPOSE for op in ops), len(ops)
-
-
-def _made_since(value: Value, source: Value) -> list[Op]:
-    ops = []
-    while value is not source and value.producer is not None:
-        ops.append(value.producer)
-        value = value.producer.input
-    return ops
+_BLOCK_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT32, DType.INT64)
 
 
 @rule(Trait.RESHAPES, Kind.TRANSPOSE)
 def movement_chain(last: Op, build: RuleBuilder) -> Outcome:
     """A chain of reshapes and transposes becomes the shortest one that moves the data the same way."""
-    if 0 in last.output.shape or last.input.buffer is not None:
+    if last.input.buffer is not None:
         return None
-    chain = [last]
-    while len(chain) < _LONGEST_CHAIN and (op := chain[0].input.made_by(Trait.RESHAPES, Kind.TRANSPOSE)):
-        chain.insert(0, op)
-    # An op with other readers stays, so only those after it are saved.
-    first_saved = max((index + 1 for index, op in enumerate(chain[:-1]) if not op.output.sole_user), default=0)
-    for start in range(len(chain)):
-        if (movement := composed(chain[start:])) is None:
+    chain = _chain.before(last.output)
+    saved = _chain.private_part(chain)
+    for start, first in enumerate(chain):
+        if (movement := _chain.composed(chain[start:], Permutation.identity(first.input.shape))) is None:
             continue
-        source = chain[start].input
-        result = rearranged(build, source, movement, last.output.shape)
-        new, old = _cost(_made_since(result, source)), _cost(chain[max(start, first_saved) :])
-        if new < old or (new == old and start < first_saved and len(movement.factors) < 2):
-            return result
+        plan = Plan.of(first.input.shape, movement, last.output.shape)
+        new, old = _chain.plan_cost(plan, last.output), _chain.cost(saved[max(len(saved) - len(chain) + start, 0) :])
+        if new < old or (new == old and start < len(chain) - len(saved) and not plan.order):
+            return plan.carry_out(build, first.input)
     return None
 
 
@@ -162,3 +35,81 @@ def plain_reshape(op: Op, build: RuleBuilder) -> Outcome:
     if len(op.data_inputs) > 1 or len(op.outputs) > 1:
         return None
     return build.reshape(op.input, op.output.shape)
+
+
+@rule(Kind.RESHAPE)
+def pixel_shuffle(last: Op, build: RuleBuilder) -> Outcome:
+    """Reshapes and a transpose that trade depth for space are a DEPTH_TO_SPACE or a SPACE_TO_DEPTH."""
+    chain = _chain.private_part(_chain.before(last.output))
+    if len(chain) < 2 or chain[0].input.rank != 4 or last.output.rank != 4 or last.output.dtype not in _BLOCK_TYPES:
+        return None
+    source = chain[0].input
+    movement = _chain.composed(chain, Permutation.identity(source.shape))
+    for kind, small, large in (
+        (Kind.DEPTH_TO_SPACE, source.shape, last.output.shape),
+        (Kind.SPACE_TO_DEPTH, last.output.shape, source.shape),
+    ):
+        (batch, height, width, depth), block = small, dims.quotient(large[1], small[1])
+        if not isinstance(block, int) or block < 2 or large[::2] != (batch, width * block):
+            continue
+        split = (batch, height, width, block, block, depth // block**2)
+        to_space = Permutation.identity(small).transposed(split, (0, 1, 3, 2, 4, 5))
+        if to_space is not None and movement == (to_space if kind is Kind.DEPTH_TO_SPACE else to_space.inverse()):
+            return build.op(kind, source, block_size=block)
+    return None
+
+
+@rule(Kind.RESHAPE)
+def nearest_resize(last: Op, build: RuleBuilder) -> Outcome:
+    """Repeating each row and each column with TILE is a RESIZE_NEAREST_NEIGHBOR."""
+    if last.output.rank != 4 or last.output.dtype not in _BLOCK_TYPES[:3]:
+        return None
+    value, tiles = last.output, []
+    while len(chain := _chain.before(value)) == 1 and chain[0].has(Trait.RESHAPES):
+        source = chain[0].input
+        if (tile := source.made_only_for_its_user_by(Kind.TILE)) is None:
+            break
+        tiles.append(tile)
+        value = tile.input
+    if not tiles or not (chain := _chain.before(value)) or not chain[-1].has(Trait.RESHAPES):
+        return None
+    image = chain[-1].input
+    size = dims.static(last.output.shape[1:3])
+    if image.rank != 4 or size is None or image.shape[::3] != last.output.shape[::3]:
+        return None
+    batch, height, width, depth = image.shape
+    # Each repeat copies blocks of some size, which must be one pixel or one row of the image as it then is.
+    for tile in reversed(tiles):
+        for axis in reversed(range(tile.input.rank)):
+            count = dims.quotient(tile.output.shape[axis], tile.input.shape[axis])
+            block = tile.input.shape[axis] * dims.product(tile.output.shape[axis + 1 :])
+            if count == 1:
+                continue
+            if count is None or block not in (depth, width * depth):
+                return None
+            if block == depth and width * count == size[1]:
+                width = width * count
+            else:
+                height = height * count if block == width * depth else 0
+    if (batch, height, width, depth) != last.output.shape:
+        return None
+    return build.op(Kind.RESIZE_NEAREST_NEIGHBOR, image, build.ints(size), half_pixel_centers=True)
+
+
+def _enlarges_evenly(resize: Op) -> bool:
+    sizes = zip(resize.output.shape[1:3], resize.input.shape[1:3], strict=True)
+    factors = [dims.quotient(new, old) for new, old in sizes]
+    # At other factors the kernel's float arithmetic can land on a neighbour.
+    exact = all(
+        isinstance(n, int) and n > 0 and (resize.options["half_pixel_centers"] or n & (n - 1) == 0) for n in factors
+    )
+    return exact and not resize.options["align_corners"]
+
+
+@rule(Kind.RESIZE_NEAREST_NEIGHBOR)
+def merge_resizes(op: Op, build: RuleBuilder) -> Outcome:
+    """Two nearest-neighbour resizes by whole factors are one."""
+    first = op.input.made_only_for_its_user_by(Kind.RESIZE_NEAREST_NEIGHBOR)
+    if first is None or not (_enlarges_evenly(first) and _enlarges_evenly(op)):
+        return None
+    return build.copy(op, [first.input, op.inputs[1]], half_pixel_centers=True)

@@ -7,11 +7,12 @@ from api_schemas import InspectOptions, RuleInfo, TargetInfo
 from service.errors import InvalidOption
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
+from service.rules.cleanup import strip_names
 from service.targets.cpu import CPU
 from service.targets.target import Target
 
 TARGETS = {target.name: target for target in (CPU,)}
-RULES = {rule.name: rule for target in TARGETS.values() for rule in target.rules}
+RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, strip_names)}
 
 
 def _unknown(what: str, name: str, known: Collection[str], where: str) -> InvalidOption:
@@ -38,7 +39,11 @@ def rules_named(name: str) -> list[Rule]:
 def pipeline_for(options: InspectOptions) -> Pipeline:
     """Raises `InvalidOption` for a name that does not exist."""
     disabled = {rule for name in options.disable for rule in rules_named(name)}
-    return [[rule for rule in stage if rule not in disabled] for stage in find(options.target).pipeline]
+    own = find(options.target).pipeline
+    stages = [*(map(rules_named, options.passes) if options.passes else own)]
+    stages = [[rule for rule in stage if rule is not strip_names] for stage in stages]
+    stages += [[strip_names]] if options.strip or strip_names.name in options.passes else []
+    return [[rule for rule in stage if rule not in disabled] for stage in stages]
 
 
 def describe_targets() -> list[TargetInfo]:
@@ -54,7 +59,7 @@ def describe_rules() -> list[RuleInfo]:
             name=rule.name,
             family=rule.family,
             sentence=rule.sentence,
-            targets=[target.name for target in TARGETS.values() if rule in target.rules],
+            targets=[target.name for target in TARGETS.values() if rule in (*target.rules, strip_names)],
         )
         for rule in sorted(RULES.values(), key=lambda rule: rule.family)
     ]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from service.ir.graph import Op
+from service.rewrite.context import Opinion, no_objection
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
 
@@ -15,6 +16,8 @@ class Target:
     pipeline: Pipeline
     refuses: Callable[[Op], str | None]
     """Why the target cannot run an op, if it cannot."""
+    rejects: Opinion = no_objection
+    dislikes: Opinion = no_objection
 
     @property
     def rules(self) -> list[Rule]:

@@ -63,11 +63,13 @@ class Checker:
         samples: Samples,
         tolerance: float | None,
         limits: sandbox.Limits,
+        rerounds: bool = False,
     ) -> None:
         self.original, self.scratch, self.samples = original, scratch, samples
         self.runner = Runner(limits)
         quantized = compare.computes_quantized(original)
-        usual = compare.QUANTIZED_TOLERANCE if quantized else compare.FLOAT_TOLERANCE
+        usual = compare.REROUNDED_TOLERANCE if rerounds else compare.FLOAT_TOLERANCE
+        usual = compare.QUANTIZED_TOLERANCE if quantized else usual
         self.band = Band(usual if tolerance is None else tolerance, quantized)
         self.inner_band = Band(max(self.band.tolerance, usual) * (1 if quantized else _INNER_FLOAT_SLACK), quantized)
         self.sessions: list[_Session] = []

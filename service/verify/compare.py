@@ -9,6 +9,7 @@ from service.ir.kinds import Kind
 from service.ir.types import Array
 
 FLOAT_TOLERANCE = 1e-4
+REROUNDED_TOLERANCE = 0.005
 QUANTIZED_TOLERANCE = 0.05
 # Rounding noise on a tensor that should be zero.
 _NOISE = 1e-3

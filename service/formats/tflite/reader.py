@@ -87,6 +87,7 @@ class _Reader:
         if not subgraphs:
             raise Corrupt("it has no subgraph")
         model.graphs = [Graph(found.text(4), index) for index, found in enumerate(subgraphs)]
+        model.next_graph_id = len(model.graphs)
         tensors = [self._graph(found, graph) for found, graph in zip(subgraphs, model.graphs, strict=True)]
         model.signatures = [self._signature(found, tensors) for found in schema.tables(root, 7, "SignatureDef")]
         model.metadata = [

@@ -1,0 +1,82 @@
+"""What every replacement must satisfy, so that no rule has to repeat these checks."""
+
+from collections import Counter
+
+from service.ir.graph import Op
+from service.ir.releases import first_release, release_text
+from service.ir.table import Trait
+from service.rewrite.context import Context
+from service.rewrite.edit import Edit
+from service.rewrite.rule import Refusal, Rule
+
+# About what an op, its result and their names take up in the file.
+_BYTES_PER_OP = 256
+_GROWTH_SHARE = 0.05
+
+
+def is_rejected(op: Op, context: Context) -> bool:
+    return first_release(op.kind, op.version) > context.runtime or context.rejects(op) is not None
+
+
+def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
+    return (
+        _to_ranks(edit)
+        or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context))
+        or _to_growth(rule, edit, context)
+        or _to_versions(edit, context)
+    )
+
+
+def _kernel_rank(op: Op) -> int:
+    if op.has(Trait.BROADCASTS) and all(value.shape == op.output.shape for value in op.inputs):
+        return 0
+    return max(op.input.rank, op.output.rank)
+
+
+def _to_ranks(edit: Edit) -> Refusal | None:
+    for op in edit.added:
+        rank = _kernel_rank(op) if op.plain and not op.graphs and not op.is_clone else 0
+        ran_before = (old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed)
+        if rank > op.spec.max_rank and not any(ran_before):
+            return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
+    return None
+
+
+def _to_no_progress(edit: Edit, context: Context) -> Refusal | None:
+    root = edit.root
+    if first_release(root.kind, root.version) > context.runtime:
+        return None
+    reason = context.rejects(root)
+    same = any(op.kind is root.kind and not op.is_clone and context.rejects(op) == reason for op in edit.added)
+    return Refusal("") if same else None
+
+
+def _to_kinds(edit: Edit, context: Context) -> Refusal | None:
+    added = [op for op in edit.added if not op.is_clone]
+    if rejected := [(op, reason) for op in added if (reason := context.rejects(op))]:
+        room = Counter(op.kind for op in edit.removed if context.rejects(op))
+        for op, reason in rejected:
+            room[op.kind] -= 1
+            if room[op.kind] < 0:
+                return Refusal(f"it would make a {op.kind.name}, and {reason}")
+    for op in added:
+        if (reason := context.dislikes(op)) and not any(map(context.dislikes, edit.removed)):
+            return Refusal(f"it would make a {op.kind.name}, and {reason}")
+    return None
+
+
+def _to_growth(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
+    read = sum(len(value.buffer) for op in edit.removed for value in op.inputs if value.buffer is not None)
+    ops = max(len(edit.removed), sum(op.is_clone for op in edit.added))
+    allowed = _BYTES_PER_OP * ops + _GROWTH_SHARE * read if context.may_grow else 0
+    if (growth := edit.growth) > max(allowed, context.lowering_bytes if rule.lowers else 0):
+        return Refusal(f"it would add {growth} bytes of constants")
+    return None
+
+
+def _to_versions(edit: Edit, context: Context) -> Refusal | None:
+    needed = max((first_release(op.kind, op.version) for op in edit.added if not op.is_clone), default=context.runtime)
+    if needed > context.runtime:
+        option = f"runtime={release_text(needed)}"
+        return Refusal(f"it needs {option}", option)
+    return None
