@@ -1,33 +1,25 @@
 """The main job: a model and options in, a better model and its report out."""
 
-import hashlib
-import platform
 import shutil
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 
-from api_schemas import Diff, DroppedRewrite, FileInfo, Hint, Latency, OptimizeOptions, Result, Verification
-from service import __version__
+from api_schemas import Diff, Latency, OptimizeOptions, Result, Verification
+from service import __version__, report
 from service.diff import describe
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats import tflite
-from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model
-from service.ir.releases import first_release, parse_release, release_text
 from service.rewrite.context import Site
 from service.rewrite.driver import Pipeline
-from service.rewrite.journal import Journal
 from service.rewriting import Rewriting
-from service.verify import culprit, latency, samples
+from service.verify import culprit, samples
 from service.verify.checker import Checker, limits_for
 from service.verify.culprit import Candidate
 
 DEFAULT_MEMORY_BYTES = 8 << 30
-_MAX_WARNINGS = 100
 
 
 def optimize(
@@ -47,7 +39,7 @@ def optimize(
     rewriting = Rewriting(source, options, pipeline)
     progress("reading")
     model = tflite.read(source)
-    original = _file_info(source)
+    original = report.file_info(source)
     before = describe.totals(model, original.bytes)
     pinned = list(map(describe.tensor_info, rewriting.pin(model)))
     given = samples.load(samples_file, model) if samples_file else {}
@@ -65,18 +57,18 @@ def optimize(
             checker = Checker(reference, source, Path(folder), given, options.tolerance, limits, options.reround)
             settled = culprit.settle(candidate, attempts.replay, checker)
             candidate, checked = settled.candidate, settled.verdict.rewrites_checked
-            verification, reproducible = _verification(settled, checker), not checker.runner.hit_limit
-        _require_runtime(candidate.model, options.runtime)
+            verification, reproducible = report.verification(settled, checker), not checker.runner.hit_limit
+        report.require_runtime(candidate.model, options.runtime)
         if "verified" in options.require and verification.unchecked_rewrites:
             raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(verification.not_checked)}")
         if not candidate.model.edited:
             shutil.copyfile(source, candidate.path)
-        made = _file_info(candidate.path)
+        made = report.file_info(candidate.path)
         after = describe.totals(candidate.model, made.bytes)
         timed, warnings = None, []
         if options.benchmark:
             progress("timing")
-            timed = _latency(rewriting.load(), source, candidate.path, memory_bytes)
+            timed = report.timing(rewriting.load(), source, candidate.path, memory_bytes)
             warnings = [f"The model could not be timed: {timed}."] if isinstance(timed, str) else []
         candidate.path.replace(destination)
     diff = Diff(before=before, after=after, changes=describe.changes(candidate.journal.rewrites, checked))
@@ -88,8 +80,8 @@ def optimize(
         model=made,
         pinned=pinned,
         verification=verification,
-        warnings=warnings + _warnings(candidate, diff),
-        hints=_hints(candidate.journal),
+        warnings=warnings + report.warnings(candidate, diff),
+        hints=report.hints(candidate.journal),
         latency=timed if isinstance(timed, Latency) else None,
         reproducible=reproducible,
         seconds=round(time.perf_counter() - started, 3),
@@ -121,76 +113,3 @@ class _Attempts:
                 return self.replay(frozenset(), 0)
             candidate = self.replay(frozenset(), None)
         return candidate
-
-
-def _file_info(path: Path) -> FileInfo:
-    with path.open("rb") as file:
-        return FileInfo(sha256=hashlib.file_digest(file, "sha256").hexdigest(), bytes=file.tell())
-
-
-def _verification(settled: culprit.Settled, checker: Checker) -> Verification:
-    verdict = settled.verdict
-    unchecked = verdict.rewrites_checked.count(False)
-    return Verification(
-        status="verified" if not unchecked else "partial" if any(verdict.rewrites_checked) else "unchecked",
-        runtime=f"ai-edge-litert {metadata.version('ai-edge-litert')}",
-        checked=verdict.checked,
-        not_checked=verdict.not_checked,
-        unchecked_rewrites=unchecked,
-        largest_error=verdict.largest_error,
-        tolerance=checker.band.tolerance,
-        dropped=[
-            DroppedRewrite(rule=rewrite.rule.name, ops=[op.kind for op in rewrite.removed], reason=reason)
-            for rewrite, reason in settled.dropped
-        ],
-    )
-
-
-def _warnings(candidate: Candidate, diff: Diff) -> list[str]:
-    model = candidate.model
-    found = list(candidate.journal.warnings)
-    if parse_release(diff.after.oldest_runtime) > parse_release(diff.before.oldest_runtime):
-        found.append(
-            f"The result needs LiteRT {diff.after.oldest_runtime}; the input needed {diff.before.oldest_runtime}."
-        )
-    if model.edited and any(name == MEMORY_PLAN for name, _ in model.metadata):
-        found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
-    more = len(model.warnings) - _MAX_WARNINGS
-    return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
-
-
-def _require_runtime(model: Model, runtime: str | None) -> None:
-    if runtime in (None, "keep", "latest"):
-        return
-    wanted = parse_release(str(runtime))
-    needs = Counter((first_release(op.kind, op.version), op.kind.name, op.version) for op in model.ops())
-    too_new = [
-        f"{kind} version {version} needs {release_text(release)} ({count} op{'s' * (count > 1)})"
-        for (release, kind, version), count in sorted(needs.items(), reverse=True)
-        if release > wanted
-    ]
-    if too_new:
-        raise RequirementNotMet(f"runtime={runtime}, and these have no older form: {'; '.join(too_new)}.")
-
-
-def _hints(journal: Journal) -> list[Hint]:
-    unlocked: dict[str, Counter[str]] = {}
-    for miss in journal.near_misses.values():
-        if miss.option:
-            unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
-    return [
-        Hint(
-            option=option,
-            rewrites=counts,
-            sentence=f"{option} would allow " + ", ".join(f"{name} ({count}x)" for name, count in counts.items()) + ".",
-        )
-        for option, counts in unlocked.items()
-    ]
-
-
-def _latency(model: Model, before: Path, after: Path, memory_bytes: int) -> Latency | str:
-    times = latency.measure(model, [before, after], limits_for(model, before.stat().st_size, memory_bytes))
-    if isinstance(times, str):
-        return times
-    method = f"Best run of each, in turns, on one {platform.machine()} thread under XNNPACK."
-    return Latency(before_ms=round(times[0] * 1e3, 5), after_ms=round(times[1] * 1e3, 5), method=method)

@@ -81,7 +81,10 @@ def _is_ordinary(op: Op) -> bool:
         is_weights_user = op.has(Trait.LINEAR) or op.kind in (Kind.BATCH_MATMUL, Kind.EMBEDDING_LOOKUP)
         if is_weights_user or op.kind is Kind.DEQUANTIZE:
             return all(value.buffer is not None for value in per_axis)
-        return (op.has(Trait.RESHAPES) or op.kind is Kind.TRANSPOSE) and op.input.buffer is not None
+        # Under XNNPACK a BATCH_MATMUL gives other results once such an operand is a constant.
+        feeds_product = any(user.kind is Kind.BATCH_MATMUL for user in op.output.users)
+        moves = op.has(Trait.RESHAPES) or op.kind is Kind.TRANSPOSE
+        return moves and op.input.buffer is not None and not feeds_product
     # With unequal scales such an op rescales or reinterprets, depending on the kernel.
     return not op.has(Trait.MOVES) or all(value.same_elements(op.input) for value in op.data_inputs + op.outputs)
 

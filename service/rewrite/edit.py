@@ -116,7 +116,8 @@ class Edit:
         record.retired += [op.id for op in self.removed]
         if left := set(self._callees(self.removed)):
             left -= set(reachable(model.entries()))
-            record.retired += [node.id for callee in left for node in (*callee.ops, *callee.values())]
+            record.retired += [op.id for callee in left for op in callee.ops]
+            record.retired += [value.id for callee in left for value in callee.values()]
         neighbours = [value.sole_user for op in self.removed for value in op.inputs]
         return [*self.added, *readers, *filter(None, neighbours)]
 

@@ -57,8 +57,8 @@ def _computed(op: Op, depth: int) -> Interval:
     if op.output.dtype.is_float and squared(op.output):
         return 0, math.inf
     if kind in (Kind.ARG_MAX, Kind.ARG_MIN):
-        count = op.input.shape[op.axis] if op.inputs[1].data is not None else None
-        return 0, count - 1 if isinstance(count, int) else 2**31 - 1
+        length = op.input.shape[op.axis] if op.inputs[1].data is not None else None
+        return 0, length - 1 if isinstance(length, int) else 2**31 - 1
     if kind is Kind.SHAPE:
         return 0, 2**31 - 1
     if kind in _STAY_INSIDE or (op.has(Trait.MOVES) and kind not in _FILLS):

@@ -80,7 +80,7 @@ class Region:
         if movement is not None and self.view.order:
             movement = movement.transposed(viewed, inverted(self.view.order))
         movement = movement and _chain.composed(chain, movement)
-        return movement and Plan.of(viewed, movement, (chain[-1].output if chain else value).shape)
+        return None if movement is None else Plan.of(viewed, movement, (chain[-1].output if chain else value).shape)
 
     def _exits(self, value: Value) -> list[_Exit]:
         chains = [_chain.onward(user) for user in value.users if _chain.is_movement(user) and user.input is value]

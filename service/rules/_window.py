@@ -1,6 +1,7 @@
 """Slices of any spelling, as ranges of their source."""
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from service.ir import dims, shapes
 from service.ir.graph import Value
@@ -57,3 +58,7 @@ def window_of(value: Value) -> Window | None:
         if part != range(size):
             ranges[axis] = part if len(part) > 1 else range(part[0], part[0] + 1)
     return Window(op.input, ranges)
+
+
+def is_kept_whole(window: Window | None, value: Value) -> TypeGuard[Window]:
+    return window is not None and window.shape == value.shape

@@ -16,6 +16,10 @@ _MOST_TURNS_UNROLLED = 64
 _MOST_OPS_UNROLLED = 4096
 _MOST_TURNS_COUNTED = 4096
 _SMALL_CONSTANT = 64
+_MAY_FAIL = (
+    *(Kind.GATHER, Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP, Kind.SLICE, Kind.RANGE),
+    *(Kind.DIV, Kind.FLOOR_DIV, Kind.FLOOR_MOD, Kind.RSQRT),
+)
 
 
 @rule(Kind.IF)
@@ -54,9 +58,9 @@ def hoist_invariants(op: Op, build: RuleBuilder) -> Outcome:
     outer = {loop.body.inputs[slot]: op.inputs[slot] for slot in loop.slots if loop.is_invariant(slot)}
     invariant = set(outer)
     for inner in loop.body.schedule():
-        if inner.plain and not inner.graphs and not invariant.isdisjoint(inner.inputs):
-            if all(value in invariant or value.is_weight or not value.dtype.bits for value in inner.inputs):
-                invariant.update(inner.outputs)
+        fixed = all(value in invariant or value.is_weight or not value.dtype.bits for value in inner.inputs)
+        if fixed and inner.plain and not inner.graphs and not invariant.isdisjoint(inner.inputs):
+            invariant.update(inner.outputs)
     results = [value for value in loop.body.values() if value in invariant and value.producer and not value.is_output]
     leaving = [value for value in results if not all(user.outputs[0] in invariant for user in value.users)]
     # Carrying a tensor costs a copy, so a reshape is not worth it, nor is a result larger than what it comes from.
@@ -68,19 +72,6 @@ def hoist_invariants(op: Op, build: RuleBuilder) -> Outcome:
         return Refusal("the loop may not run at all, and these ops can fail")
     copy = Copier(outer)
     return loop.rebuilt(build, loop.slots, carried={value: copy(value) for value in leaving})
-
-
-_MAY_FAIL = (
-    Kind.GATHER,
-    Kind.GATHER_ND,
-    Kind.EMBEDDING_LOOKUP,
-    Kind.SLICE,
-    Kind.DIV,
-    Kind.FLOOR_DIV,
-    Kind.FLOOR_MOD,
-    Kind.RANGE,
-    Kind.RSQRT,
-)
 
 
 def _is_worth_carrying(value: Value) -> bool:

@@ -3,9 +3,8 @@
 import numpy as np
 
 from service.ir import dims, shapes
-from service.ir.graph import Op, Value
+from service.ir.graph import Op
 from service.ir.kinds import Kind
-from service.ir.table import Trait
 from service.ir.types import Padding
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
 from service.rules._bounds import bounds

@@ -74,11 +74,13 @@ def repeat_by_concatenation(op: Op, build: RuleBuilder) -> Outcome:
 
 @lowering(Kind.BROADCAST_TO)
 def broadcast_by_tile(op: Op, build: RuleBuilder) -> Outcome:
-    """BROADCAST_TO becomes a TILE, which copies whole rows."""
+    """BROADCAST_TO becomes a TILE, which copies whole rows, or a FILL."""
     shape = shapes.padded(op.input.shape, op.output.rank)
     counts = [dims.quotient(new, old) for new, old in zip(op.output.shape, shape, strict=True)]
     if not all(isinstance(count, int) for count in counts) or op.input.dtype.label not in ("float32", "int32", "int8"):
         return None
+    if not op.input.rank and op.input.quant is None:
+        return build.op(Kind.FILL, op.inputs[1], op.input)
     return build.op(Kind.TILE, build.reshape(op.input, shape), build.ints(np.array(counts)))
 
 

@@ -67,7 +67,7 @@ def depthwise_in_pieces(op: Op, build: RuleBuilder) -> Outcome:
         return None
     bias = _linear.bias_operand(op)
     zeros = _zeros(build, weights.shape[3])
-    sums = []
+    sums: list[Value] = []
     for piece in pieces:
         changes, margins = {"fused_activation_function": 0}, {}
         for axis, letter, taps in zip((1, 2), "hw", piece, strict=True):

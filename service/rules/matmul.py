@@ -60,7 +60,7 @@ def adjoint_flag(op: Op, build: RuleBuilder) -> Outcome:
         if value.sole_user is op and op.inputs.count(value) == 1 and not value.is_weight:
             route = _chain.cheapest(value, _swap(value.rank), _swapped(value.shape))
             if route.cost < _chain.saved_by(route, value):
-                return build.copy(op, _with_operand(op, index, route.take(build)), **{flag: not op.options[flag]})
+                return build.copy(op, _with_operand(op, index, route.take(build)), None, **{flag: not op.options[flag]})
     return None
 
 
@@ -156,7 +156,13 @@ def product_takes_any_rows(op: Op, build: RuleBuilder) -> Outcome:
             forms = [build.copy(op, [start, *op.inputs[1:]], keep_num_dims=keep) for keep in keeps]
         if result := next((form for form in forms if form.shape == end.shape), None):
             return {end: result}
-    return None
+    if first is None or last is op.output or last.rank < 2 or last.shape[-1:] != op.output.shape[-1:]:
+        return None
+    if op.input.shape[:-1] != op.output.shape[:-1]:
+        return None
+    rows = build.reshape(first.input, (*last.shape[:-1], op.input.shape[-1]))
+    keep = {"keep_num_dims": last.rank > 2} if op.kind is Kind.FULLY_CONNECTED else {}
+    return {last: build.copy(op, [rows, *op.inputs[1:]], None, **keep)}
 
 
 def _is_mergeable(op: Op, first: Op) -> bool:
@@ -170,7 +176,7 @@ def _is_mergeable(op: Op, first: Op) -> bool:
 
 @rule(Kind.FULLY_CONNECTED)
 def sibling_products(op: Op, build: RuleBuilder) -> Outcome:
-    """FULLY_CONNECTED ops on one input, such as attention's Q, K and V, become one and a SPLIT, where that is faster."""
+    """FULLY_CONNECTED ops on one input, such as Q, K and V, become one and a SPLIT, where that is faster."""
     if not is_float(op.input) or not 2 < len(op.input.users) <= 4 * _MOST_MERGED or op.options["weights_format"]:
         return None
     siblings = [user for user in op.input.users if _is_mergeable(user, op)][:_MOST_MERGED]

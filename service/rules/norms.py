@@ -42,11 +42,12 @@ def centre_then_scale(op: Op, build: RuleBuilder) -> Outcome:
                     if not alike or before_reshapes(scale) is not before_reshapes(same_scale):
                         continue
                     mean = build.reshape(mean, scale.shape)
-                last = {"fused_activation_function": op.activation}
                 centred = build.op(Kind.SUB, source, mean)
                 if offset is None:
-                    return build.op(Kind.MUL, centred, scale, **last)
-                return build.op(Kind.ADD, build.op(Kind.MUL, centred, scale), offset, **last)
+                    return build.op(Kind.MUL, centred, scale, fused_activation_function=op.activation)
+                return build.op(
+                    Kind.ADD, build.op(Kind.MUL, centred, scale), offset, fused_activation_function=op.activation
+                )
     return None
 
 

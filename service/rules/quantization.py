@@ -16,6 +16,10 @@ _BYTES = (DType.INT8, DType.UINT8)
 _NEGLIGIBLE = 1 / 256
 # Kernels hold the factor between two scales in a fixed-point number of limited range.
 _WIDEST_RESCALE = 64
+_INTEGER_MOVES = (
+    *(Kind.TRANSPOSE, Kind.CONCATENATION, Kind.PACK, Kind.SLICE, Kind.STRIDED_SLICE, Kind.GATHER, Kind.PAD),
+    *(Kind.MIRROR_PAD, Kind.DEPTH_TO_SPACE, Kind.SPACE_TO_DEPTH, Kind.RESIZE_NEAREST_NEIGHBOR, Kind.MAX_POOL_2D),
+)
 
 
 def _step(value: Value) -> float:
@@ -100,12 +104,6 @@ def float_island(last: Op, build: RuleBuilder) -> Outcome:
     if not all(source.same_elements(last.output) for source in sources.values()):
         return Refusal(f"{op.kind.name} needs one scale for its operands and its result")
     return None if op.optional(2) and op.has(Trait.PADS) else build.copy(op, operands, last.output)
-
-
-_INTEGER_MOVES = (
-    *(Kind.TRANSPOSE, Kind.CONCATENATION, Kind.PACK, Kind.SLICE, Kind.STRIDED_SLICE, Kind.GATHER, Kind.PAD),
-    *(Kind.MIRROR_PAD, Kind.DEPTH_TO_SPACE, Kind.SPACE_TO_DEPTH, Kind.RESIZE_NEAREST_NEIGHBOR, Kind.MAX_POOL_2D),
-)
 
 
 @rule(Kind.ADD, Kind.SUB)

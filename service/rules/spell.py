@@ -12,6 +12,18 @@ from service.rewrite import Outcome, Refusal, RuleBuilder, lowering
 from service.rules import _linear
 from service.rules._match import activated, is_float
 
+# logit(Phi(x)) / x as a polynomial in x squared, highest power first: a least-squares fit that gives GELU within 1e-6.
+_FITTED_TO = 5.5
+_LOGIT_OF_NORMAL = (
+    3.6621808e-09,
+    -2.6974242e-07,
+    7.9938332e-06,
+    -0.00011096272,
+    -6.4335326e-05,
+    0.072665332,
+    1.5957701,
+)
+SHORT_ROW = 8
 _FLOAT = Value(DType.FLOAT32)
 _IN_FLOAT = (
     *(Kind.HARD_SWISH, Kind.GELU, Kind.ABS, Kind.RSQRT, Kind.SQRT, Kind.EXP, Kind.LOG, Kind.SOFTMAX),
@@ -59,19 +71,6 @@ def spell_gelu(op: Op, build: RuleBuilder) -> Outcome:
     return build.op(Kind.MUL, x, build.op(Kind.LOGISTIC, build.op(Kind.MUL, x, factor)))
 
 
-# logit(Phi(x)) / x as a polynomial in x squared, highest power first: a least-squares fit that gives GELU within 1e-6.
-_FITTED_TO = 5.5
-_LOGIT_OF_NORMAL = (
-    3.6621808e-09,
-    -2.6974242e-07,
-    7.9938332e-06,
-    -0.00011096272,
-    -6.4335326e-05,
-    0.072665332,
-    1.5957701,
-)
-
-
 @lowering(Kind.SOFTMAX, Kind.LOG_SOFTMAX)
 def spell_softmax(op: Op, build: RuleBuilder) -> Outcome:
     """A softmax becomes exponentials and sums, across the rows if they are short."""
@@ -93,9 +92,6 @@ def spell_softmax(op: Op, build: RuleBuilder) -> Outcome:
     else:
         result = build.op(Kind.SUB, shifted, build.op(Kind.LOG, total))
     return build.reshape(build.transpose(result, (1, 0)), op.output.shape) if across else result
-
-
-SHORT_ROW = 8
 
 
 @lowering(*_IN_FLOAT)

@@ -57,7 +57,7 @@ def _takes_this_form(op: Op) -> bool:
         taps = zip(op.inputs[1].shape[1:3], (options["stride_h"], options["stride_w"]), strict=False)
         return op.inputs[0].buffer is not None and all(isinstance(n, int) and n >= stride for n, stride in taps)
     if kind is Kind.PRELU:
-        return op.inputs[1].is_weight and op.inputs[1].size == max(op.inputs[1].shape[-1:] or (1,))
+        return op.inputs[1].is_weight and op.inputs[1].size == (op.inputs[1].shape or (1,))[-1]
     if op.output.quant is None:
         return True
     quants = [value.quant for value in op.data_inputs if value.quant]

@@ -162,6 +162,9 @@ class _Reader:
         if found.slots[9]:
             extras.variants = self._carried(found, 9, "VariantSubType")
         value.exotic = bool(extras.details_type or extras.sparsity or extras.external_buffer)
+        if value.dtype is DType.BOOL and value.buffer is not None:
+            # Kernels read a byte other than 0 or 1 as true, or as its number.
+            value.exotic |= bool(bytes(value.buffer.bytes).strip(b"\0\1"))
         value.extras = extras
 
     def _quantization(self, found: Table, value: Value, extras: TensorExtras, tensors: list[Value]) -> None:

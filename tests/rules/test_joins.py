@@ -1,4 +1,4 @@
-from service.rules.slices import adjacent_slices
+from service.rules.joins import adjacent_slices
 
 
 def test_adjacent_slices_of_any_spelling_are_the_tensor(g):

@@ -1,0 +1,111 @@
+"""Random graphs through a target with the check off, compared on LiteRT: `python -m tests.soundness FIRST COUNT`."""
+
+import os
+import sys
+import tempfile
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import numpy as np
+
+from api_schemas import OptimizeOptions
+from service import sandbox
+from service.formats import tflite
+from service.optimize import optimize
+from service.verify import litert
+from tests.graphs import LIMITS, interface, random_inputs
+from tests.random_graphs import random_model
+
+SOUND, UNRUNNABLE = "sound", "the original does not run"
+VARIANTS = [{}, {}, {"runtime": "latest"}, {"runtime": "latest", "unroll": True}, {"runtime": "keep", "strip": True}]
+
+
+def nudged(feed, model, seed):
+    """Inputs as far off as rounding might put them, to learn how much this graph magnifies that."""
+    random = np.random.default_rng(seed)
+
+    def nudge(array, value):
+        if value.quant:
+            return np.asarray(np.clip(array + random.integers(-1, 2, array.shape), -128, 127), array.dtype)
+        return np.asarray(array * random.normal(1, 3e-6, array.shape), array.dtype) if value.dtype.is_float else array
+
+    return list(map(nudge, feed, model.graphs[0].inputs))
+
+
+def outputs(path, feeds, xnnpack):
+    outcome = sandbox.run(partial(litert.outputs, path, list(map(litert.Call, feeds)), xnnpack), LIMITS)
+    return outcome.value if isinstance(outcome, sandbox.Done) else outcome.reason
+
+
+def distance(a, b, rounds):
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return np.inf
+    gaps = np.abs(
+        np.nan_to_num(a.astype(float), nan=-1e38).clip(-1e37, 1e37)
+        - np.nan_to_num(b.astype(float), nan=-1e38).clip(-1e37, 1e37)
+    )
+    return np.sqrt(np.mean(gaps**2)) if rounds else gaps.max()
+
+
+def difference(before, after, feeds):
+    """What is wrong with the second file's results, `UNRUNNABLE`, or None."""
+    model = tflite.read(before)
+    steps = [value.quant.scales[0] for value in model.graphs[0].values() if value.quant and value.buffer is None]
+    probes = [nudged(feed, model, seed) for seed in range(2) for feed in feeds]
+    plain, delegated = (outputs(before, feeds + probes, xnnpack) for xnnpack in (False, True))
+    if isinstance(plain, str):
+        return UNRUNNABLE
+    for xnnpack, expected in enumerate((plain, delegated)):
+        if isinstance(expected, str):
+            continue
+        actual = outputs(after, feeds, xnnpack)
+        if isinstance(actual, str):
+            return f"the result does not run (xnnpack={xnnpack}): {actual}"
+        others = [run for run in (plain, delegated) if not isinstance(run, str)]
+        for turn, results in enumerate(actual):
+            for at, (got, value) in enumerate(zip(results, model.graphs[0].outputs, strict=True)):
+                want = expected[turn][at]
+                noise = max(distance(want, run[at], steps) for runs in others for run in runs[turn :: len(feeds)])
+                size = np.abs(want[np.abs(want) < 1e30].astype(float)).max(initial=0)
+                floor = 2 if value.quant else 1e-5 * (size + 1) + (max(steps) + 0.01 * size if steps else 0)
+                if (found := distance(want, got, steps)) > floor + 3 * noise:
+                    return f"output {at} is off by {found:.3g} (xnnpack={xnnpack}, noise {noise:.3g})"
+    return None
+
+
+def verdict(seed, folder, fired=None):
+    before, after, again = (Path(folder, name) for name in ("before", "after", "again"))
+    before.write_bytes(random_model(seed))
+    options = OptimizeOptions(verify=False, **VARIANTS[seed % len(VARIANTS)])
+    result = optimize(before, after, options)
+    old, new = tflite.read(before), tflite.read(after)
+    if fired is not None:
+        fired.update(change.rule for change in result.diff.changes)
+    if interface(old) != interface(new) or new.warnings != old.warnings:
+        return f"the interface or the defects changed: {new.warnings}"
+    if any("undo each other" in warning for warning in result.warnings):
+        return result.warnings[0]
+    if wrong := difference(before, after, [random_inputs(old, 0), random_inputs(old, 1, grown=True)]):
+        return wrong
+    second = optimize(after, again, options)
+    if second.model != result.model:
+        return f"optimizing again applies {sorted({change.rule for change in second.diff.changes})}"
+    return SOUND
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    totals, fired = Counter(), Counter()
+    for seed in range(first, first + count):
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                found = verdict(seed, folder, fired)
+            except Exception as error:
+                found = repr(error)
+        totals[found if found in (SOUND, UNRUNNABLE) else "faulty"] += 1
+        if found not in (SOUND, UNRUNNABLE):
+            print(seed, found, flush=True)
+    print(dict(totals), dict(fired.most_common()))
