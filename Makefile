@@ -22,6 +22,7 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev .cache/peer/installed
 	$(BIN)/python -m benchmarks.quality $(MODELS)
 	$(BIN)/python -m benchmarks.service $(MODELS)
+	$(BIN)/python -m benchmarks.scale
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

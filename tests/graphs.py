@@ -143,6 +143,17 @@ class GraphMaker:
         graphs = self.subgraph(yes, operands), self.subgraph(no, operands)
         return self.several(Kind.IF, [condition, *operands], graphs[0].outputs, graphs)
 
+    def composite(self, name, function, *operands):
+        graph = self.subgraph(function, operands)
+        return self.several(
+            Kind.STABLEHLO_COMPOSITE,
+            operands,
+            graph.outputs,
+            (graph,),
+            name=name,
+            composite_attributes=(0, 0, 1, 0, 0, 36, 1),
+        )[0]
+
     def graph(self, outputs):
         graph = Graph(inputs=self.inputs)
         for position, op in enumerate(self.ops):
@@ -180,6 +191,7 @@ class GraphMaker:
     def refusal(self, rules, *outputs, **context):
         """Why the rules leave a model alone: empty if they saw no pattern in it."""
         model, journal = rewritten(self.file(*outputs), rules, **context)
+        assert not journal.warnings
         assert not model.edited, [rewrite.rule.name for rewrite in journal.rewrites]
         return " ".join(miss.reason for miss in journal.near_misses.values())
 
@@ -192,7 +204,11 @@ def rewritten(data, rules, **context):
     model = tflite.read_bytes(data)
     assert not model.warnings
     assert not model.untouchable
-    return model, driver.run(model, [rules if isinstance(rules, list) else [rules]], Context(**context))
+    rules = rules if isinstance(rules, list) else [rules]
+    # A lowering is tried only on what the target rejects.
+    lowered = {op for op in model.ops() for rule in rules if rule.lowers and op.kind in rule.roots}
+    context.setdefault("rejects", lambda op: "the test rejects it" if op in lowered else None)
+    return model, driver.run(model, [rules], Context(**context))
 
 
 def random_inputs(model, seed, grown=False):

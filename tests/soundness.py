@@ -86,7 +86,7 @@ def verdict(seed, folder, fired=None):
         fired.update(change.rule for change in result.diff.changes)
     if interface(old) != interface(new) or new.warnings != old.warnings:
         return f"the interface or the defects changed: {new.warnings}"
-    if any("undo each other" in warning for warning in result.warnings):
+    if any("undo each other" in warning or "failed on" in warning for warning in result.warnings):
         return result.warnings[0]
     if wrong := difference(before, after, [random_inputs(old, 0), random_inputs(old, 1, grown=True)]):
         return wrong

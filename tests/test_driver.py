@@ -1,8 +1,5 @@
-import pytest
-
 from service.ir.kinds import Kind
 from service.rewrite import rule
-from service.rewrite.edit import BrokenRule
 from tests.graphs import rewritten
 
 
@@ -30,8 +27,9 @@ def test_a_cycle_of_rules_is_stopped_and_named(g):
 
 
 def test_a_replacement_must_have_the_same_shape(g):
-    with pytest.raises(BrokenRule, match=r"float32\[2,3\] by float32\[6\]"):
-        rewritten(g.file(g.exp(g.input(2, 3))), flatten)
+    model, journal = rewritten(g.file(g.exp(g.input(2, 3))), flatten)
+    assert not model.edited
+    assert "float32[2,3] by float32[6]" in journal.warnings[0]
 
 
 def test_a_replacement_must_load_on_the_runtime(g):

@@ -116,7 +116,8 @@ class Builder:
             return self.sharing(value, tuple(target))
         if (unpack := value.made_by(Kind.DEQUANTIZE)) and unpack.input.data is not None:
             return self.copy(unpack, [self.reshape(unpack.input, shape)])
-        result = self.op(Kind.RESHAPE, value, self.ints(target))
+        # An empty operand has no bytes in the file, so LiteRT would take it for a computed one.
+        result = self.op(Kind.RESHAPE, value, *([self.ints(target)] if target else []))
         if result.buffer is None and dims.may_be_equal(result.shape, tuple(shape)):
             result.shape = tuple(shape)
         return result

@@ -7,10 +7,10 @@ from service.ir.builder import CannotBuild
 from service.ir.graph import Graph, Model, Op, Value, reachable
 from service.ir.infer import infer
 from service.ir.kinds import Kind
-from service.ir.shapes import Unknown
+from service.ir.shapes import ShapeError, Unknown
 from service.rewrite import judge
 from service.rewrite.context import Context
-from service.rewrite.edit import Edit
+from service.rewrite.edit import BrokenRule, Edit
 from service.rewrite.journal import Journal, NearMiss, Rewrite
 from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder
 
@@ -104,6 +104,10 @@ class _Driver:
             return None
         except CannotBuild as error:
             outcome = Refusal(error.reason, error.option)
+        except (BrokenRule, ShapeError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+            # Nothing has changed yet, so a fault in one rule need not cost the caller the others.
+            self.journal.warn(f"The rule {rule.name} failed on a {op.kind.name} and left it alone: {error!r}.")
+            return None
         if outcome is not None:
             if outcome.reason:
                 self.journal.near_misses[site] = NearMiss(rule, build.graph.id, op, outcome.reason, outcome.option)
@@ -121,9 +125,7 @@ class _Driver:
             raise _Stop
         if len(rewrites) >= self.budget:
             names = ", ".join(sorted({rewrite.rule.name for rewrite in rewrites[-100:]}))
-            self.journal.warnings.append(
-                f"Rewriting stopped after {len(rewrites)} steps: these rules undo each other: {names}."
-            )
+            self.journal.warn(f"Rewriting stopped after {len(rewrites)} steps: these rules undo each other: {names}.")
             raise _Stop
 
 

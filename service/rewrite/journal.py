@@ -68,3 +68,7 @@ class Journal:
     rewrites: list[Rewrite] = field(default_factory=list)
     near_misses: dict[Site, NearMiss] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)

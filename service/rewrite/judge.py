@@ -21,6 +21,7 @@ def is_rejected(op: Op, context: Context) -> bool:
 def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
     return (
         _to_ranks(edit)
+        or _to_lost_axes(edit)
         or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context))
         or _to_growth(rule, edit, context)
         or _to_versions(edit, context)
@@ -39,6 +40,18 @@ def _to_ranks(edit: Edit) -> Refusal | None:
         ran_before = (old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed)
         if rank > op.spec.max_rank and not any(ran_before):
             return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
+    return None
+
+
+def _ranked_by_one_number(op: Op) -> bool:
+    if not op.has(Trait.BROADCASTS) or op.is_clone or op.output.quant is None:
+        return False
+    return all(value.is_weight and value.size == 1 for value in op.inputs if value.rank == op.output.rank)
+
+
+def _to_lost_axes(edit: Edit) -> Refusal | None:
+    if any(map(_ranked_by_one_number, edit.added)) and not any(map(_ranked_by_one_number, edit.removed)):
+        return Refusal("XNNPACK would drop the axes that only a constant of one element has")
     return None
 
 

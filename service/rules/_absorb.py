@@ -124,6 +124,11 @@ class Absorption:
             kept = max(low, 0) if layer.activation else low, high
             if not covers((np.minimum(*ends), np.maximum(*ends)), kept, root.output):
                 raise CannotBuild("the layer's quantized result saturates where the sum or product would not")
+            if (
+                root.output.quant
+                and layer.output.quant.scales[0] * np.abs(scale).max() > 2 * root.output.quant.scales[0]
+            ):
+                raise CannotBuild("the product magnifies how the layer rounds")
         weights = _linear.scaled_weights(self.build, layer.inputs[1], scale, _linear.channel_axis(layer))
         bias = _linear.real_bias(layer) * scale + shift if shift.any() or _linear.bias_operand(layer) else None
         operands = _linear.operands_with(self.build, layer, weights, bias)

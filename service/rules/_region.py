@@ -118,11 +118,7 @@ class Region:
 
     def _reduces_to(self, value: Value) -> bool:
         """Whether a reduction that drops axes makes the value, and could make its view by keeping them."""
-        op = value.made_by(Trait.REDUCES)
-        if op is None or op in self.recipes or self.view.order or op.inputs[1].contents is None or not op.input.rank:
-            return False
-        kept = tuple(1 if axis in op.axes else dim for axis, dim in enumerate(op.input.shape))
-        return self._viewed(value) == kept
+        return value.producer not in self.recipes and not self.view.order and self._viewed(value) == kept_shape(value)
 
     def _charge_result(self, choice: Choice, op: Op, value: Value) -> None:
         exits, readers = self._exits(value), self._readers.get(value, [])
@@ -157,6 +153,14 @@ class Region:
                 if self._needed_as_it_is(value, readers, exits) and (back := self._way_out(value, [])):
                     replacements[value] = back.carry_out(build, result)
         return replacements
+
+
+def kept_shape(value: Value) -> Shape | None:
+    """The shape that a reduction's result would have if it kept its axes."""
+    op = value.made_by(Trait.REDUCES)
+    if op is None or op.inputs[1].contents is None or not op.input.rank:
+        return None
+    return tuple(1 if axis in op.axes else dim for axis, dim in enumerate(op.input.shape))
 
 
 def _linked_by_movement(op: Op, found: Recipe) -> Iterator[Op | None]:

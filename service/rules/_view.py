@@ -175,7 +175,7 @@ def _recipe(op: Op, view: View) -> Recipe | None:
 
 def _reduction(op: Op, view: View) -> Recipe | None:
     shape = view.shape(op.input.shape)
-    if shape is None or not op.input.rank:
+    if shape is None or not 0 < op.input.rank == view.rank:
         return None
     axes = view.axes(op.axes) if op.has(Trait.REDUCES) else [view.axis(op.axis)]
     found = _copying(op, lambda build: [build.ints(axes)])

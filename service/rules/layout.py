@@ -7,18 +7,33 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.rewrite import Outcome, RuleBuilder, rule
+from service.rewrite.edit import Edit
+from service.rules import _chain
 from service.rules._permutation import inverted
-from service.rules._region import Region
+from service.rules._region import Region, kept_shape
 from service.rules._view import View
 
 
-def _move_region(build: RuleBuilder, view: View | None, seeds: Iterable[Op | None]) -> Outcome:
+def _restores_axes(op: Op) -> bool:
+    """Whether the reduction before this reshape can take it over."""
+    return op.has(Trait.RESHAPES) and kept_shape(op.input) == op.output.shape
+
+
+def _movement_cost(ops: list[Op]) -> int:
+    return _chain.cost([op for op in ops if _chain.is_movement(op) and not _restores_axes(op)])
+
+
+def _move_region(build: RuleBuilder, root: Op, view: View | None, seeds: Iterable[Op | None]) -> Outcome:
     if view is None:
         return None
     settled: set[Op] = build.memo.setdefault(view, set())
     region = Region(view, [op for op in seeds if op is not None and op not in settled])
     if moved := region.worth_moving():
-        return region.rebuilt(build, moved)
+        replacements = region.rebuilt(build, moved)
+        # The cut works on estimates. Asking for a real gain is what ends the search.
+        edit = Edit(build.graph, root, replacements)
+        if _movement_cost(edit.added) < _movement_cost(edit.removed):
+            return replacements
     settled.update(region.recipes)
     return None
 
@@ -27,8 +42,8 @@ def _move_region(build: RuleBuilder, view: View | None, seeds: Iterable[Op | Non
 def choose_layout(op: Op, build: RuleBuilder) -> Outcome:
     """Ops that do not care about the order of axes work in the layout that needs the fewest bytes transposed."""
     order = shapes.permutation(op)
-    return _move_region(build, View.transposing(inverted(order)), op.output.users) or _move_region(
-        build, View.transposing(order), [op.input.producer, *op.input.users]
+    return _move_region(build, op, View.transposing(inverted(order)), op.output.users) or _move_region(
+        build, op, View.transposing(order), [op.input.producer, *op.input.users]
     )
 
 
@@ -38,6 +53,6 @@ def choose_shape(op: Op, build: RuleBuilder) -> Outcome:
     old, new = op.input.shape, op.output.shape
     if old == new or 0 in old:
         return None
-    return _move_region(build, View.reshaping(new, old), op.output.users) or _move_region(
-        build, View.reshaping(old, new), [op.input.producer, *op.input.users]
+    return _move_region(build, op, View.reshaping(new, old), op.output.users) or _move_region(
+        build, op, View.reshaping(old, new), [op.input.producer, *op.input.users]
     )

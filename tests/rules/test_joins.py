@@ -1,4 +1,5 @@
-from service.rules.joins import adjacent_slices
+from service.rules.joins import adjacent_slices, interleaved_slices, merge_pads, nested_concatenation
+from tests.graphs import int8
 
 
 def test_adjacent_slices_of_any_spelling_are_the_tensor(g):
@@ -16,3 +17,40 @@ def test_swapped_slices_and_slices_of_other_rows_stay(g):
     swapped = g.concatenation(*g.split(x, 2, 1)[::-1], axis=1)
     stepped = g.concatenation(g.slice(x, [0, 0], [1, 2]), g.slice(x, [1, 2], [1, 2]), axis=1)
     assert g.refusal(adjacent_slices, swapped, stepped) == ""
+
+
+def test_nested_concatenation(g):
+    inner = g.concatenation(g.input(2, 1), g.input(2, 2), axis=-1)
+    assert g.ops_after(nested_concatenation, g.concatenation(g.input(2, 3), inner, axis=1)) == ["CONCATENATION"]
+
+
+def test_a_concatenation_on_another_axis(g):
+    inner = g.concatenation(g.input(1, 2), g.input(1, 2), axis=0)
+    assert g.refusal(nested_concatenation, g.concatenation(g.input(2, 3), inner, axis=1)) == ""
+
+
+def phases(g, starts):
+    x = g.input(1, 4, 6, 3)
+    return g.concatenation(
+        *(g.strided_slice(x, [0, *start, 0], [1, 4, 6, 3], [1, 2, 2, 1]) for start in starts), axis=3
+    )
+
+
+def test_interleaved_slices(g):
+    assert g.ops_after(interleaved_slices, phases(g, [(0, 0), (1, 0), (0, 1), (1, 1)])) == [
+        "RESHAPE",
+        "TRANSPOSE",
+        "RESHAPE",
+    ]
+
+
+def test_slices_in_no_regular_order(g):
+    assert g.refusal(interleaved_slices, phases(g, [(0, 0), (1, 1), (0, 1), (1, 0)])) == ""
+
+
+def test_merge_pads(g):
+    assert g.ops_after(merge_pads, g.pad(g.pad(g.input(3, like=int8(0.1, 7)), [(1, 0)]), [(2, 1)])) == ["PAD"]
+
+
+def test_pads_with_different_fillers(g):
+    assert g.refusal(merge_pads, g.pad(g.padv2(g.input(3), [(1, 0)], 2.0), [(2, 1)])) == ""

@@ -1,0 +1,106 @@
+from service.ir import dims
+from service.ir.kinds import Kind
+from service.rules.control import (
+    constant_branch,
+    hoist_invariants,
+    inline_composite,
+    unroll_loop,
+    unused_loop_operands,
+    update_in_place,
+)
+from tests.graphs import FLOAT, INT, typed
+
+
+def counting_to(limit):
+    return lambda g, count, *_: [g.less(count, limit)]
+
+
+def counted(g, limit, body, *operands):
+    return g.loop(counting_to(limit), lambda g, count, *rest: [g.add(count, 1), *body(g, *rest)], 0, *operands)[1:]
+
+
+def kinds_in(graph):
+    return [op.kind.name for op in graph.schedule()]
+
+
+def sine_or_cosine(g, condition):
+    return g.branch(condition, lambda g, x: [g.sin(x)], lambda g, x: [g.cos(x)], g.input(3))[0]
+
+
+def test_constant_branch(g):
+    assert kinds_in(g.after(constant_branch, sine_or_cosine(g, [False])).graphs[0]) == ["COS"]
+
+
+def test_a_computed_condition_stays(g):
+    assert g.refusal(constant_branch, sine_or_cosine(g, g.less(g.input(1), 0.0))) == ""
+
+
+def test_inline_composite(g):
+    assert kinds_in(
+        g.after(
+            inline_composite, g.composite("softplus", lambda g, x: [g.log(g.add(g.exp(x), 1.0))], g.input(3))
+        ).graphs[0]
+    ) == ["EXP", "ADD", "LOG"]
+
+
+def test_a_composite_that_the_target_takes_stays(g):
+    y = g.composite("twice", lambda g, x: [g.add(x, x)], g.input(3))
+    assert g.refusal(inline_composite, y, rejects=lambda op: None) == ""
+
+
+def test_unused_loop_operands(g):
+    y, _ = counted(g, 3, lambda g, x, unused: [g.tanh(x), g.exp(unused)], g.input(3), g.input(3))
+    (loop,) = g.after(unused_loop_operands, y).graphs[0].ops
+    assert (len(loop.inputs), kinds_in(loop.graphs[1])) == (2, ["ADD", "TANH"])
+
+
+def test_an_operand_that_feeds_a_later_turn_is_used(g):
+    y, _ = counted(g, 3, lambda g, x, late: [g.tanh(late), g.sin(x)], g.input(3), g.input(3))
+    assert g.refusal(unused_loop_operands, y) == ""
+
+
+def test_hoist_invariants(g):
+    def body(g, x, fixed):
+        return g.add(x, g.cast(g.shape(fixed, like=INT, out_type=2), like=FLOAT)), fixed
+
+    y, _ = counted(g, 3, body, g.input(1), g.input(None))
+    assert kinds_in(g.after(hoist_invariants, y).graphs[0]) == ["SHAPE", "CAST", "WHILE"]
+
+
+def test_what_can_fail_stays_in_a_loop_that_may_not_run(g):
+    y, _ = counted(g, 0, lambda g, x, at: [g.add(x, g.gather([1.0, 2.0], at)), at], g.input(1), g.input(1, like=INT))
+    assert "may not run" in g.refusal(hoist_invariants, y)
+
+
+def test_unroll_loop(g):
+    (y,) = counted(g, 3, lambda g, x: [g.tanh(x)], g.input(3))
+    assert kinds_in(g.after(unroll_loop, y, unroll=True).graphs[0]) == ["TANH"] * 3
+
+
+def test_unrolling_is_asked_for(g):
+    assert "larger" in g.refusal(unroll_loop, *counted(g, 3, lambda g, x: [g.tanh(x)], g.input(3)))
+
+
+def filling_a_list(g, turns):
+    def body(g, count, held, x):
+        after, part = g.add(count, 1), typed("float32", dims.unknown(), 3)
+        head, tail = (
+            g.slice(held, [0, 0], g.pack([count, -1], axis=0), like=part),
+            g.slice(held, g.pack([after, 0], axis=0), [-1, -1], like=part),
+        )
+        entry = g.tanh(x)
+        return after, g.concatenation(head, entry, tail, axis=0), entry
+
+    held = g.input(4, 3)
+    operands = [g.constant(0), held, g.input(1, 3)]
+    graphs = g.subgraph(counting_to(turns), operands), g.subgraph(body, operands)
+    return g.several(Kind.WHILE, operands, operands, graphs)[1]
+
+
+def test_update_in_place(g):
+    (loop,) = g.after(update_in_place, filling_a_list(g, 4)).graphs[0].ops
+    assert "DYNAMIC_UPDATE_SLICE" in kinds_in(loop.graphs[1])
+
+
+def test_a_list_that_may_grow(g):
+    assert "outside the list" in g.refusal(update_in_place, filling_a_list(g, 5))

@@ -1,0 +1,84 @@
+import pytest
+
+from service.ir.types import Padding
+from service.rules.copies import (
+    broadcast_by_tile,
+    concatenation_in_steps,
+    pack_by_concatenation,
+    pad_with_zeros,
+    plain_slices,
+    repeat_by_concatenation,
+    unpack_by_split,
+)
+from tests.graphs import INT
+
+
+@pytest.mark.parametrize(
+    ("axis", "left"), [(1, ["CONCATENATION", "RESHAPE"]), (-1, ["RESHAPE", "RESHAPE", "CONCATENATION"])]
+)
+def test_pack_by_concatenation(g, axis, left):
+    assert g.ops_after(pack_by_concatenation, g.pack([g.input(2, 3), g.input(2, 3)], axis)) == left
+
+
+def test_a_pack_of_two_dynamic_dimensions(g):
+    x = g.input(None, None)
+    assert "one dynamic" in g.refusal(pack_by_concatenation, g.pack([x, x], 0))
+
+
+def test_concatenation_in_steps(g):
+    assert (
+        g.ops_after(concatenation_in_steps, g.concatenation(*(g.input(2) for _ in range(7)), axis=0))
+        == ["CONCATENATION"] * 3
+    )
+
+
+def test_five_are_joined_at_once(g):
+    assert g.refusal(concatenation_in_steps, g.concatenation(*(g.input(2) for _ in range(5)), axis=0)) == ""
+
+
+def test_unpack_by_split(g):
+    assert g.ops_after(unpack_by_split, *g.unpack(g.input(2, 3, 4), 1)) == ["RESHAPE", "SPLIT"]
+
+
+def test_an_unpack_of_two_dynamic_dimensions(g):
+    assert "one dynamic" in g.refusal(unpack_by_split, *g.unpack(g.input(None, None, 2), 2))
+
+
+def test_plain_slices(g):
+    assert g.ops_after(plain_slices, *g.split_v(g.input(2, 5), [2, 3], -1)) == ["SLICE", "SLICE"]
+
+
+def test_a_stride_has_no_plain_form(g):
+    assert g.refusal(plain_slices, g.strided_slice(g.input(6), [0], [6], [2])) == ""
+
+
+def test_repeat_by_concatenation(g):
+    assert g.ops_after(repeat_by_concatenation, g.tile(g.input(2, 3), [2, 3])) == ["CONCATENATION"] * 2
+
+
+def test_many_copies_stay_a_tile(g):
+    assert g.refusal(repeat_by_concatenation, g.tile(g.input(2), [9])) == ""
+
+
+@pytest.mark.parametrize(("shape", "left"), [((1, 3), "TILE"), ((), "FILL")])
+def test_broadcast_by_tile(g, shape, left):
+    assert g.ops_after(broadcast_by_tile, g.broadcast_to(g.input(*shape), [9, 3])) == [left]
+
+
+def test_a_dynamic_count_of_copies(g):
+    assert (
+        g.refusal(broadcast_by_tile, g.broadcast_to(g.input(1, 3), g.shape(g.input(None, 3), like=INT, out_type=2)))
+        == ""
+    )
+
+
+def pooled(g, x):
+    return g.max_pool_2d(g.padv2(x, [(0, 0), (1, 1), (1, 1), (0, 0)], -1e30), padding=Padding.VALID)
+
+
+def test_pad_with_zeros(g):
+    assert "PADV2" not in g.ops_after(pad_with_zeros, pooled(g, g.relu(g.input(1, 4, 4, 2))))
+
+
+def test_zeros_would_beat_negative_elements(g):
+    assert g.refusal(pad_with_zeros, pooled(g, g.input(1, 4, 4, 2))) == ""

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from service.rules.functions import (
+    known_function,
+    l2_normalization,
+    log_softmax,
+    one_hot,
+    softmax,
+    softmax_shifts_itself,
+)
+from tests.graphs import FLOAT, INT
+
+SPELLINGS = {
+    "HARD_SWISH": lambda g, x: g.div(g.mul(g.relu6(g.add(x, 3.0)), x), 6.0),
+    "GELU": lambda g, x: g.mul(
+        g.mul(x, 0.5), g.add(g.tanh(g.mul(g.add(x, g.mul(g.pow(x, 3.0), 0.044715)), 0.7978846)), 1.0)
+    ),
+    "LEAKY_RELU": lambda g, x: g.maximum(g.mul(x, 0.1), x),
+    "PRELU": lambda g, x: g.sub(g.relu(x), g.mul(g.relu(g.neg(x)), [0.1, 0.2, 0.3])),
+    "LOGISTIC": lambda g, x: g.div(1.0, g.add(g.exp(g.neg(x)), 1.0)),
+}
+
+
+@pytest.mark.parametrize("kind", SPELLINGS)
+def test_known_function(g, kind):
+    assert g.ops_after(known_function, SPELLINGS[kind](g, g.input(20, 3))) == [kind]
+
+
+def test_other_constants_make_another_function(g):
+    x = g.input(20)
+    assert g.refusal(known_function, g.div(g.mul(g.relu6(g.add(x, 3.01)), x), 6.0), g.maximum(g.mul(x, 1.5), x)) == ""
+
+
+def shifted(g, x, axis=-1):
+    return g.sub(x, g.reduce_max(x, [axis], keep_dims=True))
+
+
+def share(g, x, axis=-1):
+    powers = g.exp(x)
+    return g.div(powers, g.sum(powers, [axis], keep_dims=True))
+
+
+def log_share(g, x, axis=-1):
+    return g.sub(x, g.log(g.sum(g.exp(x), [axis], keep_dims=True)))
+
+
+def test_softmax(g):
+    assert g.ops_after(softmax, share(g, shifted(g, g.input(None, 5)))) == ["SOFTMAX"]
+
+
+def test_without_the_shift_it_overflows(g):
+    assert "overflows" in g.refusal(softmax, share(g, g.input(2, 5)))
+
+
+def test_log_softmax(g):
+    assert g.ops_after(log_softmax, log_share(g, shifted(g, g.input(2, 5)))) == ["LOG_SOFTMAX"]
+
+
+def test_another_axis_is_no_log_softmax(g):
+    assert g.refusal(log_softmax, log_share(g, shifted(g, g.input(5, 5), 0), 0)) == ""
+
+
+def test_softmax_shifts_itself(g):
+    assert g.ops_after(softmax_shifts_itself, g.softmax(shifted(g, g.input(2, 5)))) == ["SOFTMAX"]
+
+
+def test_a_shift_along_another_axis_counts(g):
+    assert g.refusal(softmax_shifts_itself, g.softmax(shifted(g, g.input(5, 5), 0))) == ""
+
+
+def unit_length(g, x, floor):
+    return g.mul(x, g.rsqrt(g.maximum(g.sum(g.square(x), [-1], keep_dims=True), floor)))
+
+
+def test_l2_normalization(g):
+    assert g.ops_after(l2_normalization, unit_length(g, g.input(2, 5), 1e-12)) == ["L2_NORMALIZATION"]
+
+
+def test_another_floor_on_the_length(g):
+    assert "short vectors" in g.refusal(l2_normalization, unit_length(g, g.input(2, 5), 1e-4))
+
+
+def matches(g, steps):
+    return g.cast(g.equal(g.reshape(g.input(4, like=INT), [4, 1]), steps), like=FLOAT)
+
+
+def test_one_hot(g):
+    assert g.ops_after(one_hot, matches(g, [0, 1, 2])) == ["ONE_HOT"]
+
+
+def test_other_steps_are_no_one_hot(g):
+    assert g.refusal(one_hot, matches(g, [1, 2, 3])) == ""
+
+
+def test_a_bool_that_is_neither_0_nor_1_is_left_to_the_kernel(g):
+    five = g.build.constant(np.array(5, np.uint8).view(bool))
+    assert g.refusal(one_hot, g.cast(g.one_hot(g.input(4, like=INT), 3, five, False, axis=-1), like=FLOAT)) == ""

@@ -1,0 +1,57 @@
+import pytest
+
+from service.ir.kinds import Kind
+from service.ir.types import Activation, Padding
+from service.rules.kernels import depthwise_in_pieces, depthwise_of_one_channel, taps_into_channels, upsample_by_depth
+from tests.graphs import int8
+
+
+def depthwise(g, x, *kernel, **options):
+    return g.depthwise_conv_2d(x, g.weights(1, *kernel), g.weights(kernel[-1]), **options)
+
+
+@pytest.mark.parametrize("kernel", [(7, 7), (1, 31), (6, 6)])
+@pytest.mark.parametrize("padding", Padding)
+def test_depthwise_in_pieces(g, kernel, padding):
+    y = depthwise(g, g.input(1, 9, 33, 2), *kernel, 2, padding=padding, fused_activation_function=Activation.RELU)
+    pieces = [op for op in g.after(depthwise_in_pieces, y).ops() if op.kind is Kind.DEPTHWISE_CONV_2D]
+    assert max(piece.inputs[1].size for piece in pieces) <= 2 * 25
+
+
+def test_a_stride_moves_same_padding(g):
+    assert g.refusal(depthwise_in_pieces, depthwise(g, g.input(1, 9, 9, 2), 7, 7, 2, stride_h=2)) == ""
+
+
+def test_depthwise_of_one_channel(g):
+    assert g.ops_after(depthwise_of_one_channel, depthwise(g, g.input(1, 5, 5, 1), 3, 3, 4, depth_multiplier=4)) == [
+        "CONV_2D"
+    ]
+
+
+def test_two_channels_stay_apart(g):
+    assert g.refusal(depthwise_of_one_channel, depthwise(g, g.input(1, 5, 5, 2), 3, 3, 4, depth_multiplier=2)) == ""
+
+
+@pytest.mark.parametrize("padding", Padding)
+def test_taps_into_channels(g, padding):
+    y = g.int8_conv(g.input(1, 12, 11, 1, like=int8(0.02, 9)), 16, int8(0.2), size=7, padding=padding, stride_h=2)
+    assert g.ops_after(taps_into_channels, y) == ["CONV_2D"] * 2
+
+
+def test_enough_channels_fill_the_kernel(g):
+    assert g.refusal(taps_into_channels, g.int8_conv(g.input(1, 9, 9, 8, like=int8()), 16, int8(0.5))) == ""
+
+
+def upsampled(g, taps):
+    return g.transpose_conv(
+        [1, 6, 8, 3], g.weights(3, taps, taps, 2), g.input(1, 3, 4, 2), g.weights(3), stride_h=2, stride_w=2
+    )
+
+
+@pytest.mark.parametrize("taps", [1, 2])
+def test_upsample_by_depth(g, taps):
+    assert g.ops_after(upsample_by_depth, upsampled(g, taps)) == ["CONV_2D", "DEPTH_TO_SPACE"]
+
+
+def test_overlapping_windows(g):
+    assert g.refusal(upsample_by_depth, upsampled(g, 3)) == ""

@@ -1,0 +1,95 @@
+import pytest
+
+from service.ir.types import Activation
+from service.rules.spell import (
+    compute_in_float,
+    lowest_op_version,
+    plain_fully_connected,
+    separate_activation,
+    spell_clamp,
+    spell_gelu,
+    spell_hard_swish,
+    spell_softmax,
+)
+from tests.graphs import int8
+
+
+def at_version(value, version):
+    value.producer.version = version
+    return value
+
+
+def test_lowest_op_version(g):
+    (op,) = g.after(lowest_op_version, at_version(g.add(g.input(2), 1.0), 4)).ops()
+    assert op.version == 1
+
+
+def test_a_version_that_is_needed(g):
+    assert g.refusal(lowest_op_version, g.add(g.input(2, like=int8()), g.input(2, like=int8()))) == ""
+
+
+def test_spell_clamp(g):
+    assert g.ops_after(spell_clamp, g.relu_0_to_1(g.input(20))) == ["RELU", "MINIMUM"]
+
+
+def test_spell_hard_swish(g):
+    assert g.ops_after(spell_hard_swish, g.hard_swish(g.input(50))) == ["ADD", "MUL", "MUL"]
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_spell_gelu(g, approximate):
+    assert "GELU" not in g.ops_after(spell_gelu, g.gelu(g.input(200), approximate=approximate))
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind"), [(spell_clamp, "relu_0_to_1"), (spell_hard_swish, "hard_swish"), (spell_gelu, "gelu")]
+)
+def test_quantized_functions_would_round_at_each_step(g, rule, kind):
+    assert g.refusal(rule, getattr(g, kind)(g.input(4, like=int8()))) == ""
+
+
+@pytest.mark.parametrize("kind", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("shape", [(30, 3), (2, 30)])
+def test_spell_softmax(g, kind, shape):
+    assert kind.upper() not in g.ops_after(spell_softmax, getattr(g, kind)(g.input(*shape)))
+
+
+def test_a_negative_beta_shifts_by_the_minimum(g):
+    assert g.refusal(spell_softmax, g.softmax(g.input(2, 3), beta=-1.0)) == ""
+
+
+def test_compute_in_float(g):
+    assert g.ops_after(compute_in_float, g.hard_swish(g.input(50, like=int8()))) == [
+        "DEQUANTIZE",
+        "HARD_SWISH",
+        "QUANTIZE",
+    ]
+
+
+def test_weights_are_not_unpacked(g):
+    assert "four times" in g.refusal(compute_in_float, g.batch_matmul(g.input(2, 3, like=int8()), g.int8_weights(3, 4)))
+
+
+def transposed(g, activation):
+    return g.transpose_conv(
+        [1, 3, 3, 2], g.weights(2, 3, 3, 2), g.input(1, 3, 3, 2), fused_activation_function=activation
+    )
+
+
+def test_separate_activation(g):
+    assert g.ops_after(separate_activation, transposed(g, Activation.RELU6)) == ["TRANSPOSE_CONV", "RELU6"]
+
+
+def test_no_activation_to_separate(g):
+    assert g.refusal(separate_activation, transposed(g, Activation.NONE)) == ""
+
+
+def test_plain_fully_connected(g):
+    assert g.ops_after(plain_fully_connected, g.dense(g.input(2, 3, 4), 5, bias=False, keep_num_dims=True)) == [
+        "FULLY_CONNECTED",
+        "RESHAPE",
+    ]
+
+
+def test_a_layer_that_is_plain_already(g):
+    assert g.refusal(plain_fully_connected, g.dense(g.input(2, 4), 5)) == ""
