@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -11,6 +12,8 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
+
+_WORTH_PAGING_OUT = 1 << 20
 
 
 class DType(IntEnum):
@@ -133,6 +136,11 @@ class Buffer:
     @staticmethod
     def of(array: Array) -> Buffer:
         return Buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+    def page_out(self) -> None:
+        """Give back the memory that reading the file took. What is needed again is read again."""
+        if len(self) >= _WORTH_PAGING_OUT and isinstance(self.bytes.obj, mmap.mmap):
+            self.bytes.obj.madvise(mmap.MADV_DONTNEED)
 
     def __len__(self) -> int:
         return self.bytes.nbytes

@@ -85,6 +85,8 @@ class Edit:
         record.removed = [OpNote.of(op) for op in self.removed]
         for op in self.removed:
             graph.remove(op)
+        for buffer in (value.buffer for value in self._unread if value.buffer is not None):
+            buffer.page_out()
         for old in self.replacements:
             if old.producer is not None:
                 redirect_producer(old, Value(old.dtype, old.shape, old.quant, id=model.new_id()))
