@@ -1,5 +1,6 @@
 """How graphopt grows with its input, with the check off: `python -m benchmarks.scale [MODEL]`."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import PEER, models_in, seconds
+from benchmarks.common import PEER, ROOT, models_in, seconds
 from service.formats import tflite
 from tests.graphs import GraphMaker
 
@@ -53,6 +54,9 @@ def best_seconds(*commands, rounds=ROUNDS):
 
 
 def main(places, folder):
+    # An installed package has its bytecode, as the peer does.
+    compileall.compile_dir(ROOT / "service", quiet=1)
+    compileall.compile_dir(ROOT / "api_schemas", quiet=1)
     out = folder / "out.tflite"
     for model in models_in(places):
         ours, theirs = best_seconds([*COMMAND, model, "-o", out], [*PEER, model, out])

@@ -1,6 +1,7 @@
 """The `graphopt` command. Each subcommand imports what it needs, so that start-up stays short."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from service import __version__, errors
 _Options = TypeVar("_Options", bound=BaseModel)
 
 _EXIT_CODES = {errors.InvalidOption: 2, errors.InvalidModel: 3, errors.InvalidSamples: 3, errors.RequirementNotMet: 4}
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _EPILOG = """exit codes:
   0  done
   1  `diff --exit-code` found a difference
@@ -105,6 +107,8 @@ def _show_progress(stage: str) -> None:
 
 def _optimize(args: argparse.Namespace) -> None:
     """Optimize a model, without a server."""
+    # The IR lives until the command ends, so looking for garbage as often as Python does only takes time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from service.diff import render, summary
     from service.optimize import optimize
 

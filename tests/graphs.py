@@ -17,6 +17,7 @@ from service.ir.types import Buffer, DType, Options, Padding, Quant
 from service.rewrite import Context, driver
 from service.verify import litert
 
+litert.warm_up()
 LIMITS = sandbox.Limits(20, 4 << 30)
 _WINDOW = {"stride_h": 1, "stride_w": 1, "padding": Padding.SAME}
 _FILTER = {**_WINDOW, "dilation_h_factor": 1, "dilation_w_factor": 1}

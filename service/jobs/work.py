@@ -12,6 +12,7 @@ from service.diff import render
 from service.jobs.blobs import BlobStore
 from service.jobs.index import Record
 from service.optimize import optimize
+from service.verify import litert
 
 DiffFormat = Literal["json", "text", "dot"]
 InspectFormat = Literal["json", "text"]
@@ -20,6 +21,7 @@ InspectFormat = Literal["json", "text"]
 def start(memory_bytes: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sandbox.confine(memory_bytes)
+    litert.warm_up()
 
 
 def run_optimize(

@@ -1,6 +1,7 @@
 """Data movement as algebra: reshapes and transposes as one permutation of factored axes."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -36,6 +37,9 @@ class Permutation:
 
     def transposed(self, shape: Shape, order: tuple[int, ...]) -> "Permutation | None":
         """After viewing the result as `shape` and transposing that. None if `shape` cuts across the factors."""
+        return _transposed(self, shape, order)
+
+    def _followed_by(self, shape: Shape, order: tuple[int, ...]) -> "Permutation | None":
         step = Permutation(*_without_units(shape, order)).merged()
         pieces: list[list[Dim]] = [[] for _ in self.factors]
         axes: list[list[tuple[int, int]]] = []
@@ -82,6 +86,10 @@ class Permutation:
         return tuple(axis for index in self.order for axis in groups[index])
 
 
+# Models repeat a few shapes many times.
+_transposed = lru_cache(4096)(Permutation._followed_by)
+
+
 def inverted(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
@@ -109,6 +117,7 @@ class Plan(NamedTuple):
     target: Shape
 
     @staticmethod
+    @lru_cache(4096)
     def of(source: Shape, movement: Permutation, target: Shape) -> "Plan":
         """A reshape is left out where the transpose can do without."""
         if len(movement.factors) < 2:

@@ -25,6 +25,7 @@ _WIDEST = 4
 _MOST_SLOPES = 4096
 _SIZES = np.concatenate([np.geomspace(1e-6, 1e9, 31), np.arange(1, 65) / 8, [np.inf]])
 _GRID = np.concatenate([[-1, 0, np.nan], _SIZES, -_SIZES]).astype(np.float32)
+_AT_ONE = _GRID.tolist().index(1)
 _FUNCTIONS: list[tuple[Kind, dict[str, Any]]] = [
     (Kind.HARD_SWISH, {}),
     (Kind.GELU, {"approximate": True}),
@@ -97,6 +98,8 @@ def recognized(build: Builder, source: Value, ops: list[Op]) -> Value | None:
         if abs(expected[0] - at_minus_one) < 1e-5 and _agree(found, expected):
             return build.op(kind, source, **options)
     slopes = -found[0]
+    if abs(float(found[_AT_ONE].flat[0]) - 1) > 1e-4:
+        return None
     prelu = TABLE[Kind.PRELU].evaluate
     assert prelu is not None
     with np.errstate(all="ignore"):

@@ -1,11 +1,11 @@
 """Calls into LiteRT's interpreter. They may crash or hang, so they belong in the sandbox."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from service.ir.types import Array
 
@@ -20,9 +20,15 @@ class Call:
     output_names: Sequence[str] = ()
 
 
+def warm_up() -> Any:
+    """Import LiteRT. Children that are forked afterwards need not, and a run without the check never does."""
+    return importlib.import_module("ai_edge_litert.interpreter")
+
+
 def load(path: Path, xnnpack: bool) -> Any:
-    kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return Interpreter(model_path=str(path), experimental_op_resolver_type=kernels, num_threads=1)
+    runtime = warm_up()
+    kernels = runtime.OpResolverType["AUTO" if xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
+    return runtime.Interpreter(model_path=str(path), experimental_op_resolver_type=kernels, num_threads=1)
 
 
 def feed(interpreter: Any, inputs: Sequence[Array]) -> None:

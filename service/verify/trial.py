@@ -31,6 +31,7 @@ class Finding:
 
 class Runner:
     def __init__(self, limits: sandbox.Limits) -> None:
+        litert.warm_up()
         self.limits = limits
         self.hit_limit = False
 
