@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
 from service.ir.builder import CannotBuild
-from service.ir.graph import Graph, Model, Op, Value, reachable
+from service.ir.graph import Graph, Model, Op, Value
 from service.ir.infer import infer
 from service.ir.kinds import Kind
 from service.ir.shapes import ShapeError, Unknown
@@ -54,8 +54,11 @@ class _Driver:
             for rule in rules:
                 self._try_on_model(rule)
             _mark_shared_buffers(self.model)
-            for graph in reachable(self.model.entries()):
+            # A sweep may replace subgraphs, so a graph's callees are looked up after it.
+            graphs = self.model.entries()
+            for graph in graphs:
                 self._sweep(graph, by_root)
+                graphs += {callee: None for op in graph.ops for callee in op.graphs if callee not in graphs}
             if len(self.journal.rewrites) == done:
                 return
             if len(self.model.graphs) > 1 or not all(v.is_static for op in self.model.ops() for v in op.outputs):
