@@ -50,6 +50,11 @@ class InspectOptions(Schema):
         description="The oldest LiteRT (TensorFlow Lite) release that must load the result: a version such as `2.14`, "
         "`keep` for what the input needs, or `latest`. By default 2.9, or what the input needs if that is newer.",
     )
+    io: Annotated[list[Literal["narrow", "flatten", "state"]], _COMMAS] = Field(
+        default=[],
+        description="Change the interface where it keeps ops off an accelerator. `narrow`: int64 becomes int32. "
+        "`flatten`: ranks above 4 become 4. `state`: resource variables become inputs and outputs.",
+    )
     strip: bool = Field(default=False, description="Drop the names of internal tensors.")
     unroll: bool = Field(default=False, description="Unroll loops that count to 64 at most.")
     reround: bool = Field(
@@ -69,8 +74,10 @@ class OptimizeOptions(InspectOptions):
         le=1,
         description="The relative error allowed. By default 1e-4; 0.005 with `reround`; 0.05 for a quantized model.",
     )
-    require: Annotated[list[Literal["verified"]], _COMMAS] = Field(
-        default=[], description="`verified`: answer 422 if any rewrite went unchecked."
+    require: Annotated[list[Literal["verified", "full"]], _COMMAS] = Field(
+        default=[],
+        description="Answer 422 unless: `verified`, every rewrite was checked; `full`, the accelerator runs "
+        "the whole model with right numbers, and nothing overflows in fp16.",
     )
     benchmark: bool = Field(
         default=False, description="Time the model before and after. Such a request never answers from the cache."

@@ -3,6 +3,7 @@ from typing import Literal
 from pydantic import Field
 
 from api_schemas._base import Schema
+from api_schemas.accelerator import AcceleratorReport
 from api_schemas.diff import Diff, TensorInfo
 from api_schemas.options import OptimizeOptions
 
@@ -51,7 +52,9 @@ class Result(Schema):
     input: FileInfo
     model: FileInfo
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
+    interface_changes: list[str] = Field(default=[], description="What `io` changed, which the app must follow.")
     verification: Verification
+    accelerator: AcceleratorReport | None = Field(default=None, description="For target=gpu.")
     warnings: list[str]
     hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
     latency: Latency | None = Field(default=None, description="With benchmark=true.")

@@ -1,9 +1,11 @@
 """The read-only jobs: what one model holds, and how two differ."""
 
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 from api_schemas import Diff, Inspection, InspectOptions, NearMiss, RefusedOp, SignatureInfo
+from service.diagnosis import diagnose
 from service.diff import describe, models
 from service.errors import InvalidModel
 from service.formats import tflite
@@ -11,15 +13,30 @@ from service.ir.graph import Model
 from service.ir.text import model_text, printable
 from service.rewrite.journal import OpNote
 from service.rewriting import Rewriting
+from service.sandbox import DEFAULT_MEMORY_BYTES
+from service.verify.checker import limits_for
 
 
-def inspect(source: Path, options: InspectOptions) -> Inspection:
+def inspect(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> Inspection:
     rewriting = Rewriting(source, options)
-    model, rewritten = rewriting.load(), rewriting.load()
-    journal = rewriting.apply(rewritten)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
+        model = rewriting.load() if options.shape or options.static or options.io else tflite.read(source)
+        if rewriting.change_interface(model, folder):
+            model = rewriting.load()
+        journal = rewriting.apply(rewriting.load())
+        accelerator = None
+        if rewriting.target.is_accelerator:
+            path = folder / "model.tflite" if model.edited else rewriting.source
+            if model.edited:
+                tflite.write(model, path)
+            limits = limits_for(model, source.stat().st_size, memory_bytes)
+            accelerator = diagnose(rewriting.target, model, path, folder, limits, {})
     packed = model.extras.packed_files
     return Inspection(
         target=options.target,
+        accelerator=accelerator,
         inputs=list(map(describe.tensor_info, model.graphs[0].inputs)),
         outputs=list(map(describe.tensor_info, model.graphs[0].outputs)),
         signatures=[

@@ -1,25 +1,26 @@
 """The main job: a model and options in, a better model and its report out."""
 
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from api_schemas import Diff, Latency, OptimizeOptions, Result, Verification
+from api_schemas import AcceleratorReport, Diff, Latency, OptimizeOptions, Result, Verification
 from service import __version__, report
+from service.diagnosis import Diagnosis, Doctor, diagnose, unasked
 from service.diff import describe
-from service.errors import InvalidOption, RequirementNotMet
+from service.errors import InvalidOption
 from service.formats import tflite
 from service.ir.graph import Model
-from service.rewrite.context import Site
+from service.repair import repaired
 from service.rewrite.driver import Pipeline
-from service.rewriting import Rewriting
+from service.rewriting import Attempts, Rewriting
+from service.sandbox import DEFAULT_MEMORY_BYTES, Limits
 from service.verify import culprit, samples
+from service.verify.accelerator import CannotAsk
 from service.verify.checker import Checker, limits_for
-from service.verify.culprit import Candidate
 
-DEFAULT_MEMORY_BYTES = 8 << 30
+Progress = Callable[[str], object]
 
 
 def optimize(
@@ -28,50 +29,50 @@ def optimize(
     options: OptimizeOptions,
     samples_file: Path | None = None,
     *,
-    progress: Callable[[str], object] = lambda stage: None,
+    progress: Progress = lambda stage: None,
     memory_bytes: int = DEFAULT_MEMORY_BYTES,
     pipeline: Pipeline | None = None,
 ) -> Result:
     """Write the optimized model to `destination`, whole or not at all."""
     started = time.perf_counter()
-    if not options.verify and (options.require or samples_file):
-        raise InvalidOption("require=verified and samples need the check. Leave out verify=false.")
     rewriting = Rewriting(source, options, pipeline)
+    if not options.verify and (options.require or samples_file):
+        raise InvalidOption("require and samples need the check. Leave out verify=false.")
+    if "full" in options.require and not rewriting.target.is_accelerator:
+        raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
     progress("reading")
     model = tflite.read(source)
     original = report.file_info(source)
     before = describe.totals(model, original.bytes)
     pinned = list(map(describe.tensor_info, rewriting.pin(model)))
-    given = samples.load(samples_file, model) if samples_file else {}
+
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
-        attempts = _Attempts(rewriting, Path(folder))
+        interface_changes = rewriting.change_interface(model, Path(folder))
+        model = rewriting.load() if interface_changes else model
+        given = samples.load(samples_file, model) if samples_file else {}
+        limits = limits_for(model, original.bytes, memory_bytes)
         progress("rewriting")
-        candidate = attempts.first(model)
-        verification, checked, reproducible = Verification(status="skipped"), None, True
-        if not candidate.model.edited:
-            verification = Verification(status="unchanged")
-        elif options.verify:
-            progress("checking on LiteRT")
-            reference = rewriting.load()
-            limits = limits_for(reference, original.bytes, memory_bytes)
-            checker = Checker(reference, source, Path(folder), given, options.tolerance, limits, options.reround)
-            settled = culprit.settle(candidate, attempts.replay, checker)
-            candidate, checked = settled.candidate, settled.verdict.rewrites_checked
-            verification, reproducible = report.verification(settled, checker), not checker.runner.hit_limit
-        report.require_runtime(candidate.model, options.runtime)
-        if "verified" in options.require and verification.unchecked_rewrites:
-            raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(verification.not_checked)}")
-        if not candidate.model.edited:
-            shutil.copyfile(source, candidate.path)
+        job = _Job(Attempts(rewriting, Path(folder)), model, options, given, limits)
+        if rewriting.target.is_accelerator:
+            job.repair(progress)
+        job.check(progress)
+        accelerator = job.accelerator_report() if rewriting.target.is_accelerator else None
+        candidate = job.candidate
+        report.require(options, candidate.model, job.verification, accelerator)
         made = report.file_info(candidate.path)
-        after = describe.totals(candidate.model, made.bytes)
         timed, warnings = None, []
         if options.benchmark:
             progress("timing")
-            timed = report.timing(rewriting.load(), source, candidate.path, memory_bytes)
+            timed = report.timing(rewriting.load(), rewriting.source, candidate.path, memory_bytes)
             warnings = [f"The model could not be timed: {timed}."] if isinstance(timed, str) else []
+        if made.bytes > rewriting.largest_bytes:
+            warnings.append(
+                f"The file is {made.bytes / original.bytes:.2f}x as large, as the target or unroll demands."
+            )
+        after = describe.totals(candidate.model, made.bytes)
         candidate.path.replace(destination)
-    diff = Diff(before=before, after=after, changes=describe.changes(candidate.journal.rewrites, checked))
+
+    diff = Diff(before=before, after=after, changes=describe.changes(candidate.journal.rewrites, job.checked))
     return Result(
         key="",
         version=__version__,
@@ -79,37 +80,72 @@ def optimize(
         input=original,
         model=made,
         pinned=pinned,
-        verification=verification,
+        interface_changes=interface_changes,
+        verification=job.verification,
+        accelerator=accelerator,
         warnings=warnings + report.warnings(candidate, diff),
         hints=report.hints(candidate.journal),
         latency=timed if isinstance(timed, Latency) else None,
-        reproducible=reproducible,
+        reproducible=not job.hit_limit,
         seconds=round(time.perf_counter() - started, 3),
         diff=diff,
     )
 
 
-class _Attempts:
-    def __init__(self, rewriting: Rewriting, folder: Path) -> None:
-        self.rewriting = rewriting
-        self.path = folder / "result.tflite"
+class _Job:
+    """The candidate result, as each step leaves it."""
 
-    def _made(self, model: Model, banned: frozenset[Site], limit: int | None) -> Candidate:
-        journal = self.rewriting.apply(model, banned, limit)
-        if model.edited:
-            tflite.write(model, self.path)
-        return Candidate(model, journal, self.path)
+    def __init__(
+        self, attempts: Attempts, model: Model, options: OptimizeOptions, given: samples.Samples, limits: Limits
+    ) -> None:
+        self.attempts, self.options, self.given, self.limits = attempts, options, given, limits
+        self.rewriting, self.folder = attempts.rewriting, attempts.path.parent
+        self.candidate = attempts.first(model)
+        self.verification = Verification(status="skipped")
+        self.checked: list[bool] | None = None
+        self.hit_limit = False
+        self._examined: tuple[Doctor, Diagnosis] | str = "verify=false"
 
-    def replay(self, banned: frozenset[Site], limit: int | None) -> Candidate:
-        return self._made(self.rewriting.load(), banned, limit)
+    def repair(self, progress: Progress) -> None:
+        if self.options.verify:
+            progress("asking the accelerator")
+            doctor = Doctor(self.rewriting.target, self.candidate.model, self.folder, self.limits, self.given)
+            try:
+                self.candidate, found = repaired(self.candidate, self.attempts, doctor)
+                self._examined = doctor, found
+            except CannotAsk as error:
+                self._examined = str(error)
+                if doctor.attempts > 1:
+                    self.candidate = self.attempts.replay()
+            self.hit_limit |= doctor.accelerator.hit_limit
 
-    def first(self, model: Model) -> Candidate:
-        """Each rewrite may add a few bytes. If together they break the promise on size, each may add fewer."""
-        candidate = self._made(model, frozenset(), None)
-        rewriting = self.rewriting
-        largest = rewriting.source.stat().st_size + rewriting.spare_bytes
-        while candidate.model.edited and self.path.stat().st_size > largest and not rewriting.options.unroll:
-            if not rewriting.be_more_frugal():
-                return self.replay(frozenset(), 0)
-            candidate = self.replay(frozenset(), None)
-        return candidate
+    def check(self, progress: Progress) -> None:
+        if not self.candidate.model.edited:
+            self.verification = Verification(status="unchanged")
+        elif self.options.verify:
+            progress("checking on LiteRT")
+            rewriting, options = self.rewriting, self.options
+            checker = Checker(
+                rewriting.load(),
+                rewriting.source,
+                self.folder,
+                self.given,
+                options.tolerance,
+                self.limits,
+                options.reround,
+            )
+            settled = culprit.settle(self.candidate, self.attempts.replay, checker)
+            self.candidate, self.checked = settled.candidate, settled.verdict.rewrites_checked
+            self.verification = report.verification(settled, checker)
+            self.hit_limit |= checker.runner.hit_limit
+
+    def accelerator_report(self) -> AcceleratorReport:
+        model, path = self.candidate.model, self.candidate.path
+        if self.verification.dropped:
+            return diagnose(self.rewriting.target, model, path, self.folder, self.limits, self.given)
+        if isinstance(self._examined, str):
+            return unasked(self.rewriting.target, model, self._examined)
+        doctor, found = self._examined
+        made = doctor.report(found, path)
+        self.hit_limit |= doctor.accelerator.hit_limit
+        return made

@@ -6,7 +6,8 @@ from collections import Counter
 from importlib import metadata
 from pathlib import Path
 
-from api_schemas import Diff, DroppedRewrite, FileInfo, Hint, Latency, Verification
+from api_schemas import AcceleratorReport, Diff, DroppedRewrite, FileInfo, Hint, Latency, OptimizeOptions, Verification
+from service.diff import summary
 from service.errors import RequirementNotMet
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model
@@ -55,7 +56,19 @@ def warnings(candidate: Candidate, diff: Diff) -> list[str]:
     return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
 
 
-def require_runtime(model: Model, runtime: str | None) -> None:
+def require(options: OptimizeOptions, model: Model, check: Verification, accelerator: AcceleratorReport | None) -> None:
+    _require_runtime(model, options.runtime)
+    if "verified" in options.require and check.unchecked_rewrites:
+        raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(check.not_checked)}")
+    if "full" in options.require and accelerator is not None:
+        faults, sentence = accelerator.ops, accelerator.sentence
+        if accelerator.verdict == "right":
+            faults, sentence = accelerator.fp16.overflows if accelerator.fp16 else [], "Numbers overflow in fp16."
+        if faults or accelerator.verdict != "right":
+            raise RequirementNotMet(" ".join(["require=full is not met.", sentence, *summary.fault_lines(faults)[:10]]))
+
+
+def _require_runtime(model: Model, runtime: str | None) -> None:
     if runtime in (None, "keep", "latest"):
         return
     wanted = parse_release(str(runtime))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from api_schemas import Inspection, Latency, Result, TensorInfo
+from api_schemas import AcceleratorReport, Inspection, Latency, OpAtFault, Result, TensorInfo
 from service.diff.render import totals_lines
 
 _STATUS = {
@@ -35,6 +35,29 @@ def _latency(times: Latency) -> str:
     return f"Latency {times.before_ms:.4g} ms -> {times.after_ms:.4g} ms, {ratio:.2f}x. {times.method}"
 
 
+def fault_lines(faults: list[OpAtFault]) -> list[str]:
+    alike: dict[tuple[str, str], list[OpAtFault]] = {}
+    for fault in faults:
+        alike.setdefault((fault.op.kind, fault.advice), []).append(fault)
+    return [
+        f"{kind}{f' ({len(group)}x)' * (len(group) > 1)}: {group[0].reason.rstrip('.')}. {advice}"
+        for (kind, advice), group in alike.items()
+    ]
+
+
+def _accelerator(found: AcceleratorReport | None) -> list[str]:
+    if found is None:
+        return []
+    errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error if found.fp16 else None}
+    measured = ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
+    return [
+        *_section("At fault", fault_lines(found.ops)),
+        *_section("Overflow in fp16", fault_lines(found.fp16.overflows if found.fp16 else [])),
+        *([f"Adapter: {found.adapter}."] if found.adapter else []),
+        found.sentence + (f" Largest error {measured}." if measured else ""),
+    ]
+
+
 def of_result(result: Result) -> str:
     check = result.verification
     verdict = _STATUS[check.status].format(**check.model_dump())
@@ -44,12 +67,14 @@ def of_result(result: Result) -> str:
         *(totals_lines(result.diff) if check.status != "unchanged" else []),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *_section("Pinned", _by_name(result.pinned)),
+        *_section("Interface changes", result.interface_changes),
         *_section("Dropped, because they changed results", [f"{each.rule}: {each.reason}" for each in check.dropped]),
         *_section("Not checked", check.not_checked),
         *_section("Warnings", result.warnings),
         *_section("More to gain", [hint.sentence for hint in result.hints]),
         *([_latency(result.latency)] if result.latency else []),
         verdict,
+        *_accelerator(result.accelerator),
     ]
     return "\n".join(lines) + "\n"
 
@@ -77,5 +102,6 @@ def of_inspection(found: Inspection) -> str:
         *_section("Rules that would fire", _counted(found.rewrites)),
         *_section("Near misses", _counted(Counter(f"{each.rule}: {each.reason}" for each in found.near_misses))),
         *_section("Warnings", found.warnings),
+        *_accelerator(found.accelerator),
     ]
     return "\n".join(lines) + "\n"

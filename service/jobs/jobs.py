@@ -4,12 +4,14 @@ import asyncio
 from typing import Literal
 
 from api_schemas import OptimizeOptions
+from service import targets
 from service.jobs import keys, work
 from service.jobs.blobs import BlobStore
 from service.jobs.index import DiskIndex, Index, Record, RedisIndex
 from service.jobs.pool import Pool
 from service.jobs.uploads import Inbox
 from service.settings import Settings
+from service.verify import accelerator
 
 Source = Literal["hit", "miss", "collapsed"]
 
@@ -25,6 +27,7 @@ class Jobs:
             RedisIndex(str(settings.redis_url)) if settings.redis_url else DiskIndex(folder / "results")
         )
         self.pool = Pool(settings)
+        self._known_adapter: str | None = None
         self._running: dict[str, asyncio.Task[tuple[Record, Source]]] = {}
 
     def inbox(self) -> Inbox:
@@ -34,9 +37,16 @@ class Jobs:
         record = await self._index.get(key)
         return record if record and self.blobs.holds(record.model_sha256, record.model_bytes) else None
 
+    async def _adapter(self) -> str:
+        """Only a worker may load a GPU driver."""
+        if self._known_adapter is None:
+            self._known_adapter = await self.pool.run(accelerator.adapter) or ""
+        return self._known_adapter
+
     async def optimize(self, inbox: Inbox, options: OptimizeOptions) -> tuple[Record, Source]:
         samples = inbox.uploads.get("samples")
-        key = keys.result_key(inbox.uploads["model"].sha256, samples.sha256 if samples else None, options)
+        adapter = await self._adapter() if targets.find(options.target).is_accelerator else None
+        key = keys.result_key(inbox.uploads["model"].sha256, samples.sha256 if samples else None, options, adapter)
         # Shielded, so that a caller who hangs up does not cancel the work that others wait for.
         if key in self._running:
             record, source = await asyncio.shield(self._running[key])

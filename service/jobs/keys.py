@@ -11,7 +11,7 @@ import api_schemas
 import service
 from api_schemas import OptimizeOptions
 
-_UNORDERED = ("shape", "disable", "require")
+_UNORDERED = ("shape", "disable", "require", "io")
 
 
 @cache
@@ -25,6 +25,8 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
-def result_key(model_sha256: str, samples_sha256: str | None, options: OptimizeOptions) -> str:
+def result_key(model_sha256: str, samples_sha256: str | None, options: OptimizeOptions, adapter: str | None) -> str:
     canonical = options.model_dump() | {name: sorted(set(getattr(options, name))) for name in _UNORDERED}
-    return hashlib.sha256(json.dumps([fingerprint(), model_sha256, samples_sha256, canonical]).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps([fingerprint(), adapter, model_sha256, samples_sha256, canonical]).encode()
+    ).hexdigest()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from service.ir.graph import Op
 from service.ir.releases import LATEST, Release
+from service.ir.table import MANY
 
 Site = tuple[str, int]
 """A rule's name, and the id of its root op's first output, or -1 for everywhere."""
@@ -25,6 +26,9 @@ class Context:
     """Lowerings replace these ops, and other rules add none."""
     dislikes: Opinion = no_objection
     """These may stay, but a rule adds one only in place of another."""
+    rejects_pairs: bool = False
+    """Whether `rejects` also depends on what makes an op's operands, so that a rewrite can spoil the op after it."""
+    max_rank: int = MANY
     may_grow: bool = True
     """Whether a rewrite may add a few bytes of constants."""
     lowering_bytes: float = float("inf")

@@ -1,6 +1,7 @@
 """What every replacement must satisfy, so that no rule has to repeat these checks."""
 
 from collections import Counter
+from dataclasses import replace
 
 from service.ir.graph import Op
 from service.ir.releases import first_release, release_text
@@ -22,7 +23,7 @@ def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
     return (
         _to_ranks(edit)
         or _to_lost_axes(edit)
-        or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context))
+        or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context) or _to_readers(edit, context))
         or _to_growth(rule, edit, context)
         or _to_versions(edit, context)
     )
@@ -75,6 +76,17 @@ def _to_kinds(edit: Edit, context: Context) -> Refusal | None:
     for op in added:
         if (reason := context.dislikes(op)) and not any(map(context.dislikes, edit.removed)):
             return Refusal(f"it would make a {op.kind.name}, and {reason}")
+    return None
+
+
+def _to_readers(edit: Edit, context: Context) -> Refusal | None:
+    readers = (user for old in edit.replacements for user in old.users if user not in edit.removed)
+    for op in readers if context.rejects_pairs else ():
+        operands = tuple(edit.replacements.get(value, value) for value in op.inputs)
+        # An op that is left with constants alone is folded next.
+        sound = not all(value.is_weight for value in operands) and not context.rejects(op)
+        if sound and (reason := context.rejects(replace(op, inputs=operands))):
+            return Refusal(f"it would spoil the {op.kind.name} after it: {reason}")
     return None
 
 

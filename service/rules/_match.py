@@ -18,6 +18,8 @@ CLAMP_OPS: dict[Kind, Interval] = {
     Kind.RELU_N1_TO_1: (-1.0, 1.0),
     Kind.RELU_0_TO_1: (0.0, 1.0),
 }
+# LiteRT's L2_NORMALIZATION divides by the larger of the norm and this.
+LEAST_NORM = 1e-6
 _STEPS = (Kind.FLOOR, Kind.CEIL, Kind.ROUND, Kind.CAST, Kind.SIGN, Kind.FLOOR_DIV, Kind.FLOOR_MOD)
 
 

@@ -9,6 +9,7 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Buffer
 from service.rewrite import Outcome, RuleBuilder, model_rule, rule
+from service.rules.aliasing import is_protective_copy
 
 _SMALL_CONSTANT = 256
 _PROBE_BYTES = 64
@@ -64,7 +65,7 @@ def no_op(op: Op, build: RuleBuilder) -> Outcome:
         return None
     if op.has(Trait.SLICES) and any(isinstance(part, slice) and part.step < 0 for part in shapes.index(op)):
         return None
-    return op.input
+    return None if is_protective_copy(op) else op.input
 
 
 @model_rule

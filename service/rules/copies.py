@@ -6,12 +6,15 @@ from service.ir import dims, shapes
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
+from service.ir.types import Padding
 from service.rewrite import Outcome, RuleBuilder, lowering
 from service.rules._bounds import bounds
 from service.rules._match import uniform
+from service.rules._permutation import inverted
 from service.rules._window import window_of
 
 MOST_JOINED = 5
+_TILED_TYPES = ("float32", "int32", "int64", "int8", "uint8", "bool")
 
 
 def _joined(build: RuleBuilder, values: list[Value], axis: int) -> Value:
@@ -72,14 +75,14 @@ def repeat_by_concatenation(op: Op, build: RuleBuilder) -> Outcome:
     return value
 
 
-@lowering(Kind.BROADCAST_TO)
+@lowering(Kind.BROADCAST_TO, Kind.FILL)
 def broadcast_by_tile(op: Op, build: RuleBuilder) -> Outcome:
-    """BROADCAST_TO becomes a TILE, which copies whole rows, or a FILL."""
+    """BROADCAST_TO becomes a TILE, which copies whole rows, or a FILL; and FILL becomes a TILE."""
     shape = shapes.padded(op.input.shape, op.output.rank)
     counts = [dims.quotient(new, old) for new, old in zip(op.output.shape, shape, strict=True)]
-    if not all(isinstance(count, int) for count in counts) or op.input.dtype.label not in ("float32", "int32", "int8"):
+    if not all(isinstance(count, int) for count in counts) or op.input.dtype.label not in _TILED_TYPES:
         return None
-    if not op.input.rank and op.input.quant is None:
+    if op.kind is Kind.BROADCAST_TO and not op.input.rank and op.input.dtype.label in ("float32", "int32"):
         return build.op(Kind.FILL, op.inputs[1], op.input)
     return build.op(Kind.TILE, build.reshape(op.input, shape), build.ints(np.array(counts)))
 
@@ -98,7 +101,7 @@ def pad_with_zeros(op: Op, build: RuleBuilder) -> Outcome:
     # Every window must hold an element of the tensor itself.
     if (
         bounds(op.input)[0] < 0
-        or pool.options["padding"] == 0
+        or pool.options["padding"] == Padding.SAME
         or any(max(w) >= n for w, n in zip(widths, window, strict=True))
     ):
         return None
@@ -109,3 +112,84 @@ def pad_with_zeros(op: Op, build: RuleBuilder) -> Outcome:
     rows = build.reshape(op.input, (batch, height, width * depth))
     padded = build.pad(rows, [widths[0], widths[1], (widths[2][0] * depth, widths[2][1] * depth)])
     return {pool.output: build.copy(pool, [build.reshape(padded, op.output.shape)])}
+
+
+@lowering(Trait.WINDOWED)
+def pad_apart(op: Op, build: RuleBuilder) -> Outcome:
+    """A pad before a pool or convolution works on whole rows, so that no back end takes it for that op's padding."""
+    pad = op.input.made_by(Kind.PAD, Kind.PADV2)
+    if pad is None or pad.input.rank != 4 or not pad.input.is_static:
+        return None
+    (batch, height, width, depth), widths = dims.example(pad.input.shape), shapes.pairs(pad.inputs[1], 4)
+    if any(widths[3]):
+        return None
+    rows = build.reshape(pad.input, (1, batch, height, width * depth))
+    row_widths = build.ints([(0, 0), widths[0], widths[1], (widths[2][0] * depth, widths[2][1] * depth)])
+    padded = build.copy(pad, [rows, row_widths, *pad.inputs[2:]])
+    return build.copy(op, [build.reshape(padded, op.input.shape), *op.inputs[1:]])
+
+
+@lowering(Kind.PAD, Kind.PADV2)
+def pad_by_concatenation(op: Op, build: RuleBuilder) -> Outcome:
+    """A pad becomes a CONCATENATION with constants, for each axis."""
+    value, given = op.input, op.optional(2)
+    filler = (value.quant.zero_points[0] if value.quant else 0) if given is None else given.data
+    if filler is None or not value.is_static:
+        return None
+    for axis, widths in enumerate(shapes.pairs(op.inputs[1], value.rank)):
+        before, after = (
+            [
+                build.constant(
+                    np.full(dims.example(shapes.spliced(value.shape, axis, n)), filler), value.dtype, value.quant
+                )
+            ]
+            if n
+            else []
+            for n in widths
+        )
+        value = build.concatenate([*before, value, *after], axis)
+    return value
+
+
+@lowering(Kind.SPACE_TO_BATCH_ND, Kind.BATCH_TO_SPACE_ND)
+def blocks_by_transpose(op: Op, build: RuleBuilder) -> Outcome:
+    """SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND become a transpose between reshapes, and a pad or a slice."""
+    block = shapes.numbers(op.inputs[1])
+    count, margins = len(block), shapes.pairs(op.inputs[2], len(block))
+    if not op.input.is_static:
+        return None
+    to_batch = op.kind is Kind.SPACE_TO_BATCH_ND
+    spatial, batched = (op.input, op.output) if to_batch else (op.output, op.input)
+    tiles, rest = batched.shape[1 : count + 1], spatial.shape[count + 1 :]
+    interleaved = (
+        spatial.shape[0],
+        *(size for pair in zip(tiles, block, strict=True) for size in pair),
+        dims.product(rest),
+    )
+    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), 2 * count + 1)
+    if to_batch:
+        padded = build.pad(op.input, [(0, 0), *margins, *[(0, 0)] * len(rest)])
+        return build.reshape(build.transpose(build.reshape(padded, interleaved), order), op.output.shape)
+    moved = build.transpose(build.reshape(op.input, [interleaved[axis] for axis in order]), inverted(order))
+    whole = build.reshape(moved, (spatial.shape[0], *(n * step for n, step in zip(tiles, block, strict=True)), *rest))
+    sizes = dims.example(spatial.shape)
+    return build.slice(whole, {axis: range(start, start + sizes[axis]) for axis, (start, _) in enumerate(margins, 1)})
+
+
+@lowering(Kind.DYNAMIC_UPDATE_SLICE)
+def update_by_concatenation(op: Op, build: RuleBuilder) -> Outcome:
+    """A DYNAMIC_UPDATE_SLICE at a constant place joins the update with the slices around it."""
+    held, result, start = op.inputs
+    shape, sizes = dims.static(held.shape), dims.static(result.shape)
+    if shape is None or sizes is None:
+        return None
+    places = [min(max(at, 0), whole - n) for at, whole, n in zip(shapes.numbers(start), shape, sizes, strict=True)]
+    spans = {axis: range(at, at + n) for axis, (at, n) in enumerate(zip(places, sizes, strict=True))}
+    while spans:
+        axis, span = spans.popitem()
+        before, after = (
+            [build.slice(held, spans | {axis: part})] if part else []
+            for part in (range(span.start), range(span.stop, shape[axis]))
+        )
+        result = build.concatenate([*before, result, *after], axis)
+    return result

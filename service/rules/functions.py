@@ -5,10 +5,7 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
 from service.rules import _pointwise
-from service.rules._match import either_order, is_float, squared, uniform
-
-# LiteRT's L2_NORMALIZATION divides by the larger of the norm and this.
-_LEAST_NORM = 1e-6
+from service.rules._match import LEAST_NORM, either_order, is_float, squared, uniform
 
 
 @rule(Kind.ADD, Kind.SUB, Kind.MUL, Kind.DIV, Kind.MAXIMUM, Kind.MINIMUM, Kind.SELECT, Kind.SELECT_V2)
@@ -92,8 +89,8 @@ def l2_normalization(op: Op, build: RuleBuilder) -> Outcome:
         squares = _reduced_from(total, Kind.SUM)
         if squares is None or squared(squares) is not source:
             continue
-        if abs(max(floor, max(squared_floor, 0) ** 0.5) / _LEAST_NORM - 1) > 1e-4:
-            return Refusal(f"L2_NORMALIZATION keeps the length above {_LEAST_NORM}, so short vectors would change")
+        if abs(max(floor, max(squared_floor, 0) ** 0.5) / LEAST_NORM - 1) > 1e-4:
+            return Refusal(f"L2_NORMALIZATION keeps the length above {LEAST_NORM}, so short vectors would change")
         return build.op(Kind.L2_NORMALIZATION, source)
     return None
 

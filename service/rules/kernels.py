@@ -162,3 +162,35 @@ def upsample_by_depth(op: Op, build: RuleBuilder) -> Outcome:
     options = {"padding": Padding.VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": op.activation}
     deep = build.op(Kind.CONV_2D, source, filters, bias, like=op.output, **options, **_UNDILATED)
     return build.op(Kind.DEPTH_TO_SPACE, deep, block_size=block)
+
+
+@lowering(Kind.FULLY_CONNECTED)
+def dense_as_convolution(op: Op, build: RuleBuilder) -> Outcome:
+    """A FULLY_CONNECTED whose weights are dequantized first is a 1x1 convolution, so that they can stay 8-bit."""
+    weights = op.inputs[1]
+    source = stored(weights)
+    if source is weights or source.data is None or source.quant is None or source.quant.axis:
+        return None
+    units, depth = source.data.shape
+    filters = _linear.restored(build, weights, build.sharing(source, (units, 1, 1, depth)))
+    image = build.reshape(op.input, (1, 1, dims.product(op.input.shape) // depth, depth))
+    options = {"padding": Padding.VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": op.activation}
+    bias = _linear.bias_operand(op) or _zeros(build, units)
+    return build.reshape(
+        build.op(Kind.CONV_2D, image, filters, bias, like=op.output, **options, **_UNDILATED), op.output.shape
+    )
+
+
+@lowering(Kind.TRANSPOSE_CONV)
+def crop_afterwards(op: Op, build: RuleBuilder) -> Outcome:
+    """A TRANSPOSE_CONV with SAME padding computes all that its windows reach, and a slice crops that."""
+    shape, source = dims.static(op.output.shape), dims.static(op.input.shape)
+    if shape is None or source is None or op.options["padding"] != Padding.SAME:
+        return None
+    taps, strides = dims.example(op.inputs[1].shape), (0, op.options["stride_h"], op.options["stride_w"])
+    full = {axis: (source[axis] - 1) * strides[axis] + taps[axis] for axis in (1, 2)}
+    if any(size < shape[axis] or -(-shape[axis] // strides[axis]) != source[axis] for axis, size in full.items()):
+        return None
+    whole = build.copy(op, [build.ints([shape[0], *full.values(), shape[3]]), *op.inputs[1:]], padding=Padding.VALID)
+    starts = {axis: (size - shape[axis]) // 2 for axis, size in full.items()}
+    return build.slice(whole, {axis: range(start, start + shape[axis]) for axis, start in starts.items()})

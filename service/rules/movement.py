@@ -23,6 +23,8 @@ def movement_chain(last: Op, build: RuleBuilder) -> Outcome:
         if (movement := _chain.composed(chain[start:], Permutation.identity(first.input.shape))) is None:
             continue
         plan = Plan.of(first.input.shape, movement, last.output.shape)
+        if len(plan.order) > build.context.max_rank:
+            continue
         new, old = _chain.plan_cost(plan, last.output), _chain.cost(saved[max(len(saved) - len(chain) + start, 0) :])
         if new < old or (new == old and start < len(chain) - len(saved) and not plan.order):
             return plan.carry_out(build, first.input)

@@ -1,6 +1,7 @@
 """Functions spelled out in simpler ops, for back ends and runtimes that lack them or run them slowly."""
 
 import math
+from functools import reduce
 
 from service.ir import dims
 from service.ir.graph import Op, Value
@@ -10,7 +11,7 @@ from service.ir.types import Activation, DType
 from service.ir.versions import lowest_version
 from service.rewrite import Outcome, Refusal, RuleBuilder, lowering
 from service.rules import _linear
-from service.rules._match import activated, is_float
+from service.rules._match import LEAST_NORM, activated, is_float, uniform
 
 # logit(Phi(x)) / x as a polynomial in x squared, highest power first: a least-squares fit that gives GELU within 1e-6.
 _FITTED_TO = 5.5
@@ -24,10 +25,12 @@ _LOGIT_OF_NORMAL = (
     1.5957701,
 )
 SHORT_ROW = 8
+_HIGHEST_POWER = 16
 _FLOAT = Value(DType.FLOAT32)
 _IN_FLOAT = (
     *(Kind.HARD_SWISH, Kind.GELU, Kind.ABS, Kind.RSQRT, Kind.SQRT, Kind.EXP, Kind.LOG, Kind.SOFTMAX),
     *(Kind.SQUARED_DIFFERENCE, Kind.ADD, Kind.SUB, Kind.MUL, Kind.BATCH_MATMUL),
+    *(Kind.LOG_SOFTMAX, Kind.L2_NORMALIZATION, Kind.RELU_0_TO_1, Kind.PRELU),
 )
 
 
@@ -128,3 +131,71 @@ def plain_fully_connected(op: Op, build: RuleBuilder) -> Outcome:
         build, op, op.inputs[1], None if _linear.bias_operand(op) else _linear.real_bias(op)
     )
     return build.reshape(build.copy(op, operands, keep_num_dims=False), op.output.shape)
+
+
+@lowering(Kind.L2_NORMALIZATION)
+def spell_l2_normalization(op: Op, build: RuleBuilder) -> Outcome:
+    """L2_NORMALIZATION becomes a division by the root of a sum of squares."""
+    x = op.input
+    if not is_float(x) or not x.rank:
+        return None
+    length = build.op(Kind.SQRT, build.reduce(Kind.SUM, build.op(Kind.SQUARE, x), [x.rank - 1]))
+    return build.op(Kind.DIV, x, build.op(Kind.MAXIMUM, length, build.number(LEAST_NORM)))
+
+
+@lowering(Kind.LEAKY_RELU, Kind.PRELU)
+def spell_slope(op: Op, build: RuleBuilder) -> Outcome:
+    """LEAKY_RELU and PRELU become the positive part plus a multiple of the negative part."""
+    x = op.input
+    if not is_float(x):
+        return None
+    slope = op.optional(1) or build.number(op.options["alpha"])
+    return build.op(
+        Kind.ADD, build.op(Kind.RELU, x), build.op(Kind.MUL, build.op(Kind.MINIMUM, x, build.number(0)), slope)
+    )
+
+
+@lowering(Kind.POW)
+def spell_power(op: Op, build: RuleBuilder) -> Outcome:
+    """A whole power becomes multiplications, and a power of a positive number an exponential."""
+    base, exponent = map(uniform, op.inputs)
+    if not is_float(op.output):
+        return None
+    if base is not None and base > 0:
+        scaled = build.op(Kind.MUL, op.inputs[1], build.number(math.log(base)))
+        return build.op(Kind.EXP, scaled) if scaled.shape == op.output.shape else None
+    if not exponent or exponent % 1 or abs(exponent) > _HIGHEST_POWER or op.input.shape != op.output.shape:
+        return None
+    power = op.input
+    for bit in f"{abs(int(exponent)):b}"[1:]:
+        power = build.op(Kind.SQUARE, power)
+        power = build.op(Kind.MUL, power, op.input) if bit == "1" else power
+    return power if exponent > 0 else build.op(Kind.DIV, build.number(1), power)
+
+
+@lowering(Kind.ARG_MIN)
+def spell_arg_min(op: Op, build: RuleBuilder) -> Outcome:
+    """ARG_MIN becomes the ARG_MAX of the negated tensor."""
+    x = build.op(Kind.DEQUANTIZE, op.input, like=_FLOAT) if op.input.quant else op.input
+    if not is_float(x):
+        return Refusal("the lowest integer has no negative")
+    return build.op(Kind.ARG_MAX, build.op(Kind.NEG, x), op.inputs[1], like=op.output, **op.options)
+
+
+@lowering(Kind.ADD_N)
+def spell_add_n(op: Op, build: RuleBuilder) -> Outcome:
+    """ADD_N becomes a chain of ADD ops."""
+    return reduce(lambda total, term: build.op(Kind.ADD, total, term), op.inputs)
+
+
+@lowering(Kind.CUMSUM)
+def spell_cumsum(op: Op, build: RuleBuilder) -> Outcome:
+    """A reversed or exclusive CUMSUM becomes a plain one, of a reversed or shifted tensor."""
+    x, axis, size = op.input, op.axis, op.input.shape[op.axis]
+    if not (op.options["reverse"] or op.options["exclusive"]) or not isinstance(size, int):
+        return None
+    turn = {axis: range(size - 1, -1, -1)} if op.options["reverse"] else {}
+    x = build.slice(x, turn)
+    if op.options["exclusive"]:
+        x = build.slice(build.pad(x, [(int(each == axis), 0) for each in range(x.rank)]), {axis: range(size)})
+    return build.slice(build.op(Kind.CUMSUM, x, build.ints(axis)), turn)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Generic, NoReturn, TypeVar
 
+DEFAULT_MEMORY_BYTES = 8 << 30
 _T = TypeVar("_T")
 _PR_SET_PDEATHSIG = 1
 _LOG_BYTES = 1 << 20

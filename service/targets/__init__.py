@@ -9,9 +9,10 @@ from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
 from service.rules.cleanup import strip_names
 from service.targets.cpu import CPU
+from service.targets.gpu import GPU
 from service.targets.target import Target
 
-TARGETS = {target.name: target for target in (CPU,)}
+TARGETS = {target.name: target for target in (CPU, GPU)}
 RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, strip_names)}
 
 

@@ -7,7 +7,7 @@ from service.ir.table import Trait
 from service.ir.types import DType
 from service.rules import copies, gather, kernels, quantization, spell
 from service.targets import xnnpack
-from service.targets.pipelines import FOR_OLD_RUNTIMES, SIMPLIFY
+from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target
 
 # Below this many elements, the plain kernel costs less than the ops that would replace it.
@@ -94,7 +94,7 @@ def _is_undelegated(op: Op) -> str | None:
 CPU = Target(
     "cpu",
     "LiteRT's CPU kernels and XNNPACK.",
-    [SIMPLIFY, [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS]],
+    [SIMPLIFY, [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS], LAST],
     _refuses,
     rejects=_is_slow,
     dislikes=_is_undelegated,

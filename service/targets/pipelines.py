@@ -3,6 +3,7 @@
 from service.rules import (
     activation,
     algebra,
+    aliasing,
     broadcast,
     cleanup,
     control,
@@ -112,3 +113,5 @@ FOR_OLD_RUNTIMES = [
     spell.plain_fully_connected,
     control.inline_composite,
 ]
+
+LAST = [aliasing.copy_before_overwrite]

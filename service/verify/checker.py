@@ -218,12 +218,4 @@ class Checker:
 
 
 def _batches(probes: list[Probe]) -> list[list[Probe]]:
-    batches: list[list[Probe]] = []
-    room = 0
-    for probe in probes:
-        if not batches or probe[1].nbytes > room:
-            batches.append([])
-            room = _PROBE_BYTES
-        batches[-1].append(probe)
-        room -= probe[1].nbytes
-    return batches
+    return regions.batches(probes, lambda probe: probe[1].nbytes, _PROBE_BYTES)

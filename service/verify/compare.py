@@ -63,6 +63,10 @@ def error(want: Array, got: Array, value: Value, quantized: bool, other_kernels:
     return float(np.abs(want - got).max(initial=0) / (np.abs(want).max(initial=0) + _NOISE))
 
 
+def overflows(want: Array, got: Array) -> bool:
+    return want.dtype.kind == "f" and want.shape == got.shape and bool(np.any(_finite(want) & ~_finite(got)))
+
+
 def spread(plain: Array, xnnpack: Array, value: Value, quantized: bool) -> float:
     """What LiteRT's own kernels differ by."""
     found = error(plain, xnnpack, value, quantized, xnnpack)

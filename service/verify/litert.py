@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from service.ir.types import Array
 
 
@@ -22,6 +21,7 @@ class Call:
 
 def warm_up() -> Any:
     """Import LiteRT. Children that are forked afterwards need not, and a run without the check never does."""
+    importlib.import_module("ai_edge_litert.compiled_model")
     return importlib.import_module("ai_edge_litert.interpreter")
 
 
@@ -57,3 +57,29 @@ def outputs(path: Path, calls: Sequence[Call], xnnpack: bool) -> list[list[Array
             # The interpreter refuses to allocate while a runner refers to it.
             del runner
     return results
+
+
+def gpu_outputs(path: Path, runs: Sequence[tuple[Call, Sequence[Array]]], half: bool) -> tuple[bool, list[list[Array]]]:
+    """Whether the GPU accelerator takes the whole model, and each call's outputs, shaped like those given with it."""
+    from ai_edge_litert.compiled_model import CompiledModel
+    from ai_edge_litert.options import HardwareAccelerator, Options
+
+    options = Options(hardware_accelerators=HardwareAccelerator.GPU | HardwareAccelerator.CPU)
+    options.gpu_options.enforce_f32 = not half
+    model = CompiledModel.from_file(str(path), options=options)
+    results = []
+    for call, like in runs:
+        index = 0 if call.signature is None else model.get_signature_index(call.signature)
+        fed, taken = model.create_input_buffers(index), model.create_output_buffers(index)
+        if call.signature is None:
+            writers, readers = fed, taken
+        else:
+            names = model.get_signature_by_index(index)
+            writers = [fed[names["inputs"].index(name)] for name in call.input_names]
+            readers = [taken[names["outputs"].index(name)] for name in call.output_names]
+        for buffer, array in zip(writers, call.inputs, strict=True):
+            buffer.write(array.reshape(-1))
+        model.run_by_index(index, fed, taken)
+        pairs = zip(readers, like, strict=True)
+        results.append([buffer.read(array.size, array.dtype.type).reshape(array.shape) for buffer, array in pairs])
+    return bool(model.is_fully_accelerated()), results

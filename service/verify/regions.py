@@ -1,11 +1,13 @@
 """Parts of a subgraph as models of their own, with inner tensors for outputs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
 
 from service.ir.graph import ABSENT, Graph, Model, Op, Value, reachable
 from service.ir.kinds import Kind
 from service.verify.inputs import can_feed
 
+_T = TypeVar("_T")
 Probe = tuple[Value, Value]
 """A tensor of the original, and the tensor of the result that should equal it."""
 
@@ -37,13 +39,13 @@ def region(graph: Graph, outputs: Sequence[Value], cuts: Collection[int] | None)
     if cuts is None:
         view = Graph(graph.name, inputs=graph.inputs, outputs=list(outputs), ops=graph.ops)
     else:
-        ops, needed = _needed_for(outputs, cuts)
+        ops, needed = needed_for(outputs, cuts)
         fed = [value for value in graph.inputs if value in needed] + [value for value in needed if value.id in cuts]
         view = Graph(graph.name, inputs=fed, outputs=list(outputs), ops=ops)
     return Model(reachable([view]), edited=True)
 
 
-def _needed_for(outputs: Iterable[Value], cuts: Collection[int]) -> tuple[dict[Op, None], dict[Value, None]]:
+def needed_for(outputs: Iterable[Value], cuts: Collection[int]) -> tuple[dict[Op, None], dict[Value, None]]:
     ops: dict[Op, None] = {}
     values: dict[Value, None] = {}
     stack = list(outputs)
@@ -54,3 +56,15 @@ def _needed_for(outputs: Iterable[Value], cuts: Collection[int]) -> tuple[dict[O
             ops[op] = None
             stack += op.inputs
     return ops, values
+
+
+def batches(items: Iterable[_T], size: Callable[[_T], int], most: int) -> list[list[_T]]:
+    made: list[list[_T]] = []
+    room = 0
+    for item in items:
+        if not made or size(item) > room:
+            made.append([])
+            room = most
+        made[-1].append(item)
+        room -= size(item)
+    return made

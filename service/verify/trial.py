@@ -12,7 +12,7 @@ from service.ir.types import Array
 from service.verify import compare, litert
 from service.verify.litert import Call
 
-_SPREAD_FACTOR = 3
+SPREAD_FACTOR = 3
 Outputs = list[list[Array]]
 
 
@@ -77,7 +77,7 @@ class Trial:
                 error = max(compare.error(want, got, value, band.quantized, twin) for want, got, twin in arrays)
                 if error > band.tolerance:
                     spread = max(compare.spread(want, twin, value, band.quantized) for want, _, twin in arrays)
-                    if error > (allowed := max(band.tolerance, _SPREAD_FACTOR * spread)):
+                    if error > (allowed := max(band.tolerance, SPREAD_FACTOR * spread)):
                         name = printable(value.name) or f"%{value.id}"
                         return Finding(f"{name!r} is off by {error:.3g}{where}, and {allowed:.3g} is allowed")
                 finding.largest_error = max(finding.largest_error, error)

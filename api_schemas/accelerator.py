@@ -1,0 +1,34 @@
+from typing import Literal
+
+from pydantic import Field
+
+from api_schemas._base import Schema
+from api_schemas.diff import OpInfo
+
+
+class OpAtFault(Schema):
+    subgraph: int
+    op: OpInfo
+    reason: str = Field(description="In the accelerator's own words, where it gave any.")
+    advice: str = Field(description="What you could change.")
+
+
+class HalfPrecision(Schema):
+    """At fp16, which the accelerator uses unless the app asks for float32."""
+
+    largest_error: float | None = Field(description="Null if an output was not finite, or the run failed.")
+    overflows: list[OpAtFault] = Field(description="Where numbers first leave the range of fp16.")
+
+
+class AcceleratorReport(Schema):
+    verdict: Literal["right", "partial", "wrong", "fails", "unasked"] = Field(
+        description="`right`: wholly on the accelerator, with the CPU's numbers. `partial`: some ops stay on the CPU. "
+        "`wrong`: it gives other numbers. `fails`: it does not compile or run. `unasked`: only static rules ran."
+    )
+    sentence: str
+    adapter: str | None = Field(description="The device, driver and back end that answered.")
+    ops: list[OpAtFault] = Field(description="Those that stay on the CPU, are miscomputed, or make it fail.")
+    largest_error: float | None = Field(default=None, description="Against the CPU, with the accelerator in float32.")
+    tolerance: float | None = None
+    fp16: HalfPrecision | None = None
+    attempts: int = Field(default=0, description="How many versions of the model were compiled.")
