@@ -503,6 +503,38 @@ def lookup(g, x):
     return g.gather(x, indices, axis=axis)
 
 
+@step(3)
+def rarely_accelerated(g, x):
+    how = g.among("add_n pick l2 slope fill blocks update composite power rows")
+    if how == "add_n":
+        return g.add_n(x, *(g.partner(x, lambda v: v.shape == x.shape) for _ in range(2)))
+    if how == "l2":
+        need(0 < x.rank <= 4)
+        return g.l2_normalization(g.add(g.abs(x), 0.1))
+    if how == "slope":
+        return g.leaky_relu(x, alpha=g.among([0.2, 1.5, -0.5])) if g.chance() else g.prelu(x, g.numbers_for(x))
+    if how == "power":
+        return g.pow(g.tanh(x), 5.0) if g.chance() else g.pow(2.0, g.tanh(x))
+    need(x.rank and x.is_static)
+    if how == "pick":
+        pick = g.among([g.arg_max, g.arg_min])(g.input(3, x.shape[-1]), -1, like=typed("int64"), output_type=4)
+        return g.gather(x, g.mul(pick, g.constant(1, DType.INT64)), axis=-1)
+    if how == "fill":
+        return g.concatenation(x, g.fill(x.shape, g.input()) if g.chance() else g.zeros_like(x), axis=0)
+    if how == "blocks":
+        need(x.rank == 4)
+        y = g.space_to_batch_nd(x, [2, 3], [(0, x.shape[1] % 2), (-x.shape[2] % 3, 0)])
+        return g.batch_to_space_nd(g.cumsum(y, 1, reverse=g.chance(), exclusive=g.chance()), [2, 3], [(1, 0), (0, 1)])
+    if how == "update":
+        return g.dynamic_update_slice(x, g.input(*(g.between(1, n) for n in x.shape)), g.random.integers(0, 3, x.rank))
+    if how == "composite":
+        return g.composite("gate", lambda inner, y: [inner.mul(y, inner.logistic(y))], x)
+    need(x.rank > 1 and min(x.shape[:2]) > 1)
+    if g.chance():
+        return g.gather_nd(x, g.input(3, 2, like=INT))
+    return g.gather(x, g.input(x.shape[0], 3, like=INT), axis=1, batch_dims=1)
+
+
 @step(2, quantized=True)
 def conversion(g, x):
     if x.quant is None:

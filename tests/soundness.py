@@ -1,4 +1,4 @@
-"""Random graphs through a target with the check off, compared on LiteRT: `python -m tests.soundness FIRST COUNT`."""
+"""Random graphs through a target, compared on LiteRT: `python -m tests.soundness FIRST COUNT [gpu]`."""
 
 import os
 import sys
@@ -20,6 +20,7 @@ from tests.graphs import LIMITS, interface, random_inputs
 from tests.random_graphs import random_model
 
 SOUND, UNRUNNABLE = "sound", "the original does not run"
+GPU_SLACK = 100
 VARIANTS = [{}, {}, {"runtime": "latest"}, {"runtime": "latest", "unroll": True}, {"runtime": "keep", "strip": True}]
 
 
@@ -50,7 +51,7 @@ def distance(a, b, rounds):
     return np.sqrt(np.mean(gaps**2)) if rounds else gaps.max()
 
 
-def difference(before, after, feeds):
+def difference(before, after, feeds, run=None, slack=1):
     """What is wrong with the second file's results, `UNRUNNABLE`, or None."""
     model = tflite.read(before)
     steps = [value.quant.scales[0] for value in model.graphs[0].values() if value.quant and value.buffer is None]
@@ -61,34 +62,34 @@ def difference(before, after, feeds):
     for xnnpack, expected in enumerate((plain, delegated)):
         if isinstance(expected, str):
             continue
-        actual = outputs(after, feeds, xnnpack)
+        actual = run(expected[0]) if run else outputs(after, feeds, xnnpack)
         if isinstance(actual, str):
             return f"the result does not run (xnnpack={xnnpack}): {actual}"
-        others = [run for run in (plain, delegated) if not isinstance(run, str)]
+        others = [each for each in (plain, delegated) if not isinstance(each, str)]
         for turn, results in enumerate(actual):
             for at, (got, value) in enumerate(zip(results, model.graphs[0].outputs, strict=True)):
                 want = expected[turn][at]
-                noise = max(distance(want, run[at], steps) for runs in others for run in runs[turn :: len(feeds)])
+                noise = max(distance(want, one[at], steps) for runs in others for one in runs[turn :: len(feeds)])
                 size = np.abs(want[np.abs(want) < 1e30].astype(float)).max(initial=0)
-                floor = 2 if value.quant else 1e-5 * (size + 1) + (max(steps) + 0.01 * size if steps else 0)
+                floor = 2 if value.quant else 1e-5 * slack * (size + 1) + (max(steps) + 0.01 * size if steps else 0)
                 if (found := distance(want, got, steps)) > floor + 3 * noise:
                     return f"output {at} is off by {found:.3g} (xnnpack={xnnpack}, noise {noise:.3g})"
     return None
 
 
-def verdict(seed, folder, fired=None):
+def verdict(seed, folder, fired=None, target="cpu"):
     before, after, again = (Path(folder, name) for name in ("before", "after", "again"))
     before.write_bytes(random_model(seed))
-    options = OptimizeOptions(verify=False, **VARIANTS[seed % len(VARIANTS)])
+    options = OptimizeOptions(target=target, verify=False, **VARIANTS[seed % len(VARIANTS)])
     result = optimize(before, after, options)
     old, new = tflite.read(before), tflite.read(after)
     if fired is not None:
         fired.update(change.rule for change in result.diff.changes)
     if interface(old) != interface(new) or new.warnings != old.warnings:
         return f"the interface or the defects changed: {new.warnings}"
-    if any("undo each other" in warning or "failed on" in warning for warning in result.warnings):
-        return result.warnings[0]
-    if wrong := difference(before, after, [random_inputs(old, 0), random_inputs(old, 1, grown=True)]):
+    if broken := [warning for warning in result.warnings if "undo each other" in warning or "failed on" in warning]:
+        return broken[0]
+    if wrong := difference(before, after, [random_inputs(new, 0), random_inputs(new, 1, grown=True)]):
         return wrong
     second = optimize(after, again, options)
     if second.model != result.model:
@@ -96,16 +97,31 @@ def verdict(seed, folder, fired=None):
     return SOUND
 
 
+def gpu_verdict(seed, folder):
+    """The report's verdict. If that is `right`, the accelerator must also be right on an input that it never saw."""
+    before, after = Path(folder, "before"), Path(folder, "after")
+    before.write_bytes(random_model(seed))
+    report = optimize(before, after, OptimizeOptions(target="gpu")).accelerator
+    if report.verdict != "right":
+        return report.verdict
+    model = tflite.read(after)
+    feed = random_inputs(model, 0)
+
+    def on_gpu(like):
+        outcome = sandbox.run(partial(litert.gpu_outputs, after, [(litert.Call(feed), like)], False), LIMITS)
+        return outcome.value[1] if isinstance(outcome, sandbox.Done) and outcome.value[0] else "not whole"
+
+    wrong = difference(before, after, [feed], on_gpu, slack=GPU_SLACK)
+    return f"called right, but {wrong}" if wrong else "right"
+
+
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    totals, fired = Counter(), Counter()
+    first, count = map(int, sys.argv[1:3])
+    target, totals = (sys.argv[3:] or ["cpu"])[0], Counter()
     for seed in range(first, first + count):
         with tempfile.TemporaryDirectory() as folder:
-            try:
-                found = verdict(seed, folder, fired)
-            except Exception as error:
-                found = repr(error)
-        totals[found if found in (SOUND, UNRUNNABLE) else "faulty"] += 1
-        if found not in (SOUND, UNRUNNABLE):
-            print(seed, found, flush=True)
-    print(dict(totals), dict(fired.most_common()))
+            found = [verdict(seed, folder, target=target), *([gpu_verdict(seed, folder)] if target == "gpu" else [])]
+        totals.update(each if len(each) < 30 else "faulty" for each in found)
+        if set(found) - {SOUND, "right"}:
+            print(seed, *found, sep=" | ", flush=True)
+    print(dict(totals))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
-from service.ir.table import Trait
+from service.ir.table import TABLE, Trait
 from service.rewrite import Outcome, RuleBuilder, rule
 
 _OVERWRITE = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.DIV, Kind.SOFTMAX, Kind.DYNAMIC_UPDATE_SLICE)
@@ -38,9 +38,20 @@ def _readers(value: Value) -> Iterator[Op]:
             yield from _readers(user.output)
 
 
+def copy_of(build: RuleBuilder, value: Value) -> Value:
+    """The same elements, in memory of their own."""
+    if value.rank > TABLE[Kind.SLICE].max_rank:
+        return build.op(Kind.CONCATENATION, value, axis=0)
+    if not value.rank:
+        return build.reshape_op(value, ())
+    return build.op(Kind.SLICE, value, build.ints([0] * value.rank), build.ints([-1] * value.rank))
+
+
 def is_protective_copy(op: Op) -> bool:
     reader = op.output.sole_user
-    return op.kind is Kind.SLICE and reader is not None and reader.kind in _OVERWRITE and bool(_overlooked(op.input))
+    return (
+        not op.has(Trait.RESHAPES) and reader is not None and reader.kind in _OVERWRITE and bool(_overlooked(op.input))
+    )
 
 
 @rule(*_OVERWRITE)
@@ -53,6 +64,5 @@ def copy_before_overwrite(op: Op, build: RuleBuilder) -> Outcome:
             build.memo[copy_before_overwrite] = {each: turn for turn, each in enumerate(build.graph.schedule())}
         turns = build.memo[copy_before_overwrite]
         if any(turns.get(reader, len(turns)) > turns.get(op, -1) for reader in _readers(shared)):
-            copy = build.op(Kind.SLICE, value, build.ints([0] * value.rank), build.ints([-1] * value.rank))
-            return build.copy(op, [copy if operand is value else operand for operand in op.inputs])
+            return build.copy(op, [copy_of(build, value) if operand is value else operand for operand in op.inputs])
     return None

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Hashable
 
 from service.ir import shapes
-from service.ir.graph import Model, Op, Value, reachable
+from service.ir.graph import Declared, Model, Op, Value, reachable
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Buffer
@@ -114,3 +114,13 @@ def strip_names(model: Model) -> str | None:
     for value in named:
         value.name = ""
     return f"Removed {len(named)} tensor names." if named else None
+
+
+@model_rule
+def settled_sizes(model: Model) -> str | None:
+    """Inner tensors whose sizes are fixed lose their marks of being dynamic, which make delegates refuse them."""
+    inner = (value for op in model.ops() for value in op.outputs if not value.is_output and value.is_static)
+    marked = [value for value in inner if value.declared and -1 in value.declared.signature]
+    for value in marked:
+        value.declared = Declared.of(value.shape)
+    return f"{len(marked)} tensors are now marked as static." if marked else None

@@ -12,6 +12,7 @@ from service.rules._bounds import bounds
 from service.rules._match import uniform
 from service.rules._permutation import inverted
 from service.rules._window import window_of
+from service.rules.rank import transposed
 
 MOST_JOINED = 5
 _TILED_TYPES = ("float32", "int32", "int64", "int8", "uint8", "bool")
@@ -169,9 +170,9 @@ def blocks_by_transpose(op: Op, build: RuleBuilder) -> Outcome:
     order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), 2 * count + 1)
     if to_batch:
         padded = build.pad(op.input, [(0, 0), *margins, *[(0, 0)] * len(rest)])
-        return build.reshape(build.transpose(build.reshape(padded, interleaved), order), op.output.shape)
-    moved = build.transpose(build.reshape(op.input, [interleaved[axis] for axis in order]), inverted(order))
-    whole = build.reshape(moved, (spatial.shape[0], *(n * step for n, step in zip(tiles, block, strict=True)), *rest))
+        return transposed(build, padded, interleaved, order, op.output.shape)
+    uncropped = (spatial.shape[0], *(n * step for n, step in zip(tiles, block, strict=True)), *rest)
+    whole = transposed(build, op.input, tuple(interleaved[axis] for axis in order), inverted(order), uncropped)
     sizes = dims.example(spatial.shape)
     return build.slice(whole, {axis: range(start, start + sizes[axis]) for axis, (start, _) in enumerate(margins, 1)})
 

@@ -194,3 +194,13 @@ def crop_afterwards(op: Op, build: RuleBuilder) -> Outcome:
     whole = build.copy(op, [build.ints([shape[0], *full.values(), shape[3]]), *op.inputs[1:]], padding=Padding.VALID)
     starts = {axis: (size - shape[axis]) // 2 for axis, size in full.items()}
     return build.slice(whole, {axis: range(start, start + shape[axis]) for axis, start in starts.items()})
+
+
+@lowering(Kind.DEPTHWISE_CONV_2D)
+def repeat_channels_first(op: Op, build: RuleBuilder) -> Outcome:
+    """A depthwise convolution that multiplies channels reads each of them that often, and multiplies none."""
+    count, produced = op.input.shape[3], _linear.channels(op)
+    if not isinstance(count, int) or produced == count:
+        return None
+    repeated = build.op(Kind.GATHER, op.input, build.ints(np.arange(produced) // (produced // count)), axis=3)
+    return build.copy(op, [repeated, *op.inputs[1:]], depth_multiplier=1)

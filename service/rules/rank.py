@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from itertools import combinations, pairwise
 
 from service.ir import dims, shapes
-from service.ir.builder import new_ops
+from service.ir.builder import CannotBuild, new_ops
+from service.ir.dims import Shape
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
+from service.ir.types import DType
 from service.rewrite import Outcome, Refusal, RuleBuilder, lowering
 from service.rules._permutation import Permutation, Plan
 from service.rules._view import Group, Recipe, View, recipe
@@ -115,25 +117,31 @@ def _rest_after(movement: Permutation, cuts: tuple[int, int, int]) -> Permutatio
     return Permutation(tuple(movement.factors[i] for i in swapped), tuple(map(swapped.index, movement.order))).merged()
 
 
-@lowering(Kind.TRANSPOSE)
-def transpose_by_blocks(op: Op, build: RuleBuilder) -> Outcome:
-    """A TRANSPOSE of any rank moves merged axes, and swaps two blocks at a time while more than four are left."""
-    value = op.input
-    movement = Permutation.identity(value.shape).transposed(value.shape, shapes.permutation(op))
+def transposed(build: RuleBuilder, value: Value, viewed: Shape, order: tuple[int, ...], target: Shape) -> Value:
+    """`value` seen as `viewed`, transposed and seen as `target`, with no TRANSPOSE above rank 4."""
+    movement = Permutation.identity(viewed).transposed(viewed, order)
     if movement is None:
-        return None
+        raise CannotBuild("its axes cannot be merged")
     while len(movement.factors) > RANK:
         cuts = _block_swap(movement)
         blocks = [dims.product(movement.factors[a:b]) for a, b in pairwise((0, *cuts, len(movement.factors)))]
         value, movement = build.transpose(build.reshape(value, blocks), (0, 2, 1, 3)), _rest_after(movement, cuts)
-    return Plan.of(value.shape, movement, op.output.shape).carry_out(build, value)
+    return Plan.of(value.shape, movement, target).carry_out(build, value)
+
+
+@lowering(Kind.TRANSPOSE)
+def transpose_by_blocks(op: Op, build: RuleBuilder) -> Outcome:
+    """A TRANSPOSE of any rank moves merged axes, and swaps two blocks at a time while more than four are left."""
+    return transposed(build, op.input, op.input.shape, shapes.permutation(op), op.output.shape)
 
 
 @lowering(Trait.BROADCASTS)
 def explicit_broadcast(op: Op, build: RuleBuilder) -> Outcome:
     """The operands that an op cannot broadcast by itself are repeated for it."""
     shape = dims.static(op.output.shape)
-    short = [v for v in op.inputs if v.shape != shape and not (v.is_weight and v.size == 1)]
+    short = [
+        v for v in op.inputs if v.shape != shape and not (v.is_weight and v.size == 1 and v.dtype is not DType.BOOL)
+    ]
     if shape is None or not short:
         return None
     # A computed tensor first, because repeating a constant takes room in the file.

@@ -1,12 +1,14 @@
 """LiteRT's GPU accelerator."""
 
-from service.rules import copies, fold, gather, integers, kernels, operands, rank, spell
-from service.targets import gpu_support
+from service.ir.graph import Op
+from service.rules import cleanup, copies, fold, gather, integers, kernels, operands, rank, spell
+from service.targets import gpu_faults, gpu_support
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target
 
 # An op's alternatives, the cheapest first.
 LOWERINGS = [
+    cleanup.settled_sizes,
     fold.store_densely,
     fold.fold_at_any_size,
     integers.narrow_integers,
@@ -16,6 +18,7 @@ LOWERINGS = [
     operands.constant_of_full_rank,
     rank.in_four_dimensions,
     rank.transpose_by_blocks,
+    operands.fill_up_channels,
     kernels.dense_as_convolution,
     rank.flat_rows,
     rank.flat_batch,
@@ -41,17 +44,23 @@ LOWERINGS = [
     kernels.crop_afterwards,
     kernels.upsample_by_depth,
     kernels.depthwise_of_one_channel,
+    kernels.repeat_channels_first,
     *FOR_OLD_RUNTIMES,
     spell.compute_in_float,
     fold.unpack_weights,
 ]
+
+
+def _rejects(op: Op) -> str | None:
+    return gpu_support.refuses(op) or gpu_faults.miscomputes(op)
+
 
 GPU = Target(
     "gpu",
     "LiteRT's GPU accelerator: static shapes, rank 4 at most, and only ops that it computes correctly.",
     [SIMPLIFY, [*SIMPLIFY, *LOWERINGS], LAST],
     gpu_support.refuses,
-    rejects=gpu_support.rejects,
+    rejects=_rejects,
     is_accelerator=True,
-    max_rank=gpu_support.RANK,
+    max_rank=rank.RANK,
 )

@@ -1,21 +1,21 @@
-"""What LiteRT's GPU accelerator refuses, and what it takes and computes wrongly.
+"""What LiteRT's GPU accelerator refuses.
 
 The facts come from running single ops on the WebGPU accelerator of ai-edge-litert 2.4.1. They say what to try first;
 the accelerator has the last word.
 """
+
 
 from service.ir import shapes
 from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules._match import stored, uniform
 from service.rules._window import window_of
+from service.rules.rank import RANK
 
-RANK = 4
-TOO_MANY_AXES = "the accelerator takes tensors of rank 4 at most"
-NO_KERNEL = "the accelerator has no such op"
-WRONG_TYPE = "the accelerator does not take this op on {} tensors"
+_TOO_MANY_AXES = "the accelerator takes tensors of rank 4 at most"
+_NO_KERNEL = "the accelerator has no such op"
+_WRONG_TYPE = "the accelerator does not take this op on {} tensors"
 
 _NO_INTEGERS = {
     *(Kind.CEIL, Kind.COS, Kind.ELU, Kind.EXP, Kind.FLOOR, Kind.GELU, Kind.HARD_SWISH, Kind.LEAKY_RELU, Kind.LOG),
@@ -54,13 +54,13 @@ def refuses(op: Op) -> str | None:
         return None
     known = op.kind in _NO_INTEGERS or op.kind in _NO_BOOLEANS or op.kind in _ANY_TYPE
     if not known or (op.kind is Kind.CUSTOM and op.custom_name not in _CUSTOM_OPS):
-        return NO_KERNEL
+        return _NO_KERNEL
     tensors = [value for value in op.inputs + op.outputs if value is not ABSENT]
-    if any(value.rank > RANK for value in tensors):
-        return TOO_MANY_AXES
     for value in tensors:
         if not _takes_type(op, value):
-            return WRONG_TYPE.format(value.dtype.label)
+            return _WRONG_TYPE.format(value.dtype.label)
+    if any(value.rank > RANK for value in tensors):
+        return _TOO_MANY_AXES
     if op.version > _NEWEST_VERSION.get(op.kind, op.version):
         return f"the accelerator takes version {_NEWEST_VERSION[op.kind]} at most"
     if not op.plain:
@@ -87,7 +87,7 @@ def _takes_type(op: Op, value: Value) -> bool:
 def _refuses_form(op: Op) -> str | None:
     kind, options = op.kind, op.options
     if kind is Kind.STABLEHLO_COMPOSITE:
-        return None if options["name"] in _COMPOSITES and op.input.rank == RANK else NO_KERNEL
+        return None if options["name"] in _COMPOSITES and op.input.rank == RANK else _NO_KERNEL
     if op.has(Trait.BROADCASTS):
         return _refuses_operands(op)
     if op.has(Trait.PADS):
@@ -115,7 +115,7 @@ def _refuses_form(op: Op) -> str | None:
         return _if(op.inputs[2].is_weight, "a constant place")
     if kind is Kind.SOFTMAX:
         return _if(options["beta"] != 1, "a beta other than 1")
-    return _if(kind is Kind.ADD_N, "more than two terms")
+    return _if(kind is Kind.ADD_N and len(op.inputs) > 2, "more than two terms")
 
 
 def _if(condition: object, what: str) -> str | None:
@@ -134,83 +134,13 @@ def _is_plain_slice(op: Op) -> bool:
 def _refuses_operands(op: Op) -> str | None:
     first, second = op.inputs[-2:]
     if op.kind is Kind.PRELU:
-        return _if(
-            not second.is_weight or not second.size == second.shape[-1:][0] == first.shape[-1]
-            if second.rank and first.rank > 1
-            else True,
-            "these slopes",
-        )
+        by_channel = second.is_weight and first.rank > 1 and second.shape[-1:] == first.shape[-1:] == (second.size,)
+        return _if(not by_channel, "slopes other than one for each channel")
     if op.kind is Kind.SELECT_V2:
         return _if(any(v.rank and v.shape != op.output.shape for v in (first, second)), "choices that broadcast")
+    if any(value.is_weight and value.dtype is DType.BOOL and value.shape != op.output.shape for value in op.inputs):
+        return _if(True, "a boolean constant that broadcasts")
     if first is second and op.kind not in (Kind.ADD, Kind.MUL):
         return _if(True, "one tensor as both operands")
     scalar = op.output.rank and any(not value.rank and not value.is_weight for value in op.inputs)
     return _if(scalar, "a computed scalar beside a tensor")
-
-
-def miscomputes(op: Op) -> str | None:
-    """For an op that the accelerator takes."""
-    try:
-        what = _miscomputed_form(op) if op.plain and not op.output.is_weight else None
-    except shapes.Unknown:
-        return None
-    return what and f"the accelerator miscomputes {what}"
-
-
-def _miscomputed_form(op: Op) -> str | None:
-    kind, rank = op.kind, op.input.rank
-    if op.has(Trait.BROADCASTS):
-        return _misread_constant(op) or ("this power" if kind is Kind.POW and _is_odd_power(op) else None)
-    if op.has(Trait.SPLITS):
-        return "an op that reads two parts of one split"
-    if op.has(Trait.WINDOWED) and (pad := op.input.made_by(Kind.PAD, Kind.PADV2)):
-        fused = not any(shapes.pairs(pad.inputs[1], pad.input.rank)[-1])
-        harmless = op.has(Trait.LINEAR) and (pad.optional(2) is None or uniform(pad.inputs[2]) == 0)
-        return "a pad before a window, which it takes for that op's own padding" if fused and not harmless else None
-    if op.has(Trait.PADS):
-        return "a pad of rank 3" if rank < RANK else "a pad of integers" if op.output.dtype is DType.INT32 else None
-    if kind is Kind.FULLY_CONNECTED:
-        if stored(op.inputs[1]) is not op.inputs[1] and stored(op.inputs[1]).quant:
-            return "dequantized weights"
-        return "rows that lie across axes" if rank < 2 or op.input.shape[-1] != op.inputs[1].shape[1] else None
-    if kind is Kind.TRANSPOSE:
-        return "negative axes" if min(shapes.numbers(op.inputs[1])) < 0 else None
-    if kind is Kind.CUMSUM:
-        odd = op.options["exclusive"] or op.options["reverse"] or shapes.numbers(op.inputs[1])[0] < 0
-        return "options or negative axes" if odd else "a first axis" if op.axis == 0 and rank < RANK else None
-    wrong = {
-        Kind.SOFTMAX: rank < 2,
-        Kind.LEAKY_RELU: not 0 <= op.options["alpha"] <= 1,
-        Kind.REVERSE_V2: kind is Kind.REVERSE_V2 and rank - 1 in op.axes,
-        Kind.EMBEDDING_LOOKUP: rank != 2,
-    }
-    return f"this form of {kind.name}" if wrong.get(kind) else None
-
-
-def _is_odd_power(op: Op) -> bool:
-    exponent = uniform(op.inputs[1])
-    return op.input.is_weight or (exponent is not None and exponent % 1 == 0)
-
-
-def _misread_constant(op: Op) -> str | None:
-    """It reads a computed tensor's first axis as the batch, and a constant's only at rank 4."""
-    rank = op.output.rank
-    constants = [value for value in op.inputs if value.is_weight and value.size > 1]
-    if not constants or op.kind is Kind.PRELU:
-        return None
-    if (op.kind is Kind.SELECT_V2 or constants[0].dtype is DType.INT32) and any(v.rank < rank for v in constants):
-        return "a constant of lower rank"
-    if op.kind is Kind.SELECT_V2:
-        return None
-    (computed,), (constant,) = (value for value in op.inputs if not value.is_weight), constants
-    if computed.rank < rank or computed.shape[0] != op.output.shape[0]:
-        return "a constant that gives the result its first axis"
-    return (
-        "a constant that varies along the first axis"
-        if constant.rank == rank < RANK and constant.shape[0] != 1
-        else None
-    )
-
-
-def rejects(op: Op) -> str | None:
-    return refuses(op) or miscomputes(op)
