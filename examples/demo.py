@@ -1,4 +1,4 @@
-"""Start the service, post a model, print the diff, and stop."""
+"""Start the service, post a small transformer for the GPU, print the diff, and stop."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-MODEL = Path(__file__).with_name("segmenter.tflite")
+MODEL = Path(__file__).with_name("decoder.tflite")
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -30,10 +30,12 @@ def wait_for(server: subprocess.Popen[bytes], url: str) -> None:
 
 
 def show(url: str) -> None:
-    result = json.loads(fetch(f"{url}/v1/optimize", MODEL.read_bytes()))
+    before = json.loads(fetch(f"{url}/v1/inspect?target=gpu", MODEL.read_bytes()))["accelerator"]
+    result = json.loads(fetch(f"{url}/v1/optimize?target=gpu", MODEL.read_bytes()))
     print(fetch(f"{url}/v1/results/{result['key']}/diff?format=text"))
     check = result["verification"]
     print(f"{MODEL.name}: {check['status']} on {check['runtime']}, largest error {check['largest_error']:.1g}.")
+    print(f"Before: {before['sentence']}\nAfter: {result['accelerator']['sentence']}")
 
 
 def main() -> None:

@@ -9,6 +9,9 @@ import pytest
 import redis
 from hypothesis import settings
 
+from api_schemas import OptimizeOptions
+from service.optimize import optimize
+from service.verify import accelerator
 from tests.graphs import GraphMaker
 from tests.servers import free_port, serving, wait_until
 
@@ -79,3 +82,13 @@ def redis_server(tmp_path):
             yield process
         finally:
             process.terminate()
+
+
+@pytest.fixture
+def gpu():
+    need(accelerator.adapter(), "a Vulkan adapter")
+
+
+@pytest.fixture
+def result_of(saved, tmp_path):
+    return lambda data, **options: optimize(saved(data), tmp_path / "out.tflite", OptimizeOptions(**options))

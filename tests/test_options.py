@@ -1,14 +1,7 @@
 import pytest
 
-from api_schemas import OptimizeOptions
 from service.errors import RequirementNotMet
-from service.optimize import optimize
 from tests.rules.test_quantization import int16_layer
-
-
-@pytest.fixture
-def result_of(saved, tmp_path):
-    return lambda data, **options: optimize(saved(data), tmp_path / "out.tflite", OptimizeOptions(**options))
 
 
 def rules_in(result):

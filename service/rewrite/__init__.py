@@ -1,6 +1,6 @@
 """Rules as data, and the one driver that applies them."""
 
 from service.rewrite.context import Context
-from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder, lowering, model_rule, rule
+from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder, lowering, model_rule, rule, safeguard
 
-__all__ = ["Context", "Outcome", "Refusal", "Rule", "RuleBuilder", "lowering", "model_rule", "rule"]
+__all__ = ["Context", "Outcome", "Refusal", "Rule", "RuleBuilder", "lowering", "model_rule", "rule", "safeguard"]

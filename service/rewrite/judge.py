@@ -20,6 +20,8 @@ def is_rejected(op: Op, context: Context) -> bool:
 
 
 def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
+    if rule.guards_results:
+        return None
     return (
         _to_ranks(edit)
         or _to_lost_axes(edit)
@@ -68,10 +70,10 @@ def _to_no_progress(edit: Edit, context: Context) -> Refusal | None:
 def _to_kinds(edit: Edit, context: Context) -> Refusal | None:
     added = [op for op in edit.added if not op.is_clone]
     if rejected := [(op, reason) for op in added if (reason := context.rejects(op))]:
-        room = Counter(op.kind for op in edit.removed if context.rejects(op))
+        room = Counter((op.kind, context.rejects(op)) for op in edit.removed)
         for op, reason in rejected:
-            room[op.kind] -= 1
-            if room[op.kind] < 0:
+            room[op.kind, reason] -= 1
+            if room[op.kind, reason] < 0:
                 return Refusal(f"it would make a {op.kind.name}, and {reason}")
     for op in added:
         if (reason := context.dislikes(op)) and not any(map(context.dislikes, edit.removed)):

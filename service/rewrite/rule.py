@@ -44,6 +44,8 @@ class Rule:
     on_model: Callable[[Model], str | None] | None = None
     only_plain: bool = True
     lowers: bool = False
+    guards_results: bool = False
+    """Results depend on it, so no objection about speed, size or devices stops it."""
 
 
 def _described(function: Callable[..., Any]) -> tuple[str, str, str]:
@@ -60,6 +62,10 @@ def rule(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[O
 def lowering(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
     """Another form of an op, tried only where the target rejects the op or the runtime is too old for it."""
     return lambda function: replace(rule(*roots, only_plain=only_plain)(function), lowers=True)
+
+
+def safeguard(*roots: Kind | Trait) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
+    return lambda function: replace(rule(*roots)(function), guards_results=True)
 
 
 def model_rule(function: Callable[[Model], str | None]) -> Rule:

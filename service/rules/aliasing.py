@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import TABLE, Trait
-from service.rewrite import Outcome, RuleBuilder, rule
+from service.rewrite import Outcome, RuleBuilder, safeguard
 
 _OVERWRITE = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.DIV, Kind.SOFTMAX, Kind.DYNAMIC_UPDATE_SLICE)
 
 
 def _takes_over(op: Op, operand: Value) -> bool:
-    if op.kind not in _OVERWRITE or op.output.is_output or operand.producer is None:
+    if op.kind not in _OVERWRITE or op.output.is_output or operand.producer is None or not operand.rank:
         return False
     return operand.sole_user is op and op.inputs.count(operand) == 1 and operand.shape == op.output.shape
 
@@ -38,12 +38,10 @@ def _readers(value: Value) -> Iterator[Op]:
             yield from _readers(user.output)
 
 
-def copy_of(build: RuleBuilder, value: Value) -> Value:
+def _copy_of(build: RuleBuilder, value: Value) -> Value:
     """The same elements, in memory of their own."""
     if value.rank > TABLE[Kind.SLICE].max_rank:
         return build.op(Kind.CONCATENATION, value, axis=0)
-    if not value.rank:
-        return build.reshape_op(value, ())
     return build.op(Kind.SLICE, value, build.ints([0] * value.rank), build.ints([-1] * value.rank))
 
 
@@ -54,7 +52,7 @@ def is_protective_copy(op: Op) -> bool:
     )
 
 
-@rule(*_OVERWRITE)
+@safeguard(*_OVERWRITE)
 def copy_before_overwrite(op: Op, build: RuleBuilder) -> Outcome:
     """An op gets a copy of a reshaped tensor where LiteRT's plain kernels would overwrite it too early."""
     for value in op.inputs:
@@ -64,5 +62,5 @@ def copy_before_overwrite(op: Op, build: RuleBuilder) -> Outcome:
             build.memo[copy_before_overwrite] = {each: turn for turn, each in enumerate(build.graph.schedule())}
         turns = build.memo[copy_before_overwrite]
         if any(turns.get(reader, len(turns)) > turns.get(op, -1) for reader in _readers(shared)):
-            return build.copy(op, [copy_of(build, value) if operand is value else operand for operand in op.inputs])
+            return build.copy(op, [_copy_of(build, value) if operand is value else operand for operand in op.inputs])
     return None

@@ -115,7 +115,7 @@ def pad_with_zeros(op: Op, build: RuleBuilder) -> Outcome:
     return {pool.output: build.copy(pool, [build.reshape(padded, op.output.shape)])}
 
 
-@lowering(Trait.WINDOWED)
+@lowering(Trait.WINDOWED, Kind.FULLY_CONNECTED)
 def pad_apart(op: Op, build: RuleBuilder) -> Outcome:
     """A pad before a pool or convolution works on whole rows, so that no back end takes it for that op's padding."""
     pad = op.input.made_by(Kind.PAD, Kind.PADV2)

@@ -102,7 +102,7 @@ def one_hot(op: Op, build: RuleBuilder) -> Outcome:
     if source is None or op.output.dtype.label not in ("float32", "int32", "int64") or op.output.quant:
         return None
     if source.kind is Kind.ONE_HOT:
-        choices = [value.data for value in source.data_inputs]
+        choices = [value.data if value.same_elements(op.input) else None for value in source.data_inputs]
         if op.input.dtype.is_float or op.input.quant or any(choice is None for choice in choices):
             return None
         cast = [

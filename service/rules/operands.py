@@ -9,7 +9,6 @@ from service.ir.table import Trait
 from service.rewrite import Outcome, RuleBuilder, lowering
 from service.rules._match import is_float
 from service.rules._window import window_of
-from service.rules.aliasing import copy_of
 
 LANES = 4
 
@@ -29,7 +28,7 @@ def count_from_the_front(op: Op, build: RuleBuilder) -> Outcome:
 def distinct_operands(op: Op, build: RuleBuilder) -> Outcome:
     """An op that reads one tensor twice reads it once and a copy of it once."""
     first, second = op.inputs[-2:]
-    return build.copy(op, [*op.inputs[:-1], copy_of(build, second)]) if first is second else None
+    return build.copy(op, [*op.inputs[:-1], build.reshape_op(second, second.shape)]) if first is second else None
 
 
 @lowering(Trait.BROADCASTS)

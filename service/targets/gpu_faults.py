@@ -32,7 +32,7 @@ def _pads_with_infinity(op: Op) -> bool:
 def _swallows_a_pad(op: Op) -> bool:
     """It takes any pad before a window for that op's own padding."""
     pad = op.input.made_by(Kind.PAD, Kind.PADV2)
-    if pad is None or any(shapes.pairs(pad.inputs[1], pad.input.rank)[-1]):
+    if pad is None or pad.input.rank != RANK or any(shapes.pairs(pad.inputs[1], pad.input.rank)[-1]):
         return False
     if op.has(Trait.LINEAR):
         return _filler(pad) != 0
@@ -107,7 +107,7 @@ _FAULTS: list[tuple[tuple[Kind | Trait, ...], Callable[[Op], bool], str]] = [
     (_PADS, lambda op: op.input.shape[0] != op.output.shape[0], "a pad of the batch"),
     (_PADS, lambda op: op.output.dtype is DType.INT32, "a pad of integers"),
     (_PADS, _pads_with_infinity, "a pad with infinity"),
-    ((Trait.WINDOWED,), _swallows_a_pad, "a pad before a window"),
+    ((Trait.WINDOWED, Kind.FULLY_CONNECTED), _swallows_a_pad, "a pad before a window"),
     ((Kind.FULLY_CONNECTED,), _has_dequantized_weights, "a FULLY_CONNECTED with dequantized weights"),
     ((Kind.FULLY_CONNECTED,), _has_rows_across_axes, "rows that lie across axes"),
     ((Kind.TRANSPOSE_CONV,), _crops_an_odd_size, "SAME padding of an odd size"),

@@ -4,7 +4,6 @@ The facts come from running single ops on the WebGPU accelerator of ai-edge-lite
 the accelerator has the last word.
 """
 
-
 from service.ir import shapes
 from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind

@@ -2,15 +2,19 @@ import pytest
 
 from service.ir.types import Padding
 from service.rules.copies import (
+    blocks_by_transpose,
     broadcast_by_tile,
     concatenation_in_steps,
     pack_by_concatenation,
+    pad_apart,
+    pad_by_concatenation,
     pad_with_zeros,
     plain_slices,
     repeat_by_concatenation,
     unpack_by_split,
+    update_by_concatenation,
 )
-from tests.graphs import INT
+from tests.graphs import INT, int8
 
 
 @pytest.mark.parametrize(
@@ -82,3 +86,54 @@ def test_pad_with_zeros(g):
 
 def test_zeros_would_beat_negative_elements(g):
     assert g.refusal(pad_with_zeros, pooled(g, g.input(1, 4, 4, 2))) == ""
+
+
+AROUND = [(0, 0), (1, 1), (1, 2), (0, 0)]
+
+
+def test_pad_apart(g):
+    assert g.ops_after(pad_apart, g.average_pool_2d(g.pad(g.input(2, 4, 4, 3), AROUND))) == [
+        "RESHAPE",
+        "PAD",
+        "RESHAPE",
+        "AVERAGE_POOL_2D",
+    ]
+
+
+def test_padded_channels_do_not_lie_in_rows(g):
+    assert g.refusal(pad_apart, g.average_pool_2d(g.pad(g.input(1, 4, 4, 3), [(0, 0)] * 3 + [(1, 0)]))) == ""
+
+
+def test_pad_by_concatenation(g):
+    assert (
+        g.ops_after(pad_by_concatenation, g.pad(g.input(1, 2, 2, 3, like=int8(0.1, 7)), AROUND))
+        == ["CONCATENATION"] * 2
+    )
+
+
+def test_a_computed_filler(g):
+    assert g.refusal(pad_by_concatenation, g.padv2(g.input(2), [(1, 1)], g.input())) == ""
+
+
+def test_blocks_by_transpose(g):
+    y = g.exp(g.space_to_batch_nd(g.input(2, 5, 4, 3), [2, 3], [(1, 0), (0, 2)]))
+    left = g.ops_after(blocks_by_transpose, g.batch_to_space_nd(y, [2, 3], [(0, 1), (2, 1)]))
+    assert set(left) == {"PAD", "RESHAPE", "TRANSPOSE", "EXP", "SLICE"}
+
+
+def test_blocks_of_a_dynamic_image(g):
+    assert g.refusal(blocks_by_transpose, g.space_to_batch_nd(g.input(None, 4, 4, 1), [2, 2], [(0, 0), (0, 0)])) == ""
+
+
+@pytest.mark.parametrize("start", [[0, 0], [1, 2], [9, -1]])
+def test_update_by_concatenation(g, start):
+    assert set(g.ops_after(update_by_concatenation, g.dynamic_update_slice(g.input(4, 5), g.input(2, 2), start))) == {
+        "SLICE",
+        "CONCATENATION",
+    }
+
+
+def test_an_update_at_a_computed_place(g):
+    assert (
+        g.refusal(update_by_concatenation, g.dynamic_update_slice(g.input(4), g.input(2), g.input(1, like=INT))) == ""
+    )

@@ -1,4 +1,8 @@
-from service.rules.gather import gather_as_movement, gather_as_slice
+import pytest
+
+from service.ir.kinds import Kind
+from service.rules.gather import flat_gather, gather_as_movement, gather_as_slice, movement_by_gather
+from tests.graphs import INT
 
 
 def test_gather_as_slice(g):
@@ -19,3 +23,30 @@ def test_gather_as_movement(g):
 
 def test_another_order_is_no_shuffle(g):
     assert g.refusal(gather_as_movement, g.gather(g.input(6), [0, 3, 1, 4, 5, 2])) == ""
+
+
+GATHERS = {
+    "n-D indices": lambda g: g.gather(g.input(3, 4, 5), g.input(2, 2, like=INT), axis=1),
+    "rank 5": lambda g: g.gather(g.input(2, 3, 4, 2, 2), g.input(3, like=INT), axis=2),
+    "batches": lambda g: g.gather(g.input(3, 4, 5), g.input(3, 2, like=INT), axis=1, batch_dims=1),
+    "points": lambda g: g.gather_nd(g.input(3, 4, 5), g.input(2, 6, 2, like=INT)),
+}
+
+
+@pytest.mark.parametrize("case", GATHERS)
+def test_flat_gather(g, case):
+    (op,) = (op for op in g.after(flat_gather, GATHERS[case](g)).ops() if "GATHER" in op.kind.name)
+    assert (op.kind, op.inputs[1].rank, op.options["batch_dims"]) == (Kind.GATHER, 1, 0)
+
+
+def test_strides_need_fixed_sizes(g):
+    assert g.refusal(flat_gather, g.gather_nd(g.input(3, None), g.input(2, 2, like=INT))) == ""
+
+
+def test_movement_by_gather(g):
+    y = g.mirror_pad(g.reverse_v2(g.input(3, 4), [1]), [(1, 2), (0, 0)], mode=1)
+    assert g.ops_after(movement_by_gather, g.strided_slice(y, [0, 3], [6, 0], [1, -2])) == ["GATHER"] * 3
+
+
+def test_indices_need_fixed_sizes(g):
+    assert g.refusal(movement_by_gather, g.reverse_v2(g.input(None), [0])) == ""

@@ -2,8 +2,16 @@ import pytest
 
 from service.ir.kinds import Kind
 from service.ir.types import Activation, Padding
-from service.rules.kernels import depthwise_in_pieces, depthwise_of_one_channel, taps_into_channels, upsample_by_depth
-from tests.graphs import int8
+from service.rules.kernels import (
+    crop_afterwards,
+    dense_as_convolution,
+    depthwise_in_pieces,
+    depthwise_of_one_channel,
+    repeat_channels_first,
+    taps_into_channels,
+    upsample_by_depth,
+)
+from tests.graphs import FLOAT, int8
 
 
 def depthwise(g, x, *kernel, **options):
@@ -55,3 +63,34 @@ def test_upsample_by_depth(g, taps):
 
 def test_overlapping_windows(g):
     assert g.refusal(upsample_by_depth, upsampled(g, 3)) == ""
+
+
+def test_dense_as_convolution(g):
+    y = g.fully_connected(
+        g.input(2, 3, 6), g.dequantize(g.int8_weights(4, 6, axis=0), like=FLOAT), None, keep_num_dims=True
+    )
+    assert sorted(g.ops_after(dense_as_convolution, y)) == ["CONV_2D", "DEQUANTIZE", "RESHAPE", "RESHAPE"]
+
+
+def test_float_weights_stay_dense(g):
+    assert g.refusal(dense_as_convolution, g.dense(g.input(2, 6), 4)) == ""
+
+
+@pytest.mark.parametrize("taps", [3, 4, 5])
+def test_crop_afterwards(g, taps):
+    assert g.ops_after(crop_afterwards, upsampled(g, taps)) == ["TRANSPOSE_CONV", "SLICE"]
+
+
+def test_windows_that_leave_gaps_have_nothing_to_crop(g):
+    assert g.refusal(crop_afterwards, upsampled(g, 1)) == ""
+
+
+def test_repeat_channels_first(g):
+    assert g.ops_after(repeat_channels_first, depthwise(g, g.input(1, 4, 4, 3), 1, 1, 6, depth_multiplier=2)) == [
+        "GATHER",
+        "DEPTHWISE_CONV_2D",
+    ]
+
+
+def test_channels_that_are_not_multiplied(g):
+    assert g.refusal(repeat_channels_first, depthwise(g, g.input(1, 4, 4, 3), 1, 1, 3)) == ""

@@ -6,12 +6,18 @@ from service.rules.spell import (
     lowest_op_version,
     plain_fully_connected,
     separate_activation,
+    spell_add_n,
+    spell_arg_min,
     spell_clamp,
+    spell_cumsum,
     spell_gelu,
     spell_hard_swish,
+    spell_l2_normalization,
+    spell_power,
+    spell_slope,
     spell_softmax,
 )
-from tests.graphs import int8
+from tests.graphs import INT, int8
 
 
 def at_version(value, version):
@@ -93,3 +99,61 @@ def test_plain_fully_connected(g):
 
 def test_a_layer_that_is_plain_already(g):
     assert g.refusal(plain_fully_connected, g.dense(g.input(2, 4), 5)) == ""
+
+
+def test_spell_l2_normalization(g):
+    assert g.ops_after(spell_l2_normalization, g.l2_normalization(g.input(2, 5))) == [
+        "SQUARE",
+        "SUM",
+        "SQRT",
+        "MAXIMUM",
+        "DIV",
+    ]
+
+
+def test_spell_slope(g):
+    assert set(g.ops_after(spell_slope, g.prelu(g.leaky_relu(g.input(9, 3), alpha=1.5), g.weights(9, 1)))) == {
+        "RELU",
+        "MINIMUM",
+        "MUL",
+        "ADD",
+    }
+
+
+def test_quantized_norms_and_slopes_stay(g):
+    x = g.input(2, 5, like=int8())
+    assert g.refusal([spell_l2_normalization, spell_slope], g.l2_normalization(x), g.leaky_relu(x, alpha=2.0)) == ""
+
+
+@pytest.mark.parametrize("exponent", [4.0, 5.0, -2.0])
+def test_spell_power(g, exponent):
+    assert "POW" not in g.ops_after(spell_power, g.pow(g.input(9), exponent), g.pow(2.0, g.input(9)))
+
+
+def test_a_negative_base_has_no_logarithm(g):
+    assert g.refusal(spell_power, g.pow(-2.0, g.input(9)), g.pow(g.input(9), 2.5)) == ""
+
+
+def test_spell_arg_min(g):
+    assert g.ops_after(spell_arg_min, g.arg_min(g.input(9, 5), 1, like=INT, output_type=2)) == ["NEG", "ARG_MAX"]
+
+
+def test_integers_are_not_negated(g):
+    assert "no negative" in g.refusal(spell_arg_min, g.arg_min(g.input(5, like=INT), 0, like=INT, output_type=2))
+
+
+def test_spell_add_n(g):
+    assert g.ops_after(spell_add_n, g.add_n(g.input(3), g.input(3), g.input(3))) == ["ADD", "ADD"]
+
+
+def test_an_add_n_that_the_target_takes(g):
+    assert g.refusal(spell_add_n, g.add_n(g.input(3), g.input(3)), rejects=lambda op: None) == ""
+
+
+def test_spell_cumsum(g):
+    model = g.after(spell_cumsum, g.cumsum(g.input(2, 5), 1, exclusive=True, reverse=True))
+    assert not any(op.options["exclusive"] or op.options["reverse"] for op in model.ops())
+
+
+def test_a_plain_cumsum_stays(g):
+    assert g.refusal(spell_cumsum, g.cumsum(g.input(5), 0)) == ""
