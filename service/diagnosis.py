@@ -1,6 +1,7 @@
 """What the accelerator makes of one model, and which ops are to blame."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,7 @@ NO_ADAPTER = (
 )
 _VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
 _MOST_LISTED = 200
+_LONG_NAME = re.compile(r'[^\s"]{60,}')
 
 
 @dataclass
@@ -142,7 +144,10 @@ def _ops(count: int) -> str:
 def _own_words(op: Op, reasons: list[str]) -> str:
     names = [value.name for value in op.inputs + op.outputs if value.name]
     about_it = (reason for reason in reasons if any(reason.endswith(name) or f'"{name}"' in reason for name in names))
-    return next(about_it, max(reasons, key=len))
+    return (
+        _LONG_NAME.sub(lambda name: f"...{name[0][-40:]}", next(about_it, min(reasons, key=len)))
+        or "it gives no reason"
+    )
 
 
 def _sentence(found: Diagnosis) -> str:

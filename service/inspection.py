@@ -25,7 +25,8 @@ def inspect(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_M
         model = rewriting.load() if options.shape or options.static or options.io else tflite.read(source)
         if rewriting.change_interface(model, folder):
             model = rewriting.load()
-        journal = rewriting.apply(rewriting.load())
+        rewritten = rewriting.load()
+        journal = rewriting.apply(rewritten)
         accelerator = None
         if rewriting.target.is_accelerator:
             path = folder / "model.tflite" if model.edited else rewriting.source
@@ -33,6 +34,9 @@ def inspect(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_M
                 tflite.write(model, path)
             limits = limits_for(model, source.stat().st_size, memory_bytes)
             accelerator = diagnose(rewriting.target, model, path, folder, limits, {})
+            if not any(map(rewriting.target.rejects, rewritten.ops())):
+                for fault in accelerator.ops:
+                    fault.advice = f"Optimize with target={options.target}, which should rewrite it."
     packed = model.extras.packed_files
     return Inspection(
         target=options.target,

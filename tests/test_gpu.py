@@ -15,6 +15,7 @@ from service.ir.types import DType
 from service.targets import gpu_support
 from tests.conftest import ROOT
 from tests.graphs import FLOAT, INT, int8, run, typed
+from tests.rules.test_kernels import grouped
 from tests.servers import serving
 from tests.soundness import SOUND, gpu_verdict, verdict
 
@@ -63,6 +64,7 @@ MISCOMPUTED = {
     "a 1x1 multiplier": lambda g: g.depthwise_conv_2d(
         g.input(1, 4, 4, 3), g.weights(1, 1, 1, 6), g.weights(6), depth_multiplier=2
     ),
+    "8-bit groups": grouped,
     "a negative axis": lambda g: g.transpose(g.input(5, 6), [-1, 0]),
     "a reversed cumsum": lambda g: g.cumsum(g.input(2, 4, 6), 1, reverse=True),
     "a vector's softmax": lambda g: g.softmax(g.input(6)),

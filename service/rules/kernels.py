@@ -15,6 +15,7 @@ from service.rules._match import is_float, stored
 
 MOST_DEPTHWISE_TAPS = 25
 _MOST_PIECES = 6
+_MOST_GROUPS = 64
 # Integer kernels take input channels and make output channels this many at a time, however few there are.
 _DEPTH_AT_ONCE, _OUTPUTS_AT_ONCE = 8, 16
 _UNDILATED = {"dilation_h_factor": 1, "dilation_w_factor": 1}
@@ -204,3 +205,28 @@ def repeat_channels_first(op: Op, build: RuleBuilder) -> Outcome:
         return None
     repeated = build.op(Kind.GATHER, op.input, build.ints(np.arange(produced) // (produced // count)), axis=3)
     return build.copy(op, [repeated, *op.inputs[1:]], depth_multiplier=1)
+
+
+@lowering(Kind.CONV_2D)
+def separate_groups(op: Op, build: RuleBuilder) -> Outcome:
+    """A grouped convolution becomes a convolution for each group, and a CONCATENATION."""
+    depth, bias = op.input.shape[3], _linear.bias_operand(op)
+    weights, _ = _stored_weights(op)
+    groups = depth // weights.shape[3] if isinstance(depth, int) else 1
+    if not 1 < groups <= _MOST_GROUPS or bias is None or stored(bias).data is None:
+        return None
+
+    def share(constant: Value, group: int) -> Value:
+        source, rows = stored(constant), slice(group * len(weights) // groups, (group + 1) * len(weights) // groups)
+        quant = source.quant
+        quant = Quant.of(quant.scales[rows], quant.zero_points[rows]) if quant and quant.per_axis else quant
+        assert source.data is not None
+        return _linear.restored(build, constant, build.constant(source.data[rows], quant=quant))
+
+    inputs = (
+        build.slice(op.input, {3: range(at, at + weights.shape[3])})
+        for at in range(0, groups * weights.shape[3], weights.shape[3])
+    )
+    return build.concatenate(
+        [build.copy(op, [x, share(op.inputs[1], n), share(bias, n)]) for n, x in enumerate(inputs)], 3
+    )

@@ -45,6 +45,7 @@ LOWERINGS = [
     kernels.upsample_by_depth,
     kernels.depthwise_of_one_channel,
     kernels.repeat_channels_first,
+    kernels.separate_groups,
     *FOR_OLD_RUNTIMES,
     spell.compute_in_float,
     fold.unpack_weights,

@@ -78,6 +78,11 @@ def _has_dequantized_weights(op: Op) -> bool:
     return op.inputs[1].producer is not None and stored(op.inputs[1]).quant is not None
 
 
+def _is_grouped_and_pointwise(op: Op) -> bool:
+    weights = op.inputs[1]
+    return weights.quant is not None and weights.shape[1:3] == (1, 1) and weights.shape[3] != op.input.shape[3]
+
+
 def _picks_a_spare_lane(op: Op) -> bool:
     """Channels come in fours, and those that are left over hold zero."""
     spare = op.input.rank > 1 and dims.example(op.input.shape)[-1] % LANES
@@ -110,6 +115,7 @@ _FAULTS: list[tuple[tuple[Kind | Trait, ...], Callable[[Op], bool], str]] = [
     ((Trait.WINDOWED, Kind.FULLY_CONNECTED), _swallows_a_pad, "a pad before a window"),
     ((Kind.FULLY_CONNECTED,), _has_dequantized_weights, "a FULLY_CONNECTED with dequantized weights"),
     ((Kind.FULLY_CONNECTED,), _has_rows_across_axes, "rows that lie across axes"),
+    ((Kind.CONV_2D,), _is_grouped_and_pointwise, "a grouped 1x1 convolution with 8-bit weights"),
     ((Kind.TRANSPOSE_CONV,), _crops_an_odd_size, "SAME padding of an odd size"),
     (
         (Kind.DEPTHWISE_CONV_2D,),

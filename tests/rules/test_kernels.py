@@ -8,6 +8,7 @@ from service.rules.kernels import (
     depthwise_in_pieces,
     depthwise_of_one_channel,
     repeat_channels_first,
+    separate_groups,
     taps_into_channels,
     upsample_by_depth,
 )
@@ -94,3 +95,16 @@ def test_repeat_channels_first(g):
 
 def test_channels_that_are_not_multiplied(g):
     assert g.refusal(repeat_channels_first, depthwise(g, g.input(1, 4, 4, 3), 1, 1, 3)) == ""
+
+
+def grouped(g):
+    x, weights = g.input(1, 3, 3, 8, like=int8(0.04)), g.int8_weights(8, 1, 1, 4, axis=0)
+    return g.conv_2d(x, weights, g.int_bias(x, weights, 8))
+
+
+def test_separate_groups(g):
+    assert g.ops_after(separate_groups, grouped(g)) == ["SLICE", "CONV_2D", "SLICE", "CONV_2D", "CONCATENATION"]
+
+
+def test_one_group_stays(g):
+    assert g.refusal(separate_groups, g.conv(g.input(1, 3, 3, 4), 2)) == ""
