@@ -1,14 +1,16 @@
 """Every request and answer of graphopt's HTTP API, as pydantic models. Later releases only add to them."""
 
 from api_schemas.accelerator import AcceleratorReport, HalfPrecision, OpAtFault
-from api_schemas.catalog import Health, Problem, RuleInfo, TargetInfo
+from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
 from api_schemas.diff import Change, ChangedOp, Diff, OpInfo, TensorInfo, Totals
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
+from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
 from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Result, Verification
 
 __all__ = [
     "AcceleratorReport",
+    "Callback",
     "Change",
     "ChangedOp",
     "Diff",
@@ -17,14 +19,21 @@ __all__ = [
     "HalfPrecision",
     "Health",
     "Hint",
+    "HookReceipt",
     "InspectOptions",
     "Inspection",
+    "Job",
+    "JobList",
+    "JobResult",
+    "JobStatus",
     "Latency",
+    "ModelEvent",
     "NearMiss",
     "OpAtFault",
     "OpInfo",
     "OptimizeOptions",
     "Problem",
+    "Readiness",
     "RefusedOp",
     "Result",
     "RuleInfo",

@@ -23,6 +23,12 @@ class Health(Schema):
     version: str
 
 
+class Readiness(Schema):
+    status: Literal["ready"]
+    workers: int = Field(description="How many are alive. With none, jobs wait and the cache still answers.")
+    jobs: int = Field(description="Queued or running.")
+
+
 class Problem(Schema):
     """An error, as RFC 9457 describes."""
 

@@ -1,6 +1,6 @@
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
@@ -45,10 +45,17 @@ class Hint(Schema):
     sentence: str
 
 
+def _known_options(given: Any) -> Any:
+    """A later server reports options that this release does not have, and its results must still open."""
+    if isinstance(given, dict):
+        return {name: value for name, value in given.items() if name in OptimizeOptions.model_fields}
+    return given
+
+
 class Result(Schema):
     key: str = Field(description="Its name under /v1/results. Empty for a run without a server.")
     version: str = Field(description="The graphopt release that made it.")
-    options: OptimizeOptions
+    options: Annotated[OptimizeOptions, BeforeValidator(_known_options)]
     input: FileInfo
     model: FileInfo
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")

@@ -3,10 +3,19 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from api_schemas import Problem
+
+PROBLEM_PREFIX = "urn:graphopt:problem:"
+
 
 class GraphoptError(Exception):
     slug = "error"
     title = "The request failed"
+    status = 422
+
+    def problem(self) -> Problem:
+        detail = str(self).encode(errors="backslashreplace").decode()
+        return Problem(type=PROBLEM_PREFIX + self.slug, title=self.title, status=self.status, detail=detail)
 
 
 class InvalidModel(GraphoptError):
@@ -36,9 +45,16 @@ class InvalidSamples(GraphoptError):
     title = "The samples do not fit the model"
 
 
+class BadRequest(GraphoptError):
+    slug = "bad-request"
+    title = "The request's body is malformed or broke off"
+    status = 400
+
+
 class TooLarge(GraphoptError):
     slug = "too-large"
     title = "The upload is over a limit"
+    status = 413
 
 
 class RequirementNotMet(GraphoptError):
@@ -51,11 +67,74 @@ class JobDied(GraphoptError):
     title = "The model crashed its worker or ran past a limit"
 
 
+class Cancelled(GraphoptError):
+    slug = "cancelled"
+    title = "The job was cancelled"
+    status = 409
+
+
+class NotFinished(GraphoptError):
+    slug = "not-finished"
+    title = "The job has not ended yet"
+    status = 409
+
+
 class NotFound(GraphoptError):
     slug = "not-found"
-    title = "No such result"
+    title = "No such result or job"
+    status = 404
+
+
+class UploadNeeded(GraphoptError):
+    slug = "upload-needed"
+    title = "The service does not hold a file with that hash"
+    status = 404
+
+
+class Unauthorized(GraphoptError):
+    slug = "unauthorized"
+    title = "The API key or the signature is missing or wrong"
+    status = 401
+
+
+class OriginNotAllowed(GraphoptError):
+    slug = "origin-not-allowed"
+    title = "The operator has not allowed that origin"
+    status = 403
+
+
+class RegistryRefused(GraphoptError):
+    slug = "registry-refused"
+    title = "The registry refused a request"
+
+
+class Bug(GraphoptError):
+    slug = "internal"
+    title = "Internal Server Error"
+    status = 500
+
+    def __init__(self, message: str = "This is a bug in graphopt. The server's log has it.") -> None:
+        super().__init__(message)
 
 
 class Unavailable(GraphoptError):
+    """The same request may succeed after `seconds`."""
+
     slug = "unavailable"
-    title = "The service cannot reach its storage"
+    title = "The service cannot reach Redis, its storage or a registry"
+    status = 503
+
+    def __init__(self, message: str, seconds: int = 2) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class QueueFull(Unavailable):
+    slug = "queue-full"
+    title = "Too many jobs are waiting"
+
+
+class RateLimited(Unavailable):
+    slug = "rate-limited"
+    title = "This API key has made too many requests"
+    status = 429

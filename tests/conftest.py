@@ -1,24 +1,24 @@
 import os
 import shutil
-import subprocess
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
-import redis
 from hypothesis import settings
 
 from api_schemas import OptimizeOptions
 from service.optimize import optimize
 from service.verify import accelerator
 from tests.graphs import GraphMaker
-from tests.servers import free_port, serving, wait_until
+from tests.servers import redis_process, serving
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+MODES = ["embedded", "queue"]
 SHARED_MODELS = ROOT.parent / "shared" / "models"
 
 
@@ -64,24 +64,40 @@ def saved(tmp_path):
     return save
 
 
-@pytest.fixture(scope="session")
-def client(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("data")) as made:
-        yield made
+@contextmanager
+def _redis(folder):
+    need(shutil.which("redis-server"), "redis-server")
+    with redis_process(folder) as process:
+        yield process
 
 
 @pytest.fixture
 def redis_server(tmp_path):
-    need(shutil.which("redis-server"), "redis-server")
-    port = free_port()
-    command = ["redis-server", "--port", str(port), "--bind", "127.0.0.1", "--save", "", "--dir", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            process.url = f"redis://127.0.0.1:{port}/0"
-            wait_until(redis.Redis.from_url(process.url).ping, redis.ConnectionError)
-            yield process
-        finally:
-            process.terminate()
+    with _redis(tmp_path) as process:
+        yield process
+
+
+@pytest.fixture(scope="session", params=MODES)
+def client(request, tmp_path_factory):
+    """Of a server with the default settings, in each mode."""
+    folder = tmp_path_factory.mktemp("data")
+    with ExitStack() as stack:
+        mode = {"redis_url": stack.enter_context(_redis(folder)).url} if request.param == "queue" else {}
+        yield stack.enter_context(serving(folder, **mode))
+
+
+@pytest.fixture(scope="session")
+def embedded(tmp_path_factory):
+    """As `client`, where the mode makes no difference."""
+    with serving(tmp_path_factory.mktemp("data"), 1) as made:
+        yield made
+
+
+@pytest.fixture(params=MODES)
+def serve(request, tmp_path):
+    """Starts a server with other settings, in each mode. Servers of one test share their storage."""
+    mode = {"redis_url": request.getfixturevalue("redis_server").url} if request.param == "queue" else {}
+    return lambda workers=1, **settings: serving(tmp_path / "data", workers, **mode, **settings)
 
 
 @pytest.fixture

@@ -1,13 +1,22 @@
 """Real servers on loopback, for tests and benchmarks."""
 
+import base64
+import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
+import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx
+import redis
+
+GRAPHOPT = [sys.executable, "-m", "service"]
 
 
 def free_port():
@@ -25,22 +34,154 @@ def wait_until(condition, tolerated=(), seconds=60):
     raise TimeoutError(condition)
 
 
+def environment(**settings):
+    """With these settings and no others. Names in capitals are passed as they are."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("GRAPHOPT_", "AWS_"))}
+    return kept | {
+        name if name.isupper() else f"GRAPHOPT_{name.upper()}": str(value) for name, value in settings.items()
+    }
+
+
+class Process:
+    """One that can be killed and started again, with its output in a file."""
+
+    def __init__(self, command, env=None, is_ready=None, cwd=None):
+        self._command, self._env, self._is_ready, self._cwd = list(map(str, command)), env, is_ready, cwd
+        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115 (closed on exit)
+
+    def start(self):
+        self.popen = subprocess.Popen(self._command, env=self._env, cwd=self._cwd, stdout=self._log, stderr=self._log)
+        if self._is_ready:
+            wait_until(
+                lambda: self.popen.poll() is not None or self._is_ready(),
+                (httpx.TransportError, redis.ConnectionError),
+                120,
+            )
+            assert self.popen.poll() is None, self.output()
+        return self
+
+    def output(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def records(self):
+        return [json.loads(line) for line in self.output().splitlines() if line.startswith("{")]
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+    def stop(self, seconds=60):
+        self.popen.terminate()
+        return self.popen.wait(seconds)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        with suppress(subprocess.TimeoutExpired):
+            self.stop(3)
+        self.kill()
+        print(self.output()[-4000:] * ("PYTEST_CURRENT_TEST" in os.environ), end="")
+        self._log.close()
+
+
+def _answers(url):
+    return lambda: httpx.get(url, trust_env=False).status_code < 500
+
+
+def redis_process(folder):
+    port = free_port()
+    url = f"redis://127.0.0.1:{port}/0"
+    flags = ["--port", port, "--bind", "127.0.0.1", "--save", "", "--appendonly", "yes", "--dir", folder]
+    process = Process(["redis-server", *flags], is_ready=lambda: redis.Redis.from_url(url, retry=None).ping())
+    process.url = url
+    return process
+
+
+def api_process(workers=1, **settings):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [*GRAPHOPT, "serve", "--port", port, "--workers", workers]
+    process = Process(command, environment(**{"drain_seconds": 1} | settings), _answers(f"{url}/healthz"))
+    process.url = url
+    return process
+
+
+def worker_process(**settings):
+    return Process([*GRAPHOPT, "worker"], environment(**settings))
+
+
 @contextmanager
 def serving(data_dir, workers=2, **settings):
-    """A client of `graphopt serve`, which runs with these settings and no others."""
+    """A client of `graphopt serve`. With a `redis_url`, the workers are processes of their own."""
+    settings["data_dir"] = data_dir
+    with ExitStack() as stack:
+        started = [stack.enter_context(worker_process(**settings)) for _ in range(workers * ("redis_url" in settings))]
+        api = stack.enter_context(api_process(max(workers, 1), **settings))
+        client = stack.enter_context(httpx.Client(base_url=api.url, timeout=120, trust_env=False))
+        client.api, client.workers, client.data_dir = api, started, data_dir
+        wait_until(lambda: client.get("/readyz").json().get("workers", 0) >= workers)
+        yield client
+
+
+@contextmanager
+def s3_server(folder):
+    """SeaweedFS with one bucket. Yields the settings that lead to it."""
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    url = f"http://127.0.0.1:{ports['s3']}"
+    command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0"]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"]
+    for name, port in ports.items():
+        command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
+    with Process(command, os.environ | keys, _answers(url), folder) as process:
+        filer = f"http://127.0.0.1:{ports['filer']}"
+        wait_until(lambda: httpx.post(f"{filer}/buckets/models/", trust_env=False).is_success, httpx.TransportError)
+        process.settings = keys | {"blob_url": "s3://models/graphopt", "AWS_ENDPOINT": url, "AWS_ALLOW_HTTP": "true"}
+        yield process
+
+
+def mlflow_process(program, folder):
     port = free_port()
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GRAPHOPT_")}
-    environment |= {
-        f"GRAPHOPT_{name.upper()}": str(value) for name, value in (settings | {"data_dir": data_dir}).items()
+    url = f"http://127.0.0.1:{port}"
+    variables = {
+        "MLFLOW_WEBHOOK_ALLOWED_SCHEMES": "http,https",
+        "MLFLOW_WEBHOOK_ALLOW_PRIVATE_IPS": "true",
+        "MLFLOW_WEBHOOK_SECRET_ENCRYPTION_KEY": base64.urlsafe_b64encode(os.urandom(32)).decode(),
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    command = [sys.executable, "-m", "service", "serve", "--port", str(port), "--workers", str(workers)]
-    with (
-        subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client,
-    ):
+    command = [program, "server", "--port", port, "--workers", 1, "--backend-store-uri", "sqlite:///mlflow.db"]
+    process = Process(command, os.environ | variables, _answers(f"{url}/health"), folder)
+    process.url = url
+    return process
+
+
+@contextmanager
+def site(answer):
+    """A web server whose `answer(path)` gives a status, headers and a body. `seen` lists what it was asked."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.seen.append(
+                (self.path, dict(self.headers), self.rfile.read(int(self.headers["content-length"] or 0)))
+            )
+            status, headers, body = answer(self.path)
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            """Tests read `seen`."""
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
-            wait_until(lambda: client.get("/healthz"), httpx.TransportError)
-            client.process = process
-            yield client
+            yield server
         finally:
-            process.terminate()
+            server.shutdown()

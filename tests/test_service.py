@@ -1,47 +1,19 @@
 import hashlib
 import io
-import os
 import re
 import shutil
-import signal
 import subprocess
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
-import redis
 
-from api_schemas import Diff, Inspection, Problem, Result
+from api_schemas import Diff, Inspection, Result
 from service.formats import tflite
-from tests.conftest import ROOT, need
-from tests.graphs import GraphMaker, assert_same_results, kinds
-from tests.servers import serving, wait_until
-
-JSON = {"Accept": "application/json"}
-
-
-def result_url(response):
-    return response.links["describedby"]["url"]
-
-
-def problem(response, status, slug):
-    assert response.headers["content-type"] == "application/problem+json"
-    found = Problem.model_validate_json(response.content)
-    assert (response.status_code, found.status, found.type) == (status, status, f"urn:graphopt:problem:{slug}")
-    return found.detail
-
-
-def unique_model(seed):
-    g = GraphMaker(seed)
-    return g.file(g.relu(g.dense(g.input(1, 8), 8)))
-
-
-def endless_model():
-    g = GraphMaker()
-    [y] = g.loop(lambda g, x: [g.less(g.reduce_max(x, [0]), 1e9)], lambda g, x: [g.relu(g.mul(x, 0.5))], g.input(4))
-    return g.file(y)
+from tests.calls import JSON, problem, result_url
+from tests.conftest import need
+from tests.graphs import assert_same_results, kinds
+from tests.servers import serving
 
 
 @pytest.mark.parametrize("content_type", ["application/x-www-form-urlencoded", "application/json", "text/plain"])
@@ -157,71 +129,7 @@ def test_the_docs_page_needs_no_other_host_and_takes_a_file(client):
     assert body["multipart/form-data"]["schema"]["properties"]["model"]["format"] == "binary"
 
 
-def cache_status(client, model, query=""):
-    return client.post(f"/v1/optimize?{query}", content=model).headers["cache-status"]
-
-
-def test_the_cache_goes_by_bytes_and_options(client):
-    model = unique_model(1)
-    assert cache_status(client, model, "disable=fold,pack") == "graphopt; fwd=miss"
-    assert cache_status(client, model, "disable=pack&disable=fold&target=cpu") == "graphopt; hit"
-    assert cache_status(client, model, "disable=pack") == "graphopt; fwd=miss"
-
-
-def test_identical_requests_in_flight_run_once(client):
-    with ThreadPoolExecutor(6) as threads:
-        statuses = list(threads.map(cache_status, [client] * 6, [unique_model(2)] * 6))
-    assert statuses.count("graphopt; fwd=miss") == 1
-
-
-def test_the_cache_outlives_the_server_and_a_lost_blob_is_a_miss(tmp_path, wasteful):
-    with serving(tmp_path, 1) as first:
-        cache_status(first, wasteful)
-    with serving(tmp_path, 1) as second:
-        assert cache_status(second, wasteful) == "graphopt; hit"
-        shutil.rmtree(tmp_path / "blobs")
-        assert cache_status(second, wasteful) == "graphopt; fwd=miss"
-    assert not list((tmp_path / "incoming").iterdir())
-
-
-def test_redis_holds_the_results(tmp_path, wasteful, redis_server):
-    with serving(tmp_path / "data", 1, redis_url=redis_server.url) as client:
-        key = result_url(client.post("/v1/optimize", content=wasteful)).rpartition("/")[2]
-        assert cache_status(client, wasteful) == "graphopt; hit"
-        assert redis.Redis.from_url(redis_server.url).delete(f"graphopt:result:{key}") == 1
-        assert cache_status(client, wasteful) == "graphopt; fwd=miss"
-        redis_server.terminate()
-        redis_server.wait()
-        assert "Redis" in problem(client.post("/v1/optimize", content=wasteful), 503, "unavailable")
-
-
-def test_what_format_1_stored_still_opens(tmp_path):
-    shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "data")
-    [record] = (tmp_path / "data" / "results").glob("*/*")
-    with serving(tmp_path / "data", 1) as client:
-        result = Result.model_validate_json(client.get(f"/v1/results/{record.name}").content)
-        assert hashlib.sha256(client.get(f"/v1/results/{record.name}/model").content).hexdigest() == result.model.sha256
-        assert "fuse_activation" in client.get(f"/v1/results/{record.name}/diff?format=text").text
-
-
 def test_an_upload_over_the_limit(tmp_path, wasteful):
     with serving(tmp_path, 1, max_upload_bytes="1KB") as client:
         for body in (wasteful, iter([wasteful])):
             assert "1,000 bytes" in problem(client.post("/v1/optimize", content=body), 413, "too-large")
-
-
-def test_a_job_that_hangs_fails_alone(tmp_path, wasteful):
-    with serving(tmp_path, job_seconds=3) as client, ThreadPoolExecutor() as threads:
-        hanging = threads.submit(client.post, "/v1/optimize", content=endless_model())
-        assert client.post("/v1/optimize", content=wasteful).status_code == 200
-        assert "ran past 3 s" in problem(hanging.result(), 422, "job-died")
-
-
-def test_a_job_that_crashes_its_worker_fails_alone(tmp_path, wasteful):
-    with serving(tmp_path, 1) as client, ThreadPoolExecutor() as threads:
-        crashing = threads.submit(client.post, "/v1/optimize", content=endless_model())
-        workers = psutil.Process(client.process.pid).children()
-        [worker] = wait_until(lambda: [each for each in workers if each.children()])
-        os.kill(worker.pid, signal.SIGSEGV)
-        assert "worker died" in problem(crashing.result(), 422, "job-died")
-        assert client.post("/v1/optimize", content=wasteful).status_code == 200

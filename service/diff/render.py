@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from api_schemas import Change, Diff, OpInfo, TensorInfo
 
-_TOTALS = {
+TOTALS = {
     "ops": "ops",
     "bytes": "bytes",
     "multiply_adds": "multiply-adds",
@@ -33,7 +33,7 @@ def totals_lines(diff: Diff) -> list[str]:
         return f"{number:,}" if isinstance(number, int) else number
 
     before, after = diff.before, diff.after
-    rows = [(label, getattr(before, name), getattr(after, name)) for name, label in _TOTALS.items()]
+    rows = [(label, getattr(before, name), getattr(after, name)) for name, label in TOTALS.items()]
     for kind in sorted(before.ops_by_kind | after.ops_by_kind):
         counts = before.ops_by_kind.get(kind, 0), after.ops_by_kind.get(kind, 0)
         if counts[0] != counts[1]:

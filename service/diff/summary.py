@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from api_schemas import AcceleratorReport, Inspection, Latency, OpAtFault, Result, TensorInfo
+from api_schemas import AcceleratorReport, Inspection, Latency, OpAtFault, Result, TensorInfo, Verification
 from service.diff.render import totals_lines
 
 _STATUS = {
@@ -30,7 +30,7 @@ def _by_name(tensors: list[TensorInfo]) -> list[str]:
     return _tensors({tensor.name or f"%{tensor.id}": tensor for tensor in tensors})
 
 
-def _latency(times: Latency) -> str:
+def latency_sentence(times: Latency) -> str:
     ratio = times.before_ms / times.after_ms
     return f"Latency {times.before_ms:.4g} ms -> {times.after_ms:.4g} ms, {ratio:.2f}x. {times.method}"
 
@@ -45,35 +45,57 @@ def fault_lines(faults: list[OpAtFault]) -> list[str]:
     ]
 
 
+def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
+    return {
+        "At fault": fault_lines(found.ops),
+        "Overflow in fp16": fault_lines(found.fp16.overflows if found.fp16 else []),
+    }
+
+
+def accelerator_sentence(found: AcceleratorReport) -> str:
+    errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error if found.fp16 else None}
+    measured = ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
+    return found.sentence + (f" Largest error {measured}." if measured else "")
+
+
 def _accelerator(found: AcceleratorReport | None) -> list[str]:
     if found is None:
         return []
-    errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error if found.fp16 else None}
-    measured = ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
     return [
-        *_section("At fault", fault_lines(found.ops)),
-        *_section("Overflow in fp16", fault_lines(found.fp16.overflows if found.fp16 else [])),
+        *(line for title, lines in accelerator_notes(found).items() for line in _section(title, lines)),
         *([f"Adapter: {found.adapter}."] if found.adapter else []),
-        found.sentence + (f" Largest error {measured}." if measured else ""),
+        accelerator_sentence(found),
     ]
+
+
+def check_sentence(check: Verification) -> str:
+    sentence = _STATUS[check.status].format(**check.model_dump())
+    if check.largest_error is not None:
+        sentence += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
+    return sentence
+
+
+def notes(result: Result) -> dict[str, list[str]]:
+    """What the caller should know, by heading."""
+    check = result.verification
+    return {
+        "Pinned": _by_name(result.pinned),
+        "Interface changes": result.interface_changes,
+        "Dropped, because they changed results": [f"{each.rule}: {each.reason}" for each in check.dropped],
+        "Not checked": check.not_checked,
+        "Warnings": result.warnings,
+        "More to gain": [hint.sentence for hint in result.hints],
+    }
 
 
 def of_result(result: Result) -> str:
     check = result.verification
-    verdict = _STATUS[check.status].format(**check.model_dump())
-    if check.largest_error is not None:
-        verdict += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
     lines = [
         *(totals_lines(result.diff) if check.status != "unchanged" else []),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
-        *_section("Pinned", _by_name(result.pinned)),
-        *_section("Interface changes", result.interface_changes),
-        *_section("Dropped, because they changed results", [f"{each.rule}: {each.reason}" for each in check.dropped]),
-        *_section("Not checked", check.not_checked),
-        *_section("Warnings", result.warnings),
-        *_section("More to gain", [hint.sentence for hint in result.hints]),
-        *([_latency(result.latency)] if result.latency else []),
-        verdict,
+        *(line for title, lines in notes(result).items() for line in _section(title, lines)),
+        *([latency_sentence(result.latency)] if result.latency else []),
+        check_sentence(check),
         *_accelerator(result.accelerator),
     ]
     return "\n".join(lines) + "\n"

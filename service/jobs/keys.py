@@ -1,32 +1,35 @@
-"""Cache keys: the graph's hash, the options, and everything in the environment that shapes a result."""
+"""Result keys: a task's identity, and everything about a worker that shapes a result."""
 
 import hashlib
-import json
 import platform
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import api_schemas
 import service
-from api_schemas import OptimizeOptions
+from service import targets
+from service.jobs.tasks import Optimize
+from service.verify import accelerator
 
-_UNORDERED = ("shape", "disable", "require", "io")
+
+class Environment(NamedTuple):
+    fingerprint: str
+    adapter: str | None
+
+    def result_key(self, task: Optimize) -> str:
+        adapter = self.adapter if targets.find(task.options.target).is_accelerator else None
+        return hashlib.sha256(f"{self.fingerprint} {adapter} {task.identity()}".encode()).hexdigest()
 
 
 @cache
-def fingerprint() -> str:
+def environment() -> Environment:
+    """This process's. Only a worker calls it, as it tries the GPU driver."""
     digest = hashlib.sha256(
         f"{platform.machine()} {[metadata.version(name) for name in ('ai-edge-litert', 'numpy')]}".encode()
     )
     for package in (service, api_schemas):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def result_key(model_sha256: str, samples_sha256: str | None, options: OptimizeOptions, adapter: str | None) -> str:
-    canonical = options.model_dump() | {name: sorted(set(getattr(options, name))) for name in _UNORDERED}
-    return hashlib.sha256(
-        json.dumps([fingerprint(), adapter, model_sha256, samples_sha256, canonical]).encode()
-    ).hexdigest()
+    return Environment(digest.hexdigest(), accelerator.adapter())

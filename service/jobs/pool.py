@@ -1,49 +1,116 @@
-"""A warm pool of worker processes. A job that kills or hangs its worker fails alone."""
+"""The embedded runner: a warm pool of worker processes. A job that kills or hangs its worker fails alone."""
 
 import asyncio
+import fcntl
 import multiprocessing
-from collections.abc import Callable
-from typing import Any, TypeVar
+import signal
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import pebble
 
-from service.errors import JobDied
-from service.jobs import work
+from service import logs, sandbox
+from service.errors import Unavailable
+from service.jobs import keys, work
+from service.jobs.records import Run
+from service.jobs.storage import Storage
+from service.jobs.store import using_disk
 from service.settings import Settings
+from service.verify import litert
 
-_T = TypeVar("_T")
+_LOOK_SECONDS = 0.25
+_storage: Storage
+
+
+def _start_worker(settings: Settings) -> None:
+    global _storage
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sandbox.confine(settings.job_memory_bytes)
+    logs.configure(settings.log_level)
+    litert.warm_up()
+    _storage = Storage(settings)
+
+
+def _attempt(run_id: str, folder: Path) -> None:
+    work.attempt(_storage, run_id, folder)
 
 
 class Pool:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, storage: Storage) -> None:
         # By default pebble polls ten times a second, and waits three for a worker that will never end by itself.
         pebble.CONSTS.sleep_unit = 0.01
         pebble.CONSTS.term_timeout = 0.2
-        self._settings = settings
+        self._storage, self._ledger, self._settings = storage, storage.ledger, storage.settings
+        self.workers = self._settings.workers
+        self.environments: Sequence[keys.Environment] = ()
         context: Any = multiprocessing.get_context("spawn")
         self._pool: Any = pebble.ProcessPool(
-            settings.workers, initializer=work.start, initargs=[settings.job_memory_bytes], context=context
+            self.workers, initializer=_start_worker, initargs=[self._settings], context=context
         )
+        self._loop = asyncio.get_running_loop()
+        self._free = asyncio.Semaphore(self.workers)
+        self._taken: dict[str, asyncio.Task[None]] = {}
 
-    async def run(self, function: Callable[..., _T], *args: Any) -> _T:
-        seconds = self._settings.job_seconds
-        try:
-            answer: _T = await asyncio.wrap_future(self._pool.schedule(function, list(args), timeout=seconds))
-        except TimeoutError as error:
-            raise JobDied(f"The job ran past {seconds:g} s. The operator can raise GRAPHOPT_JOB_SECONDS.") from error
-        except MemoryError as error:
-            limit = self._settings.job_memory_bytes.human_readable()
-            raise JobDied(
-                f"The job needed more than {limit}. The operator can raise GRAPHOPT_JOB_MEMORY_BYTES."
-            ) from error
-        except pebble.ProcessExpired as error:
-            raise JobDied(f"The worker died on this model (exit code {error.exitcode}). Other jobs go on.") from error
-        return answer
-
-    async def warm_up(self) -> None:
+    async def start(self) -> None:
         """Start the workers now, so that the first request does not wait for their imports."""
-        await asyncio.gather(*(asyncio.wrap_future(self._pool.schedule(int)) for _ in range(self._settings.workers)))
+        asked = [asyncio.wrap_future(self._pool.schedule(keys.environment)) for _ in range(self.workers)]
+        self.environments = list(set(await asyncio.gather(*asked)))
 
-    def close(self) -> None:
+    def refresh(self) -> None:
+        """The pool does not change."""
+
+    def see_to(self, run: Run) -> None:
+        self._loop.call_soon_threadsafe(self._take, run.id)
+
+    def _take(self, run_id: str) -> None:
+        if run_id not in self._taken and self._pool.active:
+            self._taken[run_id] = asyncio.create_task(self._supervise(run_id))
+
+    async def _supervise(self, run_id: str) -> None:
+        # Two servers may share a data folder. The lock gives the run to one, and dies with it.
+        claim = self._storage.folder / "runs" / f".{run_id}"
+        try:
+            async with self._free:
+                with using_disk(), claim.open("w") as lock, suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    while await self._worker_dies_on(run_id):
+                        pass
+                    claim.unlink(missing_ok=True)
+        except Unavailable as error:
+            logs.log.warning("run put off", extra={"run": run_id, "error": str(error)})
+        finally:
+            del self._taken[run_id]
+
+    async def _worker_dies_on(self, run_id: str) -> bool:
+        with self._storage.scratch.new_folder() as folder:
+            job: Future[None] = self._pool.schedule(
+                _attempt, [run_id, Path(folder)], timeout=self._settings.job_seconds
+            )
+            ended = asyncio.wrap_future(job)
+            was_done = False
+            while not (await asyncio.wait([ended], timeout=_LOOK_SECONDS))[0]:
+                # Not at first sight: the worker that has just ended a run needs a moment to return.
+                if was_done:
+                    job.cancel()
+                    return False
+                was_done = (run := self._ledger.run(run_id)) is None or run.done
+            try:
+                ended.result()
+            except TimeoutError:
+                await asyncio.to_thread(self._ledger.finish, run_id, work.ran_too_long(self._settings))
+            except pebble.ProcessExpired as error:
+                await asyncio.to_thread(self._ledger.died, run_id, work.cause_of_death(error.exitcode))
+                return True
+        return False
+
+    async def drain(self) -> None:
+        """What does not end in time stays in the data folder, and goes on at the next start."""
+        if self._taken:
+            await asyncio.wait(self._taken.values(), timeout=self._settings.drain_seconds)
         self._pool.stop()
-        self._pool.join()
+        for supervisor in self._taken.values():
+            supervisor.cancel()
+        await asyncio.to_thread(self._pool.join)

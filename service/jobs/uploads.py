@@ -2,11 +2,15 @@
 
 import asyncio
 import hashlib
-import shutil
-import tempfile
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from api_schemas import FileInfo
+from service.errors import InvalidOption
+from service.jobs.cache import Cache
+from service.jobs.scratch import Scratch
+from service.jobs.store import using_disk
 
 # Below this an upload waits in memory, so that a cache hit writes nothing.
 _SPOOL_BYTES = 8 << 20
@@ -14,47 +18,56 @@ _SPOOL_BYTES = 8 << 20
 
 @dataclass
 class Upload:
-    name: str
     sha256: str = ""
+    size: int = 0
     unwritten: bytes = b""
+    path: Path | None = None
 
 
 class Inbox:
-    """A folder for one request, made on first use."""
-
-    def __init__(self, parent: Path) -> None:
-        self._parent = parent
-        self._folder: Path | None = None
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
         self.uploads: dict[str, Upload] = {}
-        self.handed_over = False
-        """A job has taken the files, and removes them when it ends."""
+        self.files: dict[str, str] = {}
+        """The SHA-256 of each file, whether it was sent or only named."""
 
     async def receive(self, name: str, chunks: AsyncIterable[bytes]) -> None:
+        self.uploads[name] = upload = Upload()
         digest = hashlib.sha256()
         held: list[bytes] = []
-        size = 0
+        written = 0
         async for chunk in chunks:
             digest.update(chunk)
             held.append(chunk)
-            size += len(chunk)
-            if size >= _SPOOL_BYTES:
-                await asyncio.to_thread(self._append, name, b"".join(held))
-                held, size = [], 0
-        self.uploads[name] = Upload(name, digest.hexdigest(), b"".join(held))
+            upload.size += len(chunk)
+            if upload.size - written >= _SPOOL_BYTES:
+                await asyncio.to_thread(self._append, upload, held)
+                held, written = [], upload.size
+        upload.sha256, upload.unwritten = digest.hexdigest(), b"".join(held)
+        self.files[name] = upload.sha256
 
-    def _append(self, name: str, content: bytes) -> Path:
-        if self._folder is None:
-            self._parent.mkdir(parents=True, exist_ok=True)
-            self._folder = Path(tempfile.mkdtemp(dir=self._parent))
-        with (self._folder / name).open("ab") as file:
-            file.write(content)
-        return self._folder / name
+    def expect(self, name: str, sha256: str) -> None:
+        sent = self.uploads.get(name)
+        if sent is None or not sent.size:
+            self.uploads.pop(name, None)
+        elif sent.sha256 != sha256:
+            raise InvalidOption(f"The file {name!r} has the SHA-256 {sent.sha256}, not the one in the query.")
+        self.files[name] = sha256
 
-    async def path(self, name: str) -> Path:
-        upload = self.uploads[name]
-        content, upload.unwritten = upload.unwritten, b""
-        return await asyncio.to_thread(self._append, name, content)
+    def _append(self, upload: Upload, chunks: list[bytes]) -> Path:
+        upload.path = upload.path or self._scratch.new_name()
+        with using_disk(), upload.path.open("ab") as file:
+            file.writelines(chunks)
+        return upload.path
+
+    def store(self, cache: Cache) -> None:
+        """Over any blob of the same name, which may be corrupt."""
+        for upload in self.uploads.values():
+            path = self._append(upload, [upload.unwritten])
+            upload.unwritten = b""
+            cache.add_blob(path, FileInfo(sha256=upload.sha256, bytes=upload.size))
 
     async def discard(self) -> None:
-        if self._folder is not None:
-            await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+        for upload in self.uploads.values():
+            if upload.path:
+                await asyncio.to_thread(upload.path.unlink, missing_ok=True)

@@ -1,51 +1,173 @@
-"""What runs inside a worker process. Answers leave it serialized, so that the event loop only passes bytes on."""
+"""One attempt at a run, inside a worker process. The same code serves the embedded pool and RQ."""
 
 import hashlib
 import secrets
 import signal
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
-from api_schemas import InspectOptions, OptimizeOptions, Result
-from service import inspection, sandbox
+import tenacity
+
+from api_schemas import JobResult, OptimizeOptions
+from service import inspection, logs, report
 from service.diff import render
-from service.jobs.blobs import BlobStore
-from service.jobs.index import Record
+from service.errors import Bug, GraphoptError, JobDied, Unavailable, UploadNeeded
+from service.jobs import keys, tasks
+from service.jobs.cache import Record
+from service.jobs.records import HOOKS, Outcome, Run
+from service.jobs.storage import Storage
 from service.optimize import optimize
-from service.verify import litert
+from service.registries import generic, mlflow
+from service.settings import Settings
 
-DiffFormat = Literal["json", "text", "dot"]
-InspectFormat = Literal["json", "text"]
-
-
-def start(memory_bytes: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    sandbox.confine(memory_bytes)
-    litert.warm_up()
-
-
-def run_optimize(
-    key: str, model: Path, samples: Path | None, options: OptimizeOptions, blobs: BlobStore, memory_bytes: int
-) -> Record:
-    made = model.with_name("optimized.tflite")
-    result = optimize(model, made, options, samples, memory_bytes=memory_bytes)
-    # Under a key that no request leads to, the result can be fetched and is never a hit.
-    result.key = (
-        key if result.reproducible and not options.benchmark else hashlib.sha256(secrets.token_bytes()).hexdigest()
-    )
-    blobs.adopt(made, result.model.sha256)
-    return Record(result.key, result.model.sha256, result.model.bytes, result.model_dump_json().encode())
+# Long enough for Redis to restart, so that finished work is not thrown away.
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Unavailable),
+    wait=tenacity.wait_fixed(0.25),
+    stop=tenacity.stop_after_delay(30),
+    reraise=True,
+)
 
 
-def run_inspect(model: Path, options: InspectOptions, form: InspectFormat) -> str:
-    return (
-        inspection.listing(model, options) if form == "text" else inspection.inspect(model, options).model_dump_json()
-    )
+def ran_too_long(settings: Settings) -> Outcome:
+    error = JobDied(f"The job ran past {settings.job_seconds:g} s. The operator can raise GRAPHOPT_JOB_SECONDS.")
+    return Outcome(error=error.problem())
 
 
-def run_diff(before: Path, after: Path, form: DiffFormat) -> str:
-    return render.FORMS[form](inspection.compare(before, after))
+def cause_of_death(exit_code: int) -> str:
+    return signal.strsignal(-exit_code) or "a signal" if exit_code < 0 else f"exit code {exit_code}"
 
 
-def stored_diff(record: Record, form: DiffFormat) -> str:
-    return render.FORMS[form](Result.model_validate_json(record.result_json).diff)
+def result_of(record: Record, name: str, target: str) -> JobResult:
+    return JobResult(name=name, target=target, key=record.key, url=f"/v1/results/{record.key}", model=record.model)
+
+
+def attempt(storage: Storage, run_id: str, folder: Path) -> None:
+    """Errors are recorded, not raised: only the death of this process is worth a retry."""
+    ledger = storage.ledger
+    run = _patiently(ledger.begin)(run_id)
+    if run is None:
+        return
+    logs.request_id.set(run.request_id)
+    logs.log.info("run began", extra={"run": run.id, "kind": run.task.kind, "attempt": run.attempts, "jobs": run.jobs})
+    try:
+        outcome = _Work(storage, run, folder).perform()
+    except Unavailable as error:
+        logs.log.warning("run put off", extra={"run": run.id, "error": str(error)})
+        _patiently(ledger.put_off)(run_id, error)
+        return
+    except GraphoptError as error:
+        outcome = Outcome(error=error.problem())
+    except MemoryError:
+        limit = storage.settings.job_memory_bytes.human_readable()
+        cause = f"The job needed more than {limit}. The operator can raise GRAPHOPT_JOB_MEMORY_BYTES."
+        outcome = Outcome(error=JobDied(cause).problem())
+    except Exception:
+        logs.log.exception("run failed", extra={"run": run.id})
+        outcome = Outcome(error=Bug().problem())
+    _patiently(ledger.finish)(run_id, outcome)
+
+
+class _Work:
+    def __init__(self, storage: Storage, run: Run, folder: Path) -> None:
+        self._run, self._folder = run, folder
+        self._settings, self._cache, self._ledger = storage.settings, storage.cache, storage.ledger
+
+    def perform(self) -> Outcome:
+        match task := self._run.task:
+            case tasks.Optimize():
+                record, from_cache = self._optimized(task, self._input)
+                return Outcome(results=[result_of(record, "model", task.options.target)], from_cache=from_cache)
+            case tasks.Inspect(format="text"):
+                return self._text(inspection.listing(self._input("model"), task.options))
+            case tasks.Inspect():
+                return self._text(inspection.inspect(self._input("model"), task.options).model_dump_json())
+            case tasks.Compare():
+                diff = inspection.compare(self._input("before"), self._input("after"))
+                return self._text(render.FORMS[task.format](diff))
+            case tasks.GenericEvent():
+                self._progress("fetching the model")
+                model = generic.fetch(self._settings, task.event, self._folder / "model")
+                record = self._optimized_file(model, task.event.options)
+                return Outcome(results=[result_of(record, "model", task.event.options.target)])
+            case tasks.MlflowVersion():
+                return self._mlflow(task)
+            case tasks.Announce():
+                return self._announce(task.subject)
+
+    def _progress(self, stage: str) -> None:
+        with suppress(Unavailable):
+            self._ledger.report(self._run.id, stage)
+
+    def _input(self, name: str) -> Path:
+        path = self._cache.fetch(self._run.task.files[name], self._folder / name)
+        if path is None:
+            raise UploadNeeded(
+                f"The stored file {name!r} is gone or was corrupt. Send it again. "
+                "If that fails too, the API and the workers do not share one blob store."
+            )
+        return path
+
+    def _text(self, text: str) -> Outcome:
+        path = self._folder / "answer"
+        path.write_text(text, "utf-8")
+        blob = report.file_info(path)
+        self._cache.add_blob(path, blob)
+        return Outcome(text=blob)
+
+    def _optimized(self, task: tasks.Optimize, file: Callable[[str], Path]) -> tuple[Record, bool]:
+        """The result, and whether the cache had it."""
+        key, made = keys.environment().result_key(task), self._folder / "optimized.tflite"
+        if (record := self._cache.record(key)) and self._cache.fetch(record.model.sha256, made):
+            self._cache.save_uses()
+            return record, True
+        samples = file("samples") if "samples" in task.files else None
+        memory = self._settings.job_memory_bytes
+        result = optimize(file("model"), made, task.options, samples, progress=self._progress, memory_bytes=memory)
+        # Under a key that no request leads to, the result can be fetched and is never a hit.
+        is_repeatable = result.reproducible and not task.options.benchmark
+        result.key = key if is_repeatable else hashlib.sha256(secrets.token_bytes()).hexdigest()
+        record = Record(result.key, result.model, result.model_dump_json().encode())
+        self._progress("storing")
+        _patiently(self._cache.add_blob)(made, result.model)
+        _patiently(self._cache.add_result)(record)
+        return record, False
+
+    def _optimized_file(self, model: Path, options: OptimizeOptions) -> Record:
+        task = tasks.Optimize(files={"model": report.file_info(model).sha256}, options=options)
+        return self._optimized(task, lambda name: model)[0]
+
+    def _mlflow(self, task: tasks.MlflowVersion) -> Outcome:
+        """One file that fails does not hold back the others."""
+        outcome = Outcome()
+        with mlflow.Version(self._settings, task.name, task.version, task.job) as version:
+            for artifact, path in version.models().items():
+                self._progress(f"fetching {artifact}")
+                model = version.download(path, self._folder / "model")
+                for options in task.options:
+                    try:
+                        record = self._optimized_file(model, options)
+                    except Unavailable:
+                        raise
+                    except GraphoptError as error:
+                        error.args = (f"{artifact} for {options.target}: {error}",)
+                        outcome.error = outcome.error or error.problem()
+                        continue
+                    made = self._cache.fetch(record.model.sha256, self._folder / "result")
+                    if made is None:
+                        raise Unavailable("The result was evicted before it reached MLflow.")
+                    outcome.results.append(result_of(record, artifact, options.target))
+                    version.publish(artifact, made, record.result_json)
+        return outcome
+
+    def _announce(self, subject: tasks.MlflowVersion | tasks.GenericEvent) -> Outcome:
+        job = self._ledger.job(subject.job, HOOKS)
+        if job is None:
+            raise Unavailable("The job to announce is not recorded yet.")
+        if isinstance(subject, tasks.GenericEvent):
+            generic.call_back(self._settings, subject.event, job)
+        else:
+            with mlflow.Version(self._settings, subject.name, subject.version, subject.job) as version:
+                version.conclude(job)
+        return Outcome()

@@ -1,24 +1,27 @@
 """A stored result in the form that the caller asked for."""
 
-import asyncio
+import os
+import shutil
 import tempfile
 import zipfile
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import closing
+from typing import BinaryIO
 
+from anyio.to_thread import run_sync
 from fastapi import Response
-from fastapi.responses import FileResponse
-from starlette.background import BackgroundTask
+from fastapi.responses import StreamingResponse
 
-from service.jobs import work
-from service.jobs.index import Record
-from service.jobs.jobs import Jobs
+from api_schemas import Job, Result
+from service.diff import render
+from service.jobs.cache import Record
+from service.jobs.jobs import Content, Held
 
 MODEL, JSON, ZIP = "application/octet-stream", "application/json", "application/zip"
-TEXT_TYPES = {"json": JSON, "text": "text/plain", "dot": "text/vnd.graphviz"}
-
-
-class _File(FileResponse):
-    chunk_size = 1 << 20
+TEXT_TYPES = {"json": JSON, "text": "text/plain", "dot": "text/vnd.graphviz", "markdown": "text/markdown"}
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+RESULT_FORMS = {"model": Result, "content": {MODEL: BINARY, ZIP: BINARY}}
+_CHUNK_BYTES = 1 << 20
 
 
 def preferred(accept: str) -> str:
@@ -31,21 +34,53 @@ def preferred(accept: str) -> str:
     return max((MODEL, JSON, ZIP), key=lambda media_type: weights.get(media_type, 0))
 
 
-def _bundle(record: Record, model: Path) -> Path:
-    with tempfile.NamedTemporaryFile(delete=False) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.write(model, "model.tflite")
-        archive.writestr("report.json", record.result_json, zipfile.ZIP_DEFLATED)
-        archive.writestr("diff.txt", work.stored_diff(record, "text"), zipfile.ZIP_DEFLATED)
-    return Path(file.name)
+async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
+    with file:
+        while chunk := await run_sync(file.read, _CHUNK_BYTES):
+            yield chunk
 
 
-async def answer(jobs: Jobs, record: Record, media_type: str, headers: dict[str, str]) -> Response:
-    model = jobs.blobs.path(record.model_sha256)
-    headers = headers | {"Link": f'</v1/results/{record.key}>; rel="describedby"'}
+def of_content(content: Content, media_type: str, headers: dict[str, str]) -> Response:
+    if isinstance(content, bytes):
+        return Response(content, 200, headers, media_type)
+    size = os.fstat(content.fileno()).st_size
+    return StreamingResponse(_chunks(content), 200, headers | {"Content-Length": str(size)}, media_type)
+
+
+def _bundle(held: Held) -> BinaryIO:
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the answer closes it)
+    with closing(held), zipfile.ZipFile(file, "w") as archive:
+        is_large = held.record.model.bytes > zipfile.ZIP64_LIMIT
+        with archive.open("model.tflite", "w", force_zip64=is_large) as entry:
+            entry.write(held.content) if isinstance(held.content, bytes) else shutil.copyfileobj(held.content, entry)
+        archive.writestr("report.json", held.record.result_json, zipfile.ZIP_DEFLATED)
+        archive.writestr("diff.txt", render.as_text(held.record.result().diff), zipfile.ZIP_DEFLATED)
+    file.seek(0)
+    return file
+
+
+def _link(key: str) -> dict[str, str]:
+    return {"Link": f'</v1/results/{key}>; rel="describedby"'}
+
+
+def of_report(record: Record, headers: dict[str, str]) -> Response:
+    return Response(record.result_json, 200, headers | _link(record.key) | {"ETag": f'W/"{record.key}"'}, JSON)
+
+
+async def of_result(held: Held, media_type: str, headers: dict[str, str]) -> Response:
+    record = held.record
     if media_type == JSON:
-        return Response(record.result_json, media_type=JSON, headers=headers | {"ETag": f'W/"{record.key}"'})
-    if media_type == ZIP:
-        bundle = await asyncio.to_thread(_bundle, record, model)
-        headers |= {"ETag": f'W/"{record.key}-zip"'}
-        return _File(bundle, 200, headers, ZIP, BackgroundTask(bundle.unlink), "result.zip")
-    return _File(model, 200, headers | {"ETag": f'"{record.model_sha256}"'}, MODEL, filename="model.tflite")
+        held.close()
+        return of_report(record, headers)
+    content, name, tag = (
+        (await run_sync(_bundle, held), "result.zip", f'W/"{record.key}-zip"')
+        if media_type == ZIP
+        else (held.content, "model.tflite", f'"{record.model.sha256}"')
+    )
+    named = {"ETag": tag, "Content-Disposition": f'attachment; filename="{name}"'}
+    return of_content(content, media_type, headers | _link(record.key) | named)
+
+
+def of_job(job: Job, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    link = _link(job.results[0].key) if job.results else {}
+    return Response(job.model_dump_json(), status, (headers or {}) | link | {"Cache-Control": "no-store"}, JSON)

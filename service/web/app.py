@@ -3,28 +3,27 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
 from service import __version__
-from service.jobs import keys
 from service.jobs.jobs import Jobs
 from service.settings import Settings
-from service.web import problems
-from service.web.routes import router
+from service.web import access, hook_routes, job_routes, model_routes, problems, result_routes, service_routes
+from service.web.telemetry import Metrics, SharedMetrics, Telemetry
 
 
 def create_app(settings: Settings) -> FastAPI:
+    metrics = Metrics()
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        keys.fingerprint()
         app.state.jobs = jobs = Jobs(settings)
-        try:
-            await jobs.pool.warm_up()
+        app.state.gate = access.Gate(settings, jobs.storage.store)
+        metrics.registry.register(SharedMetrics(jobs))
+        async with jobs.running():
             yield
-        finally:
-            await jobs.close()
 
     app: FastAPI = FastAPIOffline(
         title="graphopt",
@@ -34,8 +33,12 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
-    app.state.settings = settings
-    app.include_router(router)
+    app.state.metrics = metrics
+    for router in (model_routes.router, job_routes.router, result_routes.router, service_routes.catalog):
+        app.include_router(router, dependencies=[Depends(access.admit)])
+    app.include_router(hook_routes.router)
+    app.include_router(service_routes.probes)
     app.add_route("/", lambda request: RedirectResponse("docs"), include_in_schema=False)
+    app.add_middleware(Telemetry, metrics=metrics)
     problems.install(app)
     return app

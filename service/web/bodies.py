@@ -1,6 +1,6 @@
 """Taking models from a request: raw under any content type, or as multipart fields."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -8,11 +8,13 @@ from fastapi import Request
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
-from service.errors import InvalidOption, TooLarge
-from service.jobs.jobs import Jobs
+from service.errors import BadRequest, InvalidModel, InvalidOption, JobDied, QueueFull, TooLarge
 from service.jobs.uploads import Inbox
+from service.web.state import jobs_of, settings_of
 
+ERRORS = (BadRequest, InvalidModel, InvalidOption, TooLarge, JobDied, QueueFull)
 _CHUNK_BYTES = 1 << 20
+_MOST_EVENT_BYTES = 1 << 20
 
 
 def documented(required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Any]:
@@ -24,8 +26,8 @@ def documented(required: Sequence[str], optional: Sequence[str] = ()) -> dict[st
     return {"requestBody": {"required": True, "content": content | raw}}
 
 
-def _limited(request: Request, limit: int) -> Request:
-    refusal = TooLarge(f"The upload is over {limit:,} bytes. The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES.")
+def _limited(request: Request, limit: int, cure: str) -> Request:
+    refusal = TooLarge(f"The upload is over {limit:,} bytes. {cure}")
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
     received = 0
@@ -59,20 +61,29 @@ async def _receive_form(request: Request, inbox: Inbox, names: Sequence[str]) ->
                 raise InvalidOption(f"The field {name!r} is text, not a file. With curl, use -F {name}=@FILE.")
 
 
+async def event(request: Request) -> bytes:
+    return await _limited(request, _MOST_EVENT_BYTES, "An event names a model; it does not hold it.").body()
+
+
 @asynccontextmanager
-async def received(request: Request, required: Sequence[str], optional: Sequence[str] = ()) -> AsyncIterator[Inbox]:
-    jobs: Jobs = request.app.state.jobs
-    request = _limited(request, request.app.state.settings.max_upload_bytes)
+async def received(
+    request: Request, required: Sequence[str], optional: Sequence[str] = (), hashes: Mapping[str, str | None] = {}
+) -> AsyncIterator[Inbox]:
+    """A file whose hash the caller gives may be left out."""
+    limit = settings_of(request).max_upload_bytes
+    limited = _limited(request, limit, "The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES.")
     content_type = request.headers.get("content-type", "").lower()
-    inbox = jobs.inbox()
+    inbox = jobs_of(request).inbox()
     try:
         if content_type.startswith("multipart/form-data") and "boundary=" in content_type:
-            await _receive_form(request, inbox, [*required, *optional])
+            await _receive_form(limited, inbox, [*required, *optional])
         elif len(required) == 1:
-            await inbox.receive(required[0], request.stream())
-        if missing := [name for name in required if name not in inbox.uploads]:
+            await inbox.receive(required[0], limited.stream())
+        for name, sha256 in hashes.items():
+            if sha256:
+                inbox.expect(name, sha256)
+        if missing := [name for name in required if name not in inbox.files]:
             raise InvalidOption(f"The request has no file field {missing[0]!r}. With curl, use -F {missing[0]}=@FILE.")
         yield inbox
     finally:
-        if not inbox.handed_over:
-            await inbox.discard()
+        await inbox.discard()

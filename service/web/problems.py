@@ -8,52 +8,76 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from api_schemas import Problem
 from service import errors
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS = {errors.TooLarge: 413, errors.NotFound: 404, errors.Unavailable: 503}
+_METHODS = ("GET", "POST", "DELETE")
 
 
-def _answer(status: int, slug: str, title: str, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    readable = detail.encode(errors="backslashreplace").decode()
-    problem = Problem(type=f"urn:graphopt:problem:{slug}", title=title, status=status, detail=readable)
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+class Recorded(Exception):
+    """The error that a job ended with."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
 
 
-def _of(error: errors.GraphoptError) -> Response:
-    return _answer(_STATUS.get(type(error), 422), error.slug, error.title, str(error))
+def _answer(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def answer_for(error: errors.GraphoptError) -> Response:
+    if isinstance(error, errors.Unavailable):
+        return _answer(error.problem(), {"Retry-After": str(error.seconds)})
+    return _answer(error.problem(), {"WWW-Authenticate": "Bearer"} if isinstance(error, errors.Unauthorized) else None)
+
+
+def _plain(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    phrase = HTTPStatus(status).phrase
+    named = {"type": errors.PROBLEM_PREFIX + phrase.lower().replace(" ", "-"), "title": phrase, "status": status}
+    return _answer(errors.GraphoptError(detail).problem().model_copy(update=named), headers)
 
 
 def documented(*kinds: type[errors.GraphoptError]) -> dict[int | str, dict[str, Any]]:
     """A route's errors, for OpenAPI."""
-    lines: dict[int, list[str]] = {}
+    by_status: dict[int, list[type[errors.GraphoptError]]] = {}
     for kind in kinds:
-        lines.setdefault(_STATUS.get(kind, 422), []).append(f"`{kind.slug}`: {kind.title}.")
-    content = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
-    return {status: {"description": " ".join(found), "content": content} for status, found in lines.items()}
+        by_status.setdefault(kind.status, []).append(kind)
+    return {
+        status: {
+            "description": " ".join(f"`{kind.slug}`: {kind.title}." for kind in found),
+            "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+        }
+        for status, found in by_status.items()
+    }
 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(errors.GraphoptError)
     async def known(request: Request, error: errors.GraphoptError) -> Response:
-        return _of(error)
+        return answer_for(error)
+
+    @app.exception_handler(Recorded)
+    async def recorded(request: Request, error: Recorded) -> Response:
+        return _answer(error.problem, {"Retry-After": "5"} if error.problem.status == 503 else None)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        return _of(errors.InvalidOption.from_validation(error.errors()))
+        return answer_for(errors.InvalidOption.from_validation(error.errors()))
 
     @app.exception_handler(HTTPException)
     async def plain(request: Request, error: HTTPException) -> Response:
-        phrase = HTTPStatus(error.status_code).phrase
-        detail = f"{error.detail}: {request.method} {request.url.path}. /docs describes the API."
-        return _answer(error.status_code, phrase.lower().replace(" ", "-"), phrase, detail, error.headers)
+        headers = error.headers
+        if error.status_code == 405:
+            # Starlette would name only the methods of the first route with this path.
+            scopes = [dict(request.scope, method=method) for method in _METHODS]
+            taken = [scope for scope in scopes if any(route.matches(scope)[0] == Match.FULL for route in app.routes)]
+            headers = {"Allow": ", ".join(scope["method"] for scope in taken)}
+        detail = f"{error.detail}: {request.method} {request.scope['path']}. /docs describes the API."
+        return _plain(error.status_code, detail, headers)
 
     @app.exception_handler(ClientDisconnect)
     async def gone(request: Request, error: ClientDisconnect) -> Response:
-        return _answer(400, "bad-request", "Bad Request", "The upload broke off.")
-
-    @app.exception_handler(Exception)
-    async def bug(request: Request, error: Exception) -> Response:
-        return _answer(500, "internal", "Internal Server Error", "This is a bug in graphopt. The server's log has it.")
+        return answer_for(errors.BadRequest("The upload broke off."))

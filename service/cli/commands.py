@@ -1,28 +1,20 @@
-"""The `graphopt` command. Each subcommand imports what it needs, so that start-up stays short."""
+"""The subcommands and their flags."""
 
 import argparse
-import gc
-import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from api_schemas import InspectOptions, OptimizeOptions
 from service import __version__, errors
+from service.cli import failures
+
+if TYPE_CHECKING:
+    from service.settings import Settings
 
 _Options = TypeVar("_Options", bound=BaseModel)
-
-_EXIT_CODES = {errors.InvalidOption: 2, errors.InvalidModel: 3, errors.InvalidSamples: 3, errors.RequirementNotMet: 4}
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_EPILOG = """exit codes:
-  0  done
-  1  `diff --exit-code` found a difference
-  2  a wrong option, or a file that cannot be read or written
-  3  a bad model or bad samples
-  4  --require is not met"""
 
 
 def _add_options(parser: argparse.ArgumentParser, options: type[BaseModel]) -> None:
@@ -41,11 +33,11 @@ def _options(kind: type[_Options], args: argparse.Namespace) -> _Options:
     return kind(**{name: given for name in kind.model_fields if (given := getattr(args, name, None)) is not None})
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="graphopt",
         description="Make .tflite models faster, checked on LiteRT.",
-        epilog=_EPILOG,
+        epilog=failures.EXIT_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"graphopt {__version__}")
@@ -60,13 +52,20 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1")
     serve.add_argument("--port", type=int, default=8000)
     serve.add_argument("--workers", type=int, help="Worker processes. By default one a core, at most 4.")
+    serve.add_argument(
+        "--allow-anonymous", action="store_true", default=None, help="Listen beyond loopback without API keys."
+    )
+
+    command(_worker)
 
     optimize = command(_optimize)
-    optimize.add_argument("model", type=Path)
-    optimize.add_argument("-o", "--output", type=Path, required=True, help="Where the result goes.")
-    optimize.add_argument(
-        "--report", type=Path, help="Also write the report: JSON, or the diff for .txt, .diff or .dot."
-    )
+    optimize.add_argument("models", nargs="+", metavar="MODEL")
+    optimize.add_argument("-o", "--output", required=True, help="Where the result goes: for many models, a folder.")
+    optimize.add_argument("--report", help="Also write the report: JSON; Markdown for .md; the diff for .txt or .dot.")
+    optimize.add_argument("--server", metavar="URL", help="Have a server do it, with the key in GRAPHOPT_API_KEY.")
+    optimize.add_argument("--retries", help="How often to ask a server again that does not answer. By default 6.")
+    optimize.add_argument("--max-size", metavar="SIZE", help="Fail if a result is larger, such as 5MB or 512KiB.")
+    optimize.add_argument("--release", metavar="VERSION", help="Fail if any other release of graphopt would do it.")
     optimize.add_argument("--samples", type=Path, help="Inputs to check on: an .npz with an array for each input.")
     optimize.add_argument("-q", "--quiet", action="store_true", help="Print only errors.")
     _add_options(optimize, OptimizeOptions)
@@ -88,43 +87,38 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _serve(args: argparse.Namespace) -> None:
-    """Run the HTTP service."""
-    import uvicorn
-
+def _settings(args: argparse.Namespace) -> "Settings":
+    from service import logs
     from service.settings import Settings
-    from service.web.app import create_app
 
     settings = _options(Settings, args)
     settings.data_dir.mkdir(parents=True, exist_ok=True)
-    uvicorn.run(create_app(settings), host=args.host, port=args.port)
+    logs.configure(settings.log_level)
+    return settings
 
 
-def _show_progress(stage: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{stage and stage + '...'}", end="", file=sys.stderr, flush=True)
+def _serve(args: argparse.Namespace) -> None:
+    """Run the HTTP service."""
+    from service.web import server
+
+    server.serve(_settings(args), args.host, args.port)
 
 
-def _optimize(args: argparse.Namespace) -> None:
-    """Optimize a model, without a server."""
-    # The IR lives until the command ends, so looking for garbage as often as Python does only takes time.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    from service.diff import render, summary
-    from service.optimize import optimize
+def _worker(args: argparse.Namespace) -> None:
+    """Run jobs from the queue in GRAPHOPT_REDIS_URL, one at a time."""
+    from service.jobs import worker
 
-    options = _options(OptimizeOptions, args)
-    for path in filter(None, (args.output, args.report)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    progress = (lambda stage: None) if args.quiet else _show_progress
-    try:
-        result = optimize(args.model, args.output, options, args.samples, progress=progress)
-    finally:
-        progress("")
-    if args.report:
-        form = {".txt": render.as_text, ".diff": render.as_text, ".dot": render.as_dot}.get(args.report.suffix)
-        args.report.write_text(form(result.diff) if form else result.model_dump_json(indent=1), "utf-8")
-    if not args.quiet:
-        print(summary.of_result(result), end="")
+    settings = _settings(args)
+    if settings.redis_url is None:
+        raise errors.InvalidOption("A worker needs GRAPHOPT_REDIS_URL. Without it, `graphopt serve` has its own.")
+    worker.serve(settings)
+
+
+def _optimize(args: argparse.Namespace) -> int:
+    """Optimize models, here or on a server."""
+    from service.cli import batch
+
+    return batch.run(_options(batch.Batch, args), _options(OptimizeOptions, args))
 
 
 def _inspect(args: argparse.Namespace) -> None:
@@ -156,26 +150,3 @@ def _rules(args: argparse.Namespace) -> None:
 
     for rule in targets.describe_rules():
         print(f"{rule.family:13}{rule.name:30}{rule.sentence}")
-
-
-def _fail(error: errors.GraphoptError) -> int:
-    print(f"graphopt: {error}", file=sys.stderr)
-    return _EXIT_CODES[type(error)]
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    # The sandbox forks, which is only safe without a pool of native threads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    args = _parser().parse_args(argv)
-    try:
-        return int(args.run(args) or 0)
-    except errors.GraphoptError as error:
-        return _fail(error)
-    except ValidationError as error:
-        return _fail(errors.InvalidOption.from_validation(error.errors()))
-    except BrokenPipeError:
-        return 0
-    except OSError as error:
-        return _fail(errors.InvalidOption(f"{error.filename2 or error.filename}: {error.strerror}."))
-    except KeyboardInterrupt:
-        return 130

@@ -1,0 +1,157 @@
+"""`graphopt optimize`: one model or many, here or on a server, through the same gates."""
+
+import gc
+import os
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ByteSize, NonNegativeInt
+
+from api_schemas import OptimizeOptions, Result
+from service import __version__
+from service.cli.failures import Failure, explained
+from service.diff import markdown, render, summary
+from service.errors import InvalidOption, RequirementNotMet
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_AT_ONCE_ON_A_SERVER = 8
+_Progress = Callable[[str], None]
+_Optimizer = Callable[[Path, Path, _Progress], Result]
+
+
+class Batch(BaseModel, defer_build=True):
+    models: list[Path]
+    output: str
+    report: Path | None = None
+    samples: Path | None = None
+    quiet: bool = False
+    server: str | None = None
+    retries: NonNegativeInt = 6
+    max_size: ByteSize | None = None
+    release: str | None = None
+
+    def destinations(self) -> list[Path]:
+        output = Path(self.output)
+        if len(self.models) == 1 and not (output.is_dir() or self.output.endswith("/")):
+            return [output]
+        [(name, count)] = Counter(model.name for model in self.models).most_common(1)
+        if count > 1:
+            raise InvalidOption(f"{count} models are named {name}, and one would replace the other in {output}.")
+        return [output / model.name for model in self.models]
+
+    def require_release(self, found: str) -> None:
+        if self.release not in (None, found):
+            raise RequirementNotMet(f"--release asks for graphopt {self.release}, and this is {found}.")
+
+    def require(self, result: Result) -> None:
+        self.require_release(result.version)
+        if self.max_size is not None and result.model.bytes > self.max_size:
+            raise RequirementNotMet(f"The result has {result.model.bytes:,} bytes, over --max-size {self.max_size:,}.")
+
+
+@dataclass(frozen=True)
+class _Done:
+    model: Path
+    result: Result | None
+    failure: Failure | None
+
+
+def _show_progress(stage: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{stage and stage + '...'}", end="", file=sys.stderr, flush=True)
+
+
+def _one(batch: Batch, optimizer: _Optimizer, model: Path, destination: Path) -> _Done:
+    result = None
+    label = f"{model.name}: " if len(batch.models) > 1 else ""
+    try:
+        with explained(), tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
+            made = Path(folder, "model")
+            result = optimizer(model, made, lambda stage: None if batch.quiet else _show_progress(label + stage))
+            batch.require(result)
+            made.replace(destination)
+    except Failure as failure:
+        return _Done(model, result, failure)
+    return _Done(model, result, None)
+
+
+def _here(batch: Batch, options: OptimizeOptions, destinations: list[Path]) -> Iterator[_Done]:
+    # The IR lives until a model is done, so looking for garbage as often as Python does only takes time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from service.optimize import optimize
+
+    def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
+        return optimize(model, made, options, batch.samples, progress=progress)
+
+    batch.require_release(__version__)
+    for model, destination in zip(batch.models, destinations, strict=True):
+        yield _one(batch, optimizer, model, destination)
+
+
+def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path]) -> Iterator[_Done]:
+    from multiprocessing.pool import ThreadPool
+
+    from service.client import Client, ClientError
+
+    @contextmanager
+    def asking() -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            raise Failure(error.problem) from error
+
+    @asking()
+    def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
+        return client.optimize(
+            model, made, options, batch.samples, progress=lambda job: progress(job.stage or job.status)
+        )
+
+    api_key = os.environ.get("GRAPHOPT_API_KEY", "").strip()
+    # Unlike an executor's, this pool's threads do not hold the process after Ctrl-C.
+    with asking(), Client(str(batch.server), api_key, retries=batch.retries) as client:
+        batch.require_release(client.version())
+        with ThreadPool(_AT_ONCE_ON_A_SERVER) as threads:
+            yield from threads.imap(
+                lambda pair: _one(batch, optimizer, *pair), zip(batch.models, destinations, strict=True)
+            )
+
+
+def _markdown(done: _Done) -> Iterable[str]:
+    if done.failure:
+        yield markdown.of_failure(done.model.name, str(done.failure))
+    if done.result:
+        yield markdown.of_result(done.model.name, done.result)
+
+
+def _report(suffix: str, outcomes: list[_Done]) -> str:
+    results = [done.result for done in outcomes if done.result]
+    if suffix == ".md":
+        return "\n".join(section for done in outcomes for section in _markdown(done))
+    if form := {".txt": render.as_text, ".diff": render.as_text, ".dot": render.as_dot}.get(suffix):
+        return "\n".join(form(result.diff) for result in results)
+    texts = [done.result.model_dump_json(indent=1) if done.result else "null" for done in outcomes]
+    return texts[0] if len(texts) == 1 else f"[{','.join(texts)}]"
+
+
+def run(batch: Batch, options: OptimizeOptions) -> int:
+    """The highest exit code of any model. One that fails does not hold back the others."""
+    destinations = batch.destinations()
+    for path in filter(None, (destinations[0], batch.report)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    outcomes, exit_code, is_many = [], 0, len(batch.models) > 1
+    for done in (_on_server if batch.server else _here)(batch, options, destinations):
+        outcomes.append(done)
+        if not batch.quiet:
+            _show_progress("")
+        if done.failure:
+            exit_code = max(exit_code, done.failure.report(str(done.model) if is_many else ""))
+        elif done.result and not batch.quiet:
+            print(f"{done.model}:\n" * is_many + summary.of_result(done.result), end="\n" * is_many, flush=True)
+    if batch.report:
+        batch.report.write_text(_report(batch.report.suffix.lower(), outcomes), "utf-8")
+    return exit_code

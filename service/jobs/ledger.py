@@ -1,0 +1,227 @@
+"""The life of jobs and runs, as steps that any process may take and that are safe to take twice.
+
+The table `active` names the run that is under way for each task. `tend` finishes whatever a killed process left half
+done, so no step needs to change two records at once.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+
+from api_schemas import Job, JobList, JobStatus
+from service.errors import JobDied, QueueFull, Unavailable
+from service.jobs.records import HOOKS, Outcome, Run, Ticket, Totals, new_id, now
+from service.jobs.store import Store, Table
+from service.jobs.tasks import Announce, GenericEvent, MlflowVersion, Task
+from service.logs import log
+
+TRIES = 3
+# After a registry or the blob store failed, the seconds before each next try. A waiting caller gets only the first few.
+_DELAYS = (1, 5, 30, 120, 600, 3600, 4 * 3600, 12 * 3600)
+_DELAYS_WHILE_WAITED_FOR = 3
+_MOST_SCANNED = 2000
+_FULL_QUEUE_SECONDS = 5
+
+
+class Ledger:
+    def __init__(self, store: Store, max_jobs: int) -> None:
+        self._store, self._max_jobs = store, max_jobs
+
+    def run(self, run_id: str) -> Run | None:
+        return Run.decode(self._store.get("runs", run_id))
+
+    def _change(self, run_id: str, edit: Callable[[Run], object]) -> Run | None:
+        """Edit a run, unless it is done."""
+
+        def change(stored: bytes | None) -> bytes | None:
+            run = Run.decode(stored)
+            if run is None or run.done:
+                return stored
+            edit(run)
+            return run.encode()
+
+        return Run.decode(self._store.update("runs", run_id, change))
+
+    def require_room(self, task: Task) -> None:
+        if self._store.count("active") >= self._max_jobs and not self._store.get("active", task.identity()):
+            raise QueueFull(
+                f"{self._max_jobs:,} jobs are waiting or running. Try again shortly. "
+                "The operator can add workers or raise GRAPHOPT_MAX_JOBS.",
+                _FULL_QUEUE_SECONDS,
+            )
+
+    def start(self, task: Task, job_id: str | None = None) -> tuple[Run, bool]:
+        """The run of this task, and whether it is new."""
+        identity, jobs = task.identity(), [job_id] if job_id else []
+        while True:
+            named = self._store.get("active", identity)
+            run = self._change(named.decode(), lambda run: run.jobs.extend(jobs)) if named else None
+            if run and not run.done:
+                return run, False
+            run = Run(task=task, identity=identity, jobs=jobs)
+            self._store.put("runs", run.id, run.encode())
+            if self._swap_active(identity, named, run.id.encode()):
+                return run, True
+            self._store.delete("runs", run.id)
+
+    def _swap_active(self, identity: str, old: bytes | None, new: bytes | None) -> bool:
+        return self._store.update("active", identity, lambda found: new if found in (old, None) else found) == new
+
+    def submit(self, task: Task, owner: str, job_id: str) -> tuple[Job, Run, bool]:
+        run, is_new = self.start(task, job_id)
+        return self._issue(job_id, run, owner), run, is_new
+
+    def submit_done(self, task: Task, owner: str, outcome: Outcome) -> Job:
+        run = Run(task=task, identity=task.identity(), status="succeeded", finished_at=now(), outcome=outcome)
+        self._store.put("runs", run.id, run.encode())
+        return self._issue(new_id(), run, owner)
+
+    def _issue(self, job_id: str, run: Run, owner: str) -> Job:
+        ticket = Ticket(id=job_id, run=run.id, owner=owner, created_at=run.finished_at or now())
+        self._store.put("jobs", job_id, ticket.encode())
+        return ticket.job(run)
+
+    def _ticket(self, job_id: str, owner: str) -> Ticket | None:
+        ticket = Ticket.decode(self._store.get("jobs", job_id))
+        return ticket if ticket and ticket.owner in (owner, HOOKS) else None
+
+    def job(self, job_id: str, owner: str) -> Job | None:
+        ticket = self._ticket(job_id, owner)
+        return ticket.job(run) if ticket and (run := self.run(ticket.run)) else None
+
+    def jobs(self, owner: str, status: JobStatus | None, before: float | None, limit: int) -> JobList:
+        entries = self._store.entries("jobs", before or math.inf, _MOST_SCANNED + 1)
+        found: list[Job] = []
+        for at, entry in enumerate(entries):
+            if len(found) == limit or at == _MOST_SCANNED:
+                return JobList(jobs=found, next=repr(entries[at - 1].time))
+            if (job := self.job(entry.name, owner)) and status in (None, job.status):
+                found.append(job)
+        return JobList(jobs=found, next=None)
+
+    def cancel(self, job_id: str, owner: str) -> Job | None:
+        """The run goes on while another job waits for it."""
+        ticket = self._ticket(job_id, owner)
+        job = self.job(job_id, owner)
+        if ticket is None or job is None or job.done:
+            return job
+        ticket.cancelled_at = now()
+        self._store.update("jobs", job_id, lambda stored: ticket.encode())
+
+        def leave(run: Run) -> None:
+            run.jobs = [other for other in run.jobs if other != job_id]
+            if not run.jobs:
+                run.status, run.stage, run.finished_at = "cancelled", None, now()
+
+        self._retire(self._change(ticket.run, leave))
+        return self.job(job_id, owner)
+
+    def begin(self, run_id: str) -> Run | None:
+        """The run, unless there is nothing left to do for it."""
+
+        def edit(run: Run) -> None:
+            if not _give_up_if_spent(run):
+                run.status, run.stage, run.started_at = "running", "starting", run.started_at or now()
+                run.attempts += 1
+
+        run = self._retire(self._change(run_id, edit))
+        return run if run and not run.done else None
+
+    def report(self, run_id: str, stage: str) -> None:
+        self._change(run_id, lambda run: setattr(run, "stage", stage))
+
+    def finish(self, run_id: str, outcome: Outcome) -> None:
+        self._retire(self._change(run_id, lambda run: _end(run, outcome)))
+
+    def put_off(self, run_id: str, error: Unavailable) -> None:
+        def edit(run: Run) -> None:
+            patient = isinstance(run.task, MlflowVersion | GenericEvent | Announce)
+            if run.delays >= (len(_DELAYS) if patient else _DELAYS_WHILE_WAITED_FOR):
+                _end(run, Outcome(error=error.problem()))
+                return
+            run.status, run.stage = "queued", f"waiting to try again: {error}"
+            run.not_before = time.time() + _DELAYS[run.delays]
+            run.attempts, run.delays, run.turn = run.attempts - 1, run.delays + 1, run.turn + 1
+
+        self._retire(self._change(run_id, edit))
+
+    def died(self, run_id: str, how: str) -> None:
+        """The process that ran it is gone, and whoever noticed will try again."""
+
+        def edit(run: Run) -> None:
+            run.status, run.stage, run.last_death = "queued", None, how
+            _give_up_if_spent(run)
+
+        self._retire(self._change(run_id, edit))
+
+    def dropped(self, seen: Run) -> None:
+        """The queue is through with the run, which is not done."""
+
+        def edit(run: Run) -> None:
+            if run.turn == seen.turn and not _give_up_if_spent(run):
+                run.status, run.stage, run.turn = "queued", None, run.turn + 1
+
+        self._retire(self._change(seen.id, edit))
+
+    def _retire(self, run: Run | None) -> Run | None:
+        if run is None or not run.done or self._store.get("active", run.identity) != run.id.encode():
+            return run
+        if isinstance(run.task, MlflowVersion | GenericEvent):
+            self.start(Announce(subject=run.task))
+        retired = False
+
+        def remove(found: bytes | None) -> bytes | None:
+            nonlocal retired
+            retired = found == run.id.encode()
+            return None if retired else found
+
+        self._store.update("active", run.identity, remove)
+        if retired:
+            self._count(run)
+        return run
+
+    def _count(self, run: Run) -> None:
+        seconds = (run.finished_at - run.started_at).total_seconds() if run.finished_at and run.started_at else 0
+        error = run.outcome.error
+        facts = {"run": run.id, "kind": run.task.kind, "status": run.status, "seconds": round(seconds, 3)}
+        log.info("run ended", extra=facts | ({"error": error.detail} if error else {}))
+
+        def add(stored: bytes | None) -> bytes:
+            totals = Totals.decode(stored) or Totals()
+            totals.runs[run.status] = totals.runs.get(run.status, 0) + 1
+            totals.seconds += seconds
+            return totals.encode()
+
+        self._store.update("totals", "runs", add)
+
+    def totals(self) -> Totals:
+        return Totals.decode(self._store.get("totals", "runs")) or Totals()
+
+    def tend(self) -> Iterator[Run]:
+        """The runs that are not done, oldest first. Those that are done get retired."""
+        for entry in reversed(self._store.entries("active")):
+            named = self._store.get("active", entry.name)
+            stored = self._store.get("runs", named.decode(errors="replace")) if named else None
+            if stored is None:
+                self._swap_active(entry.name, named, None)
+            elif (run := self._retire(Run.decode(stored))) and not run.done:
+                yield run
+
+    def forget(self, before: float) -> None:
+        tables: tuple[Table, ...] = ("jobs", "runs")
+        for table in tables:
+            for entry in self._store.entries(table, before):
+                self._store.delete(table, entry.name)
+
+
+def _end(run: Run, outcome: Outcome) -> None:
+    run.status = "failed" if outcome.error else "succeeded"
+    run.stage, run.finished_at, run.outcome = None, now(), outcome
+
+
+def _give_up_if_spent(run: Run) -> bool:
+    if run.attempts >= TRIES:
+        how = run.last_death or "it was killed or lost"
+        error = JobDied(f"The worker died on this job in each of {TRIES} tries ({how}). Other jobs go on.")
+        _end(run, Outcome(error=error.problem()))
+    return run.done

@@ -1,0 +1,102 @@
+"""The stored form of jobs. A job is one caller's request; identical jobs share one run."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from api_schemas import FileInfo, Job, JobResult, JobStatus, Problem
+from service import logs
+from service.jobs.tasks import Task
+
+HOOKS = "hooks"
+"""The owner of the jobs that registries start, which every API key may see."""
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+class Stored(BaseModel):
+    format: Literal[1] = 1
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def decode(cls, stored: bytes | None) -> Self | None:
+        """None for a damaged record, or one from a later release."""
+        try:
+            return cls.model_validate_json(stored) if stored else None
+        except ValidationError:
+            return None
+
+
+class Outcome(BaseModel):
+    results: list[JobResult] = []
+    text: FileInfo | None = None
+    """The blob with the answer of an inspection or a diff."""
+    from_cache: bool = False
+    error: Problem | None = None
+
+
+class Run(Stored):
+    id: str = Field(default_factory=new_id)
+    task: Task
+    identity: str
+    request_id: str | None = Field(default_factory=lambda: logs.request_id.get())
+    jobs: list[str] = []
+    """Those that wait for it and are not cancelled."""
+    status: JobStatus = "queued"
+    stage: str | None = None
+    attempts: int = 0
+    """Those that were begun and not put off: it is running, or its worker died."""
+    last_death: str | None = None
+    turn: int = 0
+    """How often it went back to the queue by another way than the queue's own retries."""
+    delays: int = 0
+    not_before: float = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    outcome: Outcome = Outcome()
+
+    @property
+    def done(self) -> bool:
+        return self.finished_at is not None
+
+
+class Ticket(Stored):
+    id: str
+    run: str
+    owner: str
+    created_at: datetime = Field(default_factory=now)
+    cancelled_at: datetime | None = None
+
+    def job(self, run: Run) -> Job:
+        if self.cancelled_at:
+            run = run.model_copy(
+                update={"status": "cancelled", "finished_at": self.cancelled_at, "stage": None, "outcome": Outcome()}
+            )
+        return Job(
+            id=self.id,
+            kind=run.task.kind,
+            status=run.status,
+            stage=run.stage,
+            attempts=run.attempts,
+            created_at=self.created_at,
+            started_at=run.started_at,
+            finished_at=run.finished_at,
+            results=run.outcome.results,
+            error=run.outcome.error,
+        )
+
+
+class Totals(Stored):
+    runs: dict[str, int] = {}
+    """By how they ended."""
+    seconds: float = 0

@@ -1,0 +1,22 @@
+"""Who gets runs to workers."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from service.jobs.keys import Environment
+from service.jobs.records import Run
+
+
+class Runner(Protocol):
+    environments: Sequence[Environment]
+    """Those of the workers, as last heard. Only they know what shapes a result."""
+    workers: int
+
+    async def start(self) -> None: ...
+
+    def refresh(self) -> None: ...
+
+    def see_to(self, run: Run) -> None:
+        """Make sure that a worker has the run or will get it. Any thread may call this, any number of times."""
+
+    async def drain(self) -> None: ...

@@ -1,0 +1,65 @@
+"""What a worker can be asked to do. These are stored, so later releases only add to them."""
+
+import hashlib
+import json
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from api_schemas import InspectOptions, ModelEvent, OptimizeOptions
+
+DiffFormat = Literal["json", "text", "dot"]
+InspectFormat = Literal["json", "text"]
+_UNORDERED = ("shape", "disable", "require", "io")
+
+
+class _Task(BaseModel):
+    files: dict[str, str] = {}
+    """The SHA-256 of each blob that it reads."""
+
+    def identity(self) -> str:
+        """Equal for tasks that would give the same outcome."""
+        canonical = self.model_dump()
+        if isinstance(options := canonical.get("options"), dict):
+            options |= {name: sorted(set(options[name])) for name in _UNORDERED if name in options}
+        return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()
+
+
+class Optimize(_Task):
+    kind: Literal["optimize"] = "optimize"
+    options: OptimizeOptions
+
+
+class Inspect(_Task):
+    kind: Literal["inspect"] = "inspect"
+    options: InspectOptions
+    format: InspectFormat
+
+
+class Compare(_Task):
+    kind: Literal["diff"] = "diff"
+    format: DiffFormat
+
+
+class MlflowVersion(_Task):
+    kind: Literal["mlflow"] = "mlflow"
+    job: str
+    name: str
+    version: str
+    options: list[OptimizeOptions]
+
+
+class GenericEvent(_Task):
+    kind: Literal["generic"] = "generic"
+    job: str
+    event: ModelEvent
+
+
+class Announce(_Task):
+    """Tell a registry how its job ended. A task of its own, so that it also follows a job that died."""
+
+    kind: Literal["announce"] = "announce"
+    subject: Annotated[MlflowVersion | GenericEvent, Field(discriminator="kind")]
+
+
+Task = Annotated[Optimize | Inspect | Compare | MlflowVersion | GenericEvent | Announce, Field(discriminator="kind")]

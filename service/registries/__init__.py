@@ -1,0 +1,1 @@
+"""Talking to model registries: their signatures, their files and their records."""

@@ -1,0 +1,91 @@
+"""The routes for long work."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from api_schemas import Job, JobList, JobStatus
+from service import errors
+from service.web import access, answers, bodies, posting, problems, result_routes
+from service.web.state import caller_of, jobs_of
+
+router = APIRouter(tags=["Jobs"])
+
+_ERRORS = (*access.ERRORS, errors.NotFound, errors.InvalidOption)
+_ONE_JOB = {200: {"model": Job}, **problems.documented(*_ERRORS)}
+_ID = re.compile("[0-9a-f]{32}")
+
+
+async def _job(request: Request, id: Annotated[str, Path(description="The end of the `Location` header.")]) -> Job:
+    if not _ID.fullmatch(id):
+        raise errors.NotFound("No job has that id. GET /v1/jobs lists yours.")
+    return await jobs_of(request).job(id, caller_of(request))
+
+
+_Found = Annotated[Job, Depends(_job)]
+
+
+@router.post(
+    "/v1/jobs",
+    status_code=202,
+    openapi_extra=posting.BODY,
+    responses={202: {"model": Job}, **problems.documented(*posting.ERRORS)},
+)
+async def submit(request: Request, query: Annotated[posting.OptimizeQuery, Query()]) -> Response:
+    """Start optimizing a model, and answer at once. It takes what `/v1/optimize` takes; `Location` names the job."""
+    return await posting.accepted(request, query, {})
+
+
+@router.get("/v1/jobs", responses=problems.documented(*access.ERRORS, errors.InvalidOption))
+async def list_jobs(
+    request: Request,
+    status: Annotated[JobStatus | None, Query(description="Only jobs in this state.")] = None,
+    limit: Annotated[int, Query(ge=1, le=500, description="The most jobs on a page.")] = 50,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}$", description="A page's `next`.")] = None,
+) -> JobList:
+    """Your key's jobs and the registries', newest first."""
+    return await jobs_of(request).list(caller_of(request), status, float(cursor) if cursor else None, limit)
+
+
+@router.get("/v1/jobs/{id}", responses=_ONE_JOB)
+async def job_status(job: _Found) -> Response:
+    """How a job stands."""
+    return answers.of_job(job)
+
+
+@router.delete("/v1/jobs/{id}", responses=_ONE_JOB)
+async def cancel(request: Request, job: _Found) -> Response:
+    """Cancel a job. The work stops unless another caller waits for the same. A job that has ended stays as it is."""
+    return answers.of_job(await jobs_of(request).cancel(job.id, caller_of(request)))
+
+
+@router.get("/v1/jobs/{id}/events", response_class=EventSourceResponse, responses=problems.documented(*_ERRORS))
+async def events(request: Request, job: _Found) -> AsyncIterator[ServerSentEvent]:
+    """The job as server-sent events: now, and after each change. If the stream ends before the job does, ask again."""
+    with suppress(errors.Unavailable, errors.NotFound):
+        async for state in jobs_of(request).changes(job.id, caller_of(request)):
+            yield ServerSentEvent(data=state)
+
+
+@router.get(
+    "/v1/jobs/{id}/result",
+    response_class=Response,
+    responses={
+        200: answers.RESULT_FORMS,
+        **problems.documented(*_ERRORS, *bodies.ERRORS, errors.NotFinished, errors.Cancelled, errors.RequirementNotMet),
+    },
+)
+async def job_result(request: Request, job: _Found) -> Response:
+    """What `/v1/optimize` would have answered: the model, report or zip by `Accept`, or the job's error."""
+    if not job.done:
+        raise errors.NotFinished(f"The job is {job.status}. /v1/jobs/{job.id}/events says when it ends.")
+    if job.error:
+        raise problems.Recorded(job.error)
+    if job.status == "cancelled":
+        raise errors.Cancelled("The job was cancelled. Post the model again to start another.")
+    held = result_routes.present(await jobs_of(request).result(job.results[0].key) if job.results else None)
+    return await answers.of_result(held, answers.preferred(request.headers.get("accept", "")), {"Vary": "Accept"})

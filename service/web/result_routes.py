@@ -1,0 +1,68 @@
+"""The routes that read a stored result."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from anyio.to_thread import run_sync
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from api_schemas import Diff, Result
+from service import errors
+from service.diff import markdown, render
+from service.jobs import tasks
+from service.jobs.blobs import SHA256
+from service.web import access, answers, problems
+from service.web.state import jobs_of
+
+router = APIRouter(
+    tags=["Results"], responses=problems.documented(*access.ERRORS, errors.NotFound, errors.InvalidOption)
+)
+
+_T = TypeVar("_T")
+_GONE = "No result has that key, or it was evicted or corrupt. Post the model again, and follow the Link header."
+_Key = Annotated[str, Path(description="From the `Link` header of an answer, or a job's `results`.")]
+DiffFormat = Annotated[tasks.DiffFormat, Query(alias="format", description="JSON, unified text or Graphviz DOT.")]
+DIFF_FORMS: dict[int | str, dict[str, Any]] = {
+    200: {"model": Diff, "content": {"text/plain": {}, "text/vnd.graphviz": {}}}
+}
+
+
+def _well_formed(key: str) -> str:
+    return present(SHA256.fullmatch(key))[0]
+
+
+def present(found: _T | None) -> _T:
+    if found is None:
+        raise errors.NotFound(_GONE)
+    return found
+
+
+@router.get("/v1/results/{key}", responses={200: {"model": Result, "content": {"text/markdown": {}}}})
+async def result(
+    request: Request,
+    key: _Key,
+    form: Annotated[
+        Literal["json", "markdown"], Query(alias="format", description="`markdown` suits a pull-request comment.")
+    ] = "json",
+) -> Response:
+    """A result's report and diff."""
+    record = present(await jobs_of(request).record(_well_formed(key)))
+    if form == "json":
+        return answers.of_report(record, {})
+    text = await run_sync(lambda: markdown.of_result("Model", record.result()))
+    return Response(text, media_type=answers.TEXT_TYPES[form])
+
+
+@router.get(
+    "/v1/results/{key}/model", response_class=Response, responses={200: {"content": {answers.MODEL: answers.BINARY}}}
+)
+async def result_model(request: Request, key: _Key) -> Response:
+    """A result's model."""
+    return await answers.of_result(present(await jobs_of(request).result(_well_formed(key))), answers.MODEL, {})
+
+
+@router.get("/v1/results/{key}/diff", responses=DIFF_FORMS)
+async def result_diff(request: Request, key: _Key, form: DiffFormat = "json") -> Response:
+    """A result's diff."""
+    record = present(await jobs_of(request).record(_well_formed(key)))
+    text = await run_sync(lambda: render.FORMS[form](record.result().diff))
+    return Response(text, media_type=answers.TEXT_TYPES[form])

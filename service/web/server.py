@@ -1,0 +1,48 @@
+"""`graphopt serve`: refusing settings that cannot work, then listening."""
+
+import ipaddress
+import socket
+
+import uvicorn
+
+from service import logs, targets
+from service.errors import InvalidOption
+from service.registries import mlflow
+from service.settings import Settings
+from service.web.app import create_app
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host or None, 0, flags=socket.AI_PASSIVE)
+    except socket.gaierror as error:
+        raise InvalidOption(f"--host {host}: {error.strerror}.") from error
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
+
+
+def _check(settings: Settings, host: str) -> None:
+    if not (settings.api_keys or settings.allow_anonymous or _is_loopback(host)):
+        raise InvalidOption(
+            f"Anyone who can reach {host} could use this server. Set GRAPHOPT_API_KEYS, or pass --allow-anonymous."
+        )
+    wanted = list(map(mlflow.options_of, settings.mlflow_targets))
+    for options in wanted:
+        targets.pipeline_for(options)
+    if len({options.target for options in wanted}) < len(wanted):
+        raise InvalidOption("GRAPHOPT_MLFLOW_TARGETS names a target twice, and one result would replace the other.")
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    _check(settings, host)
+    mode = "queue" if settings.redis_url else "embedded"
+    logs.log.info("starting", extra={"url": f"http://{host}:{port}", "mode": mode})
+    if settings.redis_url:
+        logs.log.info("jobs wait for `graphopt worker` processes")
+    uvicorn.run(
+        create_app(settings),
+        host=host,
+        port=port,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=settings.drain_seconds,
+    )

@@ -1,0 +1,91 @@
+import subprocess
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.calls import cache_status, job_when, problem, submit, unique_model
+from tests.servers import GRAPHOPT, environment, wait_until
+
+OPEN = {"/healthz", "/readyz", "/metrics", "/v1/hooks/mlflow", "/v1/hooks/generic"}
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def test_every_route_but_the_probes_and_hooks_needs_a_key(serve, wasteful):
+    with serve(api_keys="first-key, second-key") as client:
+        routes = client.get("/openapi.json").json()["paths"]
+        for path, methods in routes.items():
+            for method in methods if path not in OPEN else ():
+                for headers in ({}, bearer("first-ke"), {"Authorization": "Basic first-key"}):
+                    refused = client.request(method, path, headers=headers)
+                    problem(refused, 401, "unauthorized")
+                    assert refused.headers["www-authenticate"] == "Bearer"
+        client.headers.update(bearer("first-key"))
+        url = submit(client, wasteful)
+        job_when(client, url)
+        client.headers.update(bearer("second-key"))
+        problem(client.delete(url), 404, "not-found")
+        assert client.get("/v1/jobs").json()["jobs"] == []
+        assert "first-key" not in client.api.output()
+
+
+def test_each_key_has_its_own_rate_limit(serve):
+    with serve(api_keys="first,second", rate_limit="3/hour") as client:
+        *allowed, refused = (client.get("/v1/rules", headers=bearer("first")) for _ in range(4))
+        assert all(response.is_success for response in allowed)
+        problem(refused, 429, "rate-limited")
+        assert 0 < int(refused.headers["retry-after"]) <= 3600
+        assert client.get("/v1/rules", headers=bearer("second")).is_success
+
+
+@pytest.mark.parametrize(
+    ("line", "settings", "cause"),
+    [
+        ("serve --host 0.0.0.0", {}, "--allow-anonymous"),
+        ("serve", {"rate_limit": "often"}, "rate_limit"),
+        ("serve", {"allowed_origins": "https://models.example/path"}, "an origin is"),
+        ("serve", {"mlflow_secret": "s"}, "go together"),
+        ("serve", {"mlflow_targets": "gpuu"}, "Did you mean 'gpu'"),
+        ("worker", {}, "GRAPHOPT_REDIS_URL"),
+    ],
+)
+def test_settings_that_cannot_work_stop_the_start(tmp_path, line, settings, cause):
+    env = environment(data_dir=tmp_path, **settings)
+    done = subprocess.run([*GRAPHOPT, *line.split()], env=env, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_metrics_count_requests_and_runs(client):
+    def read(name, **labels):
+        samples = [
+            each for family in text_string_to_metric_families(client.get("/metrics").text) for each in family.samples
+        ]
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+    def counts():
+        return [
+            read("graphopt_http_requests_total", route="/v1/optimize", status="200"),
+            read("graphopt_cache_lookups_total", result="hit"),
+            read("graphopt_runs_ended_total", status="succeeded"),
+        ]
+
+    wait_until(lambda: client.get("/readyz").json()["jobs"] == 0)
+    before = counts()
+    for _ in range(3):
+        cache_status(client, unique_model(20))
+    wait_until(lambda: [new - old for new, old in zip(counts(), before, strict=True)] == [3, 2, 1], seconds=5)
+    assert read("graphopt_workers") == 2
+
+
+def test_a_request_id_follows_the_job_into_the_workers_log(client):
+    response = client.post("/v1/optimize", content=unique_model(21), headers={"X-Request-Id": "build-77"})
+    assert response.headers["x-request-id"] == "build-77"
+    assert client.get("/healthz", headers={"X-Request-Id": 'a"b'}).headers["x-request-id"] != 'a"b'
+
+    def messages():
+        records = [record for process in (client.api, *client.workers) for record in process.records()]
+        return {record["message"] for record in records if record.get("request_id") == "build-77"}
+
+    wait_until(lambda: messages() >= {"request", "run began", "run ended"}, seconds=5)
