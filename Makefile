@@ -23,6 +23,7 @@ benchmark: .venv/installed-dev .cache/peer/installed
 	$(BIN)/python -m benchmarks.quality $(MODELS)
 	$(BIN)/python -m benchmarks.service $(MODELS)
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.load
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

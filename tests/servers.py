@@ -137,7 +137,7 @@ def s3_server(folder):
     with Process(command, os.environ | keys, _answers(url), folder) as process:
         filer = f"http://127.0.0.1:{ports['filer']}"
         wait_until(lambda: httpx.post(f"{filer}/buckets/models/", trust_env=False).is_success, httpx.TransportError)
-        process.settings = keys | {"blob_url": "s3://models/graphopt", "AWS_ENDPOINT": url, "AWS_ALLOW_HTTP": "true"}
+        process.settings = keys | {"blob_url": "s3://models/graphopt", "AWS_ENDPOINT": url}
         yield process
 
 

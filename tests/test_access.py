@@ -57,26 +57,19 @@ def test_settings_that_cannot_work_stop_the_start(tmp_path, line, settings, caus
     assert (done.returncode, cause in done.stderr) == (2, True)
 
 
-def test_metrics_count_requests_and_runs(client):
+def test_metrics_count_requests_and_runs(serve, wasteful):
     def read(name, **labels):
-        samples = [
-            each for family in text_string_to_metric_families(client.get("/metrics").text) for each in family.samples
-        ]
+        samples = [each for family in families for each in family.samples]
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
-    def counts():
-        return [
-            read("graphopt_http_requests_total", route="/v1/optimize", status="200"),
-            read("graphopt_cache_lookups_total", result="hit"),
-            read("graphopt_runs_ended_total", status="succeeded"),
-        ]
-
-    wait_until(lambda: client.get("/readyz").json()["jobs"] == 0)
-    before = counts()
-    for _ in range(3):
-        cache_status(client, unique_model(20))
-    wait_until(lambda: [new - old for new, old in zip(counts(), before, strict=True)] == [3, 2, 1], seconds=5)
-    assert read("graphopt_workers") == 2
+    with serve() as client:
+        for _ in range(3):
+            cache_status(client, wasteful)
+        wait_until(lambda: 'graphopt_runs_ended_total{status="succeeded"} 1.0' in client.get("/metrics").text)
+        families = list(text_string_to_metric_families(client.get("/metrics").text))
+    assert read("graphopt_http_requests_total", route="/v1/optimize", status="200") == 3
+    assert read("graphopt_cache_lookups_total", result="hit") == 2
+    assert read("graphopt_workers") == 1
 
 
 def test_a_request_id_follows_the_job_into_the_workers_log(client):

@@ -121,7 +121,7 @@ def test_blobs_in_s3(serve, tmp_path):
         assert not (client.data_dir / "blobs").exists()
 
         access = {name.lower(): value for name, value in s3.settings.items() if name.isupper()}
-        bucket = S3Store.from_url(s3.settings["blob_url"], **access)
+        bucket = S3Store.from_url(s3.settings["blob_url"], client_options={"allow_http": True}, **access)
         assert bytes(bucket.get(sha256(model)).bytes()) == model
         bucket.put(sha256(first.content), first.content[::-1])
         healed = client.post("/v1/optimize", content=model)

@@ -28,10 +28,11 @@ _storage: Storage
 def _start_worker(settings: Settings) -> None:
     global _storage
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    sandbox.confine(settings.job_memory_bytes)
     logs.configure(settings.log_level)
     litert.warm_up()
+    keys.environment()
     _storage = Storage(settings)
+    sandbox.confine(settings.job_memory_bytes)
 
 
 def _attempt(run_id: str, folder: Path) -> None:

@@ -37,7 +37,8 @@ class S3Blobs:
         """Made on first use, because its threads would not survive a worker's fork."""
         return S3Store.from_url(
             self._url,
-            client_options={"timeout": timedelta(hours=1), "read_timeout": timedelta(seconds=30)},
+            # Plain HTTP is used only if the operator's AWS_ENDPOINT says so.
+            client_options={"allow_http": True, "timeout": timedelta(hours=1), "read_timeout": timedelta(seconds=30)},
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
         )
 

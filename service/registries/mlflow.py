@@ -63,7 +63,7 @@ class Version:
     def _json(self, method: str, url: str, tolerated: tuple[int, ...] = (), **options: Any) -> Any:
         with self._http.stream(method, url, tolerated, **options) as response:
             try:
-                return json.loads(response.read())
+                return json.loads(response.read() or b"{}")
             except ValueError as error:
                 raise RegistryRefused("GRAPHOPT_MLFLOW_URL does not answer as MLflow does.") from error
 
