@@ -15,8 +15,8 @@ from benchmarks.common import ROOT, seconds
 from tests.calls import unique_model
 from tests.servers import redis_process, serving
 
-ROUNDS = 3
-JOBS = 40
+ROUNDS = 5
+JOBS, JOB_ROUNDS = 40, 3
 # Bytes behind a model are ignored, and give it a new hash.
 _new_endings = (str(number).encode() for number in itertools.count())
 
@@ -71,15 +71,13 @@ def upload_memory(client):
 
 def measure(folder, **mode):
     with serving(Path(folder, "one"), 1, **mode) as client:
-        alone, _ = run_jobs(client)
+        alone = median(run_jobs(client)[0] for _ in range(JOB_ROUNDS))
     with serving(Path(folder, "two"), 2, **mode) as client:
         idle = median(probe(client) for _ in range(20))
-        together, probes = run_jobs(client)
+        together, probes = sorted(run_jobs(client) for _ in range(JOB_ROUNDS))[JOB_ROUNDS // 2]
         print(f"  {JOBS} jobs: one worker {alone:.1f} s, two {together:.1f} s: {alone / together:.2f}x")
         busy, worst = median(probes), quantiles(probes, n=20, method="inclusive")[-1]
-        print(
-            f"  /healthz idle {idle * 1e3:.1f} ms, under load {busy * 1e3:.1f} ms: {busy / idle:.1f}x; p95 {worst * 1e3:.1f} ms"
-        )
+        print(f"  /healthz under load, over {idle * 1e3:.1f} ms idle: {busy / idle:.1f}x; p95 {worst / idle:.1f}x")
         cached_throughput(client, folder)
         upload_memory(client)
 

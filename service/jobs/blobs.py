@@ -12,8 +12,6 @@ SHA256 = re.compile("[0-9a-f]{64}")
 
 
 class Blobs(Protocol):
-    is_local: bool
-
     def size(self, sha256: str) -> int | None: ...
 
     def adopt(self, finished: Path, sha256: str) -> None:
@@ -31,8 +29,6 @@ class Blobs(Protocol):
 
 
 class FolderBlobs:
-    is_local = True
-
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -51,6 +47,11 @@ class FolderBlobs:
 
     def fetch(self, sha256: str, spare: Path) -> Path:
         return self.path(sha256)
+
+    def read(self, sha256: str) -> bytes:
+        # Building a Path takes longer than reading a small file.
+        with open(f"{self._folder}/{sha256[:2]}/{sha256}", "rb", buffering=0) as file:  # noqa: PTH123
+            return file.readall()
 
     def delete(self, sha256: str) -> None:
         with using_disk():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from api_schemas import FileInfo, Result
-from service.jobs.blobs import Blobs
+from service.jobs.blobs import Blobs, FolderBlobs
 from service.jobs.scratch import Scratch
 from service.jobs.store import Store, using_disk
 from service.logs import log
@@ -120,10 +120,10 @@ class Cache:
         finally:
             spare.unlink(missing_ok=True)
 
-    def read_local(self, sha256: str) -> bytes | None:
+    def read_local(self, folder: FolderBlobs, sha256: str) -> bytes | None:
         """As `fetch`, for a small blob in a folder."""
         with using_disk(), suppress(FileNotFoundError):
-            content = self.blobs.fetch(sha256, Path()).read_bytes()
+            content = folder.read(sha256)
             return content if self._intact(sha256, hashlib.sha256(content).hexdigest()) else None
         return None
 

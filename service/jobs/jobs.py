@@ -12,6 +12,7 @@ from anyio.to_thread import run_sync
 from api_schemas import FileInfo, Job, JobList, JobStatus, Readiness
 from service.errors import NotFound, Unavailable, UploadNeeded
 from service.jobs import tasks, work
+from service.jobs.blobs import FolderBlobs
 from service.jobs.cache import Record
 from service.jobs.pool import Pool
 from service.jobs.queue import Queue
@@ -89,8 +90,8 @@ class Jobs:
         return Inbox(self.storage.scratch)
 
     async def content(self, blob: FileInfo) -> Content | None:
-        if self._cache.blobs.is_local and blob.bytes <= _READ_AT_ONCE_BYTES:
-            return self._cache.read_local(blob.sha256)
+        if isinstance(blobs := self._cache.blobs, FolderBlobs) and blob.bytes <= _READ_AT_ONCE_BYTES:
+            return self._cache.read_local(blobs, blob.sha256)
         return await run_sync(self._cache.open, blob.sha256)
 
     async def record(self, key: str) -> Record | None:

@@ -1,5 +1,6 @@
 """The store in Redis: a string for each record, and a sorted set of times for each table."""
 
+import asyncio
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,7 @@ class RedisStore:
             url, retry=redis.asyncio.retry.Retry(*_ONCE_MORE), **_LIMITS
         )
         self._silent_until = 0.0
+        self._batch: tuple[list[str], asyncio.Task[list[bytes | None]]] | None = None
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
@@ -57,9 +59,19 @@ class RedisStore:
         return value
 
     async def get_soon(self, table: Table, name: str) -> bytes | None:
+        """Reads that wait at the same moment share one round trip."""
+        if self._batch is None:
+            self._batch = (fresh := list[str]()), asyncio.create_task(self._get_many(fresh))
+        keys, values = self._batch
+        index = len(keys)
+        keys.append(f"graphopt:{table}:{name}")
+        return (await asyncio.shield(values))[index]
+
+    async def _get_many(self, keys: list[str]) -> list[bytes | None]:
+        self._batch = None
         with self.reaching():
-            value: bytes | None = await self.async_redis.get(f"graphopt:{table}:{name}")
-        return value
+            values: list[bytes | None] = await self.async_redis.mget(keys)
+        return values
 
     @staticmethod
     def _write(pipe: Any, table: Table, name: str, value: bytes | None, keep_time: bool = False) -> Any:

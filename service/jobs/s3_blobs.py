@@ -27,8 +27,6 @@ def _reaching() -> Iterator[None]:
 
 
 class S3Blobs:
-    is_local = False
-
     def __init__(self, url: str) -> None:
         self._url = url
 

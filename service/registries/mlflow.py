@@ -10,9 +10,10 @@ import time
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from api_schemas import Job, OptimizeOptions, Result
+from service import queries
 from service.diff import markdown
 from service.errors import InvalidOption, RegistryRefused, TooLarge
 from service.registries.outbound import Outbound
@@ -27,12 +28,7 @@ _RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED
 
 def options_of(entry: str) -> OptimizeOptions:
     """From an entry of GRAPHOPT_MLFLOW_TARGETS: a target, and perhaps a query, as in `gpu?io=narrow`."""
-    target, _, query = entry.partition("?")
-    given = {
-        name: values if isinstance(getattr(OptimizeOptions(), name, None), list) else values[-1]
-        for name, values in parse_qs(query, keep_blank_values=True).items()
-    }
-    return OptimizeOptions.model_validate(given | {"target": target})
+    return queries.parse(OptimizeOptions, f"target={entry.replace('?', '&', 1)}")
 
 
 def _key_part(artifact: str) -> str:

@@ -32,12 +32,12 @@ _Found = Annotated[Job, Depends(_job)]
 @router.post(
     "/v1/jobs",
     status_code=202,
-    openapi_extra=posting.BODY,
+    openapi_extra=posting.REQUEST,
     responses={202: {"model": Job}, **problems.documented(*posting.ERRORS)},
 )
-async def submit(request: Request, query: Annotated[posting.OptimizeQuery, Query()]) -> Response:
+async def submit(request: Request) -> Response:
     """Start optimizing a model, and answer at once. It takes what `/v1/optimize` takes; `Location` names the job."""
-    return await posting.accepted(request, query, {})
+    return await posting.accepted(request, {})
 
 
 @router.get("/v1/jobs", responses=problems.documented(*access.ERRORS, errors.InvalidOption))

@@ -33,14 +33,14 @@ class _InspectQuery(InspectOptions):
 @router.post(
     "/v1/optimize",
     response_class=Response,
-    openapi_extra=posting.BODY | {"parameters": [_PREFER]},
+    openapi_extra=posting.REQUEST | {"parameters": [*posting.PARAMETERS, _PREFER]},
     responses={
         200: answers.RESULT_FORMS,
         202: {"model": Job},
         **problems.documented(*posting.ERRORS, errors.InvalidSamples, errors.RequirementNotMet, errors.Cancelled),
     },
 )
-async def optimize(request: Request, query: Annotated[posting.OptimizeQuery, Query()]) -> Response:
+async def optimize(request: Request) -> Response:
     """Optimize a model, check it on LiteRT, and return it.
 
     Send the model as the raw body, or as the multipart field `model`, with inputs to check on as `samples` (.npz).
@@ -48,8 +48,8 @@ async def optimize(request: Request, query: Annotated[posting.OptimizeQuery, Que
     If you hang up, the job goes on, and the same request finds it or its result.
     """
     if "respond-async" in ",".join(request.headers.getlist("prefer")).lower():
-        return await posting.accepted(request, query, {"Preference-Applied": "respond-async"})
-    _, found = await posting.post(request, query)
+        return await posting.accepted(request, {"Preference-Applied": "respond-async"})
+    _, found = await posting.post(request)
     held: Held | None
     if isinstance(found, Held):
         held, source = found, posting.HIT

@@ -1,22 +1,24 @@
 """A posted model's way to a cached result or a job, which /v1/optimize and /v1/jobs share."""
 
+from collections.abc import Mapping
+from functools import lru_cache
+
 from fastapi import Request, Response
 from pydantic import Field
 
 from api_schemas import OptimizeOptions
-from service import errors, targets
+from service import errors, queries, targets
 from service.jobs import tasks
 from service.jobs.jobs import Held, Submitted
 from service.web import access, answers, bodies
 from service.web.state import caller_of, jobs_of
 
 HIT, MISS, COLLAPSED = "graphopt; hit", "graphopt; fwd=miss", "graphopt; fwd=miss; collapsed"
-BODY = bodies.documented(["model"], ["samples"])
 ERRORS = (*access.ERRORS, *bodies.ERRORS, errors.UploadNeeded)
 _SHA256 = "^[0-9a-f]{64}$"
 
 
-class OptimizeQuery(OptimizeOptions):
+class _Query(OptimizeOptions):
     model_sha256: str | None = Field(
         default=None,
         pattern=_SHA256,
@@ -26,10 +28,24 @@ class OptimizeQuery(OptimizeOptions):
     samples_sha256: str | None = Field(default=None, pattern=_SHA256, description="The same, for the samples.")
 
 
-async def post(request: Request, query: OptimizeQuery) -> tuple[tasks.Optimize, Held | Submitted]:
+PARAMETERS = [
+    {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+    for name, schema in _Query.model_json_schema()["properties"].items()
+]
+REQUEST = bodies.documented(["model"], ["samples"]) | {"parameters": PARAMETERS}
+
+
+# FastAPI would spend a third of a cached answer's time on the query, and a build sends the same few again and again.
+@lru_cache(maxsize=256)
+def _parsed(query_string: bytes) -> tuple[OptimizeOptions, Mapping[str, str | None]]:
+    query = queries.parse(_Query, query_string.decode("latin-1"))
     options = OptimizeOptions(**query.model_dump(exclude={"model_sha256", "samples_sha256"}))
     targets.pipeline_for(options)
-    jobs, hashes = jobs_of(request), {"model": query.model_sha256, "samples": query.samples_sha256}
+    return options, {"model": query.model_sha256, "samples": query.samples_sha256}
+
+
+async def post(request: Request) -> tuple[tasks.Optimize, Held | Submitted]:
+    jobs, (options, hashes) = jobs_of(request), _parsed(request.scope["query_string"])
     async with bodies.received(request, ["model"], ["samples"], hashes) as inbox:
         task = tasks.Optimize(files=inbox.files, options=options)
         found = await jobs.cached(task) or await jobs.submit(task, caller_of(request), inbox)
@@ -37,8 +53,8 @@ async def post(request: Request, query: OptimizeQuery) -> tuple[tasks.Optimize, 
     return task, found
 
 
-async def accepted(request: Request, query: OptimizeQuery, headers: dict[str, str]) -> Response:
-    task, found = await post(request, query)
+async def accepted(request: Request, headers: dict[str, str]) -> Response:
+    task, found = await post(request)
     if isinstance(found, Held):
         found.close()
         job, source = await jobs_of(request).job_for_hit(task, found.record, caller_of(request)), HIT

@@ -1,0 +1,20 @@
+"""Options from a URL's query."""
+
+from typing import TypeVar
+from urllib.parse import parse_qs
+
+from pydantic import BaseModel, ValidationError
+
+from service.errors import InvalidOption
+
+_Options = TypeVar("_Options", bound=BaseModel)
+
+
+def parse(kind: type[_Options], query: str) -> _Options:
+    """A list takes every value given for it; any other option takes the last."""
+    lists = {name for name, field in kind.model_fields.items() if isinstance(field.default, list)}
+    given = parse_qs(query, keep_blank_values=True)
+    try:
+        return kind.model_validate({name: values if name in lists else values[-1] for name, values in given.items()})
+    except ValidationError as error:
+        raise InvalidOption.from_validation(error.errors()) from error
