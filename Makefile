@@ -24,6 +24,7 @@ benchmark: .venv/installed-dev .cache/peer/installed
 	$(BIN)/python -m benchmarks.service $(MODELS)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.page $(MODELS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

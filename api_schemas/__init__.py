@@ -2,7 +2,7 @@
 
 from api_schemas.accelerator import AcceleratorReport, HalfPrecision, OpAtFault
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
-from api_schemas.diff import Change, ChangedOp, Diff, OpInfo, TensorInfo, Totals
+from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
 from api_schemas.options import InspectOptions, OptimizeOptions
@@ -16,6 +16,7 @@ __all__ = [
     "Diff",
     "DroppedRewrite",
     "FileInfo",
+    "GraphNode",
     "HalfPrecision",
     "Health",
     "Hint",

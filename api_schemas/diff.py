@@ -48,7 +48,25 @@ class Totals(Schema):
     oldest_runtime: str = Field(description="The oldest LiteRT (TensorFlow Lite) release that has every op version.")
 
 
+class GraphNode(Schema):
+    """An op, an input or an output. A node that is in both graphs has one id."""
+
+    id: str = Field(description="For an op, `op` and the id that it has in the changes.", examples=["op12"])
+    kind: str
+    name: str = Field(description="Its first result's.")
+    options: str = ""
+    subgraph: int
+    position: int = Field(description="Sorting by it gives about the order of execution.")
+    sources: dict[str, str] = Field(description="The nodes that it reads, each with the tensor's type.")
+    border: bool = Field(default=False, description="It is an input or an output.")
+    weights: bool = Field(default=False, description="It only unpacks constants.")
+    device: str | None = Field(default=None, description="Where it is expected to run, if there is a choice.")
+    refusal: str | None = Field(default=None, description="Why the target does not run it.")
+
+
 class Diff(Schema):
     before: Totals
     after: Totals
     changes: list[Change]
+    graph_before: list[GraphNode] = Field(default=[], description="Every node of every subgraph.")
+    graph_after: list[GraphNode] = Field(default=[], description="Every node of every subgraph.")

@@ -25,40 +25,51 @@ def _check_runtime(given: str) -> str:
     return given
 
 
+FILES = {"samples": "Real inputs to check on: an .npz file with an array for each input."}
+"""The files that a request may send beside its model."""
 _COMMAS = BeforeValidator(_split_commas)
 
 
 class InspectOptions(Schema):
     model_config = ConfigDict(extra="forbid", defer_build=False)
 
-    target: str = Field(default="cpu", description="Where the model will run. See /v1/targets.")
+    target: str = Field(default="cpu", examples=["gpu"], description="Where the model will run. See /v1/targets.")
     shape: list[Annotated[str, AfterValidator(_check_shape)]] = Field(
         default=[],
+        examples=[["image:1x224x224x3"]],
         description="Pin an input's dynamic dimensions: `name:1x224x224x3`. A model's only input needs no name.",
     )
-    static: bool = Field(default=False, description="Pin all other dynamic dimensions to the sizes stored in the file.")
+    static: bool = Field(
+        default=False, examples=[True], description="Pin all other dynamic dimensions to the sizes stored in the file."
+    )
     disable: Annotated[list[str], _COMMAS] = Field(
-        default=[], description="Rules or families to leave out. See /v1/rules."
+        default=[],
+        examples=[["layout", "fuse_activation"]],
+        description="Rules or families to leave out. See /v1/rules.",
     )
     passes: Annotated[list[str], _COMMAS] = Field(
         default=[],
+        examples=[["fold", "cleanup"]],
         max_length=200,
         description="Run these rules or families, each to its end and in this order, in place of the target's own.",
     )
     runtime: Annotated[str, AfterValidator(_check_runtime)] | None = Field(
         default=None,
+        examples=["2.14"],
         description="The oldest LiteRT (TensorFlow Lite) release that must load the result: a version such as `2.14`, "
         "`keep` for what the input needs, or `latest`. By default 2.9, or what the input needs if that is newer.",
     )
     io: Annotated[list[Literal["narrow", "flatten", "state"]], _COMMAS] = Field(
         default=[],
+        examples=[["narrow", "flatten"]],
         description="Change the interface where it keeps ops off an accelerator. `narrow`: int64 becomes int32. "
         "`flatten`: ranks above 4 become 4. `state`: resource variables become inputs and outputs.",
     )
-    strip: bool = Field(default=False, description="Drop the names of internal tensors.")
-    unroll: bool = Field(default=False, description="Unroll loops that count to 64 at most.")
+    strip: bool = Field(default=False, examples=[True], description="Drop the names of internal tensors.")
+    unroll: bool = Field(default=False, examples=[True], description="Unroll loops that count to 64 at most.")
     reround: bool = Field(
         default=False,
+        examples=[True],
         description="Fold scales into fp16 and int8 weights even if that rounds them again. This changes results "
         "about as much as storing them in that type did.",
     )
@@ -66,19 +77,25 @@ class InspectOptions(Schema):
 
 class OptimizeOptions(InspectOptions):
     verify: bool = Field(
-        default=True, description="Run the model before and after on LiteRT, and drop rewrites that differ."
+        default=True,
+        examples=[False],
+        description="Run the model before and after on LiteRT, and drop rewrites that differ.",
     )
     tolerance: float | None = Field(
         default=None,
+        examples=[0.001],
         ge=0,
         le=1,
         description="The relative error allowed. By default 1e-4; 0.005 with `reround`; 0.05 for a quantized model.",
     )
     require: Annotated[list[Literal["verified", "full"]], _COMMAS] = Field(
         default=[],
+        examples=[["verified"]],
         description="Answer 422 unless: `verified`, every rewrite was checked; `full`, the accelerator runs "
         "the whole model with right numbers, and nothing overflows in fp16.",
     )
     benchmark: bool = Field(
-        default=False, description="Time the model before and after. Such a request never answers from the cache."
+        default=False,
+        examples=[True],
+        description="Time the model before and after. Such a request never answers from the cache.",
     )

@@ -12,6 +12,7 @@ class GraphoptError(Exception):
     slug = "error"
     title = "The request failed"
     status = 422
+    example = ""
 
     def problem(self) -> Problem:
         detail = str(self).encode(errors="backslashreplace").decode()
@@ -21,11 +22,13 @@ class GraphoptError(Exception):
 class InvalidModel(GraphoptError):
     slug = "invalid-model"
     title = "The file is not a readable .tflite model"
+    example = "The file is a Git LFS pointer, not the model that it points to. Run `git lfs pull`."
 
 
 class InvalidOption(GraphoptError):
     slug = "invalid-option"
     title = "An option is not valid"
+    example = "There is no target 'gpus'. Did you mean 'gpu'?"
 
     @staticmethod
     def from_validation(failures: Iterable[Mapping[str, Any]]) -> "InvalidOption":
@@ -43,63 +46,74 @@ class InvalidOption(GraphoptError):
 class InvalidSamples(GraphoptError):
     slug = "invalid-samples"
     title = "The samples do not fit the model"
+    example = "The input 'image' takes float32[1,96,96,3]; its samples are float32[8,64,64,3]."
 
 
 class BadRequest(GraphoptError):
     slug = "bad-request"
     title = "The request's body is malformed or broke off"
+    example = "The upload broke off."
     status = 400
 
 
 class TooLarge(GraphoptError):
     slug = "too-large"
     title = "The upload is over a limit"
+    example = "The upload is over 2,147,483,648 bytes. The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES."
     status = 413
 
 
 class RequirementNotMet(GraphoptError):
     slug = "requirement-not-met"
     title = "The result does not meet the requirement"
+    example = "require=full is not met. The GPU accelerator refuses 1 of 70 ops (CAST)."
 
 
 class JobDied(GraphoptError):
     slug = "job-died"
     title = "The model crashed its worker or ran past a limit"
+    example = "The job ran past 900 s. The operator can raise GRAPHOPT_JOB_SECONDS."
 
 
 class Cancelled(GraphoptError):
     slug = "cancelled"
     title = "The job was cancelled"
+    example = "The job was cancelled. Post the model again to start another."
     status = 409
 
 
 class NotFinished(GraphoptError):
     slug = "not-finished"
     title = "The job has not ended yet"
+    example = "The job is running."
     status = 409
 
 
 class NotFound(GraphoptError):
     slug = "not-found"
     title = "No such result or job"
+    example = "No job has that id. GET /v1/jobs lists yours."
     status = 404
 
 
 class UploadNeeded(GraphoptError):
     slug = "upload-needed"
     title = "The service does not hold a file with that hash"
+    example = "The service has no file 'model' with that hash. Send the request with the file."
     status = 404
 
 
 class Unauthorized(GraphoptError):
     slug = "unauthorized"
     title = "The API key or the signature is missing or wrong"
+    example = "This server needs an API key. Send the header `Authorization: Bearer KEY`."
     status = 401
 
 
 class OriginNotAllowed(GraphoptError):
     slug = "origin-not-allowed"
     title = "The operator has not allowed that origin"
+    example = "https://models.example is not in GRAPHOPT_ALLOWED_ORIGINS."
     status = 403
 
 
@@ -122,6 +136,7 @@ class Unavailable(GraphoptError):
 
     slug = "unavailable"
     title = "The service cannot reach Redis, its storage or a registry"
+    example = "Redis does not answer."
     status = 503
 
     def __init__(self, message: str, seconds: int = 2) -> None:
@@ -132,9 +147,11 @@ class Unavailable(GraphoptError):
 class QueueFull(Unavailable):
     slug = "queue-full"
     title = "Too many jobs are waiting"
+    example = "1,000 jobs are waiting. Try again later."
 
 
 class RateLimited(Unavailable):
     slug = "rate-limited"
     title = "This API key has made too many requests"
+    example = "A key may make 6000 per 1 minute. Try again in 12 s."
     status = 429

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from api_schemas import Diff, Inspection, InspectOptions, NearMiss, RefusedOp, SignatureInfo
 from service.diagnosis import diagnose
-from service.diff import describe, models
+from service.diff import describe, models, nodes
 from service.errors import InvalidModel
 from service.formats import tflite
 from service.ir.graph import Model
@@ -89,4 +89,6 @@ def compare(before: Path, after: Path) -> Diff:
         before=describe.totals(old, before.stat().st_size),
         after=describe.totals(new, after.stat().st_size),
         changes=models.between(old, new),
+        graph_before=nodes.of_model(old),
+        graph_after=nodes.of_model(new),
     )

@@ -44,6 +44,7 @@ def optimize(
     model = tflite.read(source)
     original = report.file_info(source)
     before = describe.totals(model, original.bytes)
+    graph_before = report.graph(model, rewriting.target)
     pinned = list(map(describe.tensor_info, rewriting.pin(model)))
 
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
@@ -72,7 +73,13 @@ def optimize(
         after = describe.totals(candidate.model, made.bytes)
         candidate.path.replace(destination)
 
-    diff = Diff(before=before, after=after, changes=describe.changes(candidate.journal.rewrites, job.checked))
+    diff = Diff(
+        before=before,
+        after=after,
+        changes=describe.changes(candidate.journal.rewrites, job.checked),
+        graph_before=graph_before,
+        graph_after=report.graph(candidate.model, rewriting.target, accelerator),
+    )
     return Result(
         key="",
         version=__version__,

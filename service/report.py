@@ -6,13 +6,24 @@ from collections import Counter
 from importlib import metadata
 from pathlib import Path
 
-from api_schemas import AcceleratorReport, Diff, DroppedRewrite, FileInfo, Hint, Latency, OptimizeOptions, Verification
-from service.diff import summary
+from api_schemas import (
+    AcceleratorReport,
+    Diff,
+    DroppedRewrite,
+    FileInfo,
+    GraphNode,
+    Hint,
+    Latency,
+    OptimizeOptions,
+    Verification,
+)
+from service.diff import nodes, summary
 from service.errors import RequirementNotMet
 from service.formats.tflite.metadata import MEMORY_PLAN
-from service.ir.graph import Model
+from service.ir.graph import Model, Op
 from service.ir.releases import first_release, parse_release, release_text
 from service.rewrite.journal import Journal
+from service.targets.target import Target
 from service.verify import culprit, latency
 from service.verify.checker import Checker, limits_for
 from service.verify.culprit import Candidate
@@ -23,6 +34,19 @@ _MAX_WARNINGS = 100
 def file_info(path: Path) -> FileInfo:
     with path.open("rb") as file:
         return FileInfo(sha256=hashlib.file_digest(file, "sha256").hexdigest(), bytes=file.tell())
+
+
+def graph(model: Model, target: Target, asked: AcceleratorReport | None = None) -> list[GraphNode]:
+    """Where the accelerator was asked, it has the last word on each op; elsewhere the static rules do."""
+    named = {fault.op.id: fault.reason for fault in asked.ops} if asked else {}
+
+    def place(op: Op) -> nodes.Place:
+        if not target.is_accelerator:
+            return nodes.Place(refusal=target.refuses(op))
+        refusal = named.get(op.id) or (None if asked and asked.verdict == "right" else target.rejects(op))
+        return nodes.Place("cpu" if refusal else target.name, refusal)
+
+    return nodes.of_model(model, place)
 
 
 def verification(settled: culprit.Settled, checker: Checker) -> Verification:

@@ -128,8 +128,19 @@ def _markdown(done: _Done) -> Iterable[str]:
         yield markdown.of_result(done.model.name, done.result)
 
 
+def _html(outcomes: list[_Done]) -> str:
+    from service.page import documents, views
+
+    failed = [views.of_failure(done.model.name, str(done.failure)) for done in outcomes if done.failure]
+    return documents.report(
+        failed + [views.of_result(done.model.name, done.result) for done in outcomes if done.result]
+    )
+
+
 def _report(suffix: str, outcomes: list[_Done]) -> str:
     results = [done.result for done in outcomes if done.result]
+    if suffix in (".html", ".htm"):
+        return _html(outcomes)
     if suffix == ".md":
         return "\n".join(section for done in outcomes for section in _markdown(done))
     if form := {".txt": render.as_text, ".diff": render.as_text, ".dot": render.as_dot}.get(suffix):

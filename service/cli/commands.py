@@ -61,7 +61,7 @@ def parser() -> argparse.ArgumentParser:
     optimize = command(_optimize)
     optimize.add_argument("models", nargs="+", metavar="MODEL")
     optimize.add_argument("-o", "--output", required=True, help="Where the result goes: for many models, a folder.")
-    optimize.add_argument("--report", help="Also write the report: JSON; Markdown for .md; the diff for .txt or .dot.")
+    optimize.add_argument("--report", help="Also write the report, by its suffix: .json, .html, .md, .txt or .dot.")
     optimize.add_argument("--server", metavar="URL", help="Have a server do it, with the key in GRAPHOPT_API_KEY.")
     optimize.add_argument("--retries", help="How often to ask a server again that does not answer. By default 6.")
     optimize.add_argument("--max-size", metavar="SIZE", help="Fail if a result is larger, such as 5MB or 512KiB.")
@@ -80,7 +80,7 @@ def parser() -> argparse.ArgumentParser:
     diff = command(_diff)
     diff.add_argument("before", type=Path)
     diff.add_argument("after", type=Path)
-    diff.add_argument("--format", choices=("text", "json", "dot"), default="text")
+    diff.add_argument("--format", choices=("text", "json", "dot", "html"), default="text")
     diff.add_argument("--exit-code", action="store_true", help="Exit with 1 if the graphs differ.")
 
     command(_rules)
@@ -137,10 +137,10 @@ def _inspect(args: argparse.Namespace) -> None:
 def _diff(args: argparse.Namespace) -> int:
     """Say how two models differ."""
     from service import inspection
-    from service.diff import render
+    from service.page import documents
 
     diff = inspection.compare(args.before, args.after)
-    print(render.FORMS[args.format](diff).rstrip())
+    print(documents.comparison(diff, args.format).rstrip())
     return int(args.exit_code and bool(diff.changes))
 
 

@@ -56,22 +56,24 @@ def _graph_change(index: int, before: Graph, after: Graph) -> Change:
     def interface(graph: Graph) -> list[list[tuple[str, str]]]:
         return [[(value.name, type_text(value)) for value in side] for side in (graph.inputs, graph.outputs)]
 
+    changed = {op: pairs[op] for op in old if op in pairs and differs(op, pairs[op])}
+    for op, twin in pairs.items():
+        twin.id = twin.id if op in changed else op.id
     return Change(
         rule=None,
         sentence=f"Subgraph {index} differs.",
         subgraph=index,
         removed=[op_info(OpNote.of(op)) for op in old if op not in pairs],
         added=[op_info(OpNote.of(op)) for op in new if op not in kept],
-        changed=[
-            ChangedOp(before=op_info(OpNote.of(op)), after=op_info(OpNote.of(pairs[op])))
-            for op in old
-            if op in pairs and differs(op, pairs[op])
-        ],
+        changed=[ChangedOp(before=op_info(OpNote.of(a)), after=op_info(OpNote.of(b))) for a, b in changed.items()],
         note="" if interface(before) == interface(after) else "Its inputs or outputs differ.",
     )
 
 
 def between(before: Model, after: Model) -> list[Change]:
+    """The ops of `after` get new ids: an unchanged one its twin's, and any other one that `before` does not use."""
+    for op in after.ops():
+        op.id += before.next_id
     graphs = zip_longest(before.graphs, after.graphs, fillvalue=Graph())
     found = [_graph_change(index, old, new) for index, (old, new) in enumerate(graphs)]
     return [change for change in found if change.removed or change.added or change.changed or change.note]

@@ -52,9 +52,13 @@ def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
     }
 
 
-def accelerator_sentence(found: AcceleratorReport) -> str:
+def accelerator_errors(found: AcceleratorReport) -> str:
     errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error if found.fp16 else None}
-    measured = ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
+    return ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
+
+
+def accelerator_sentence(found: AcceleratorReport) -> str:
+    measured = accelerator_errors(found)
     return found.sentence + (f" Largest error {measured}." if measured else "")
 
 

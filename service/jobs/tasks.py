@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from api_schemas import InspectOptions, ModelEvent, OptimizeOptions
 
-DiffFormat = Literal["json", "text", "dot"]
+DiffFormat = Literal["json", "text", "dot", "html"]
 InspectFormat = Literal["json", "text"]
 _UNORDERED = ("shape", "disable", "require", "io")
 

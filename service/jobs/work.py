@@ -11,13 +11,13 @@ import tenacity
 
 from api_schemas import JobResult, OptimizeOptions
 from service import inspection, logs, report
-from service.diff import render
 from service.errors import Bug, GraphoptError, JobDied, Unavailable, UploadNeeded
 from service.jobs import keys, tasks
 from service.jobs.cache import Record
 from service.jobs.records import HOOKS, Outcome, Run
 from service.jobs.storage import Storage
 from service.optimize import optimize
+from service.page import documents
 from service.registries import generic, mlflow
 from service.settings import Settings
 
@@ -85,7 +85,7 @@ class _Work:
                 return self._text(inspection.inspect(self._input("model"), task.options).model_dump_json())
             case tasks.Compare():
                 diff = inspection.compare(self._input("before"), self._input("after"))
-                return self._text(render.FORMS[task.format](diff))
+                return self._text(documents.comparison(diff, task.format))
             case tasks.GenericEvent():
                 self._progress("fetching the model")
                 model = generic.fetch(self._settings, task.event, self._folder / "model")

@@ -18,7 +18,13 @@ from service.jobs.cache import Record
 from service.jobs.jobs import Content, Held
 
 MODEL, JSON, ZIP = "application/octet-stream", "application/json", "application/zip"
-TEXT_TYPES = {"json": JSON, "text": "text/plain", "dot": "text/vnd.graphviz", "markdown": "text/markdown"}
+TEXT_TYPES = {
+    "json": JSON,
+    "text": "text/plain",
+    "dot": "text/vnd.graphviz",
+    "markdown": "text/markdown",
+    "html": "text/html",
+}
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 RESULT_FORMS = {"model": Result, "content": {MODEL: BINARY, ZIP: BINARY}}
 _CHUNK_BYTES = 1 << 20

@@ -4,13 +4,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import Depends, FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
 from service import __version__
 from service.jobs.jobs import Jobs
 from service.settings import Settings
-from service.web import access, hook_routes, job_routes, model_routes, problems, result_routes, service_routes
+from service.web import (
+    access,
+    hook_routes,
+    job_routes,
+    model_routes,
+    page_routes,
+    problems,
+    result_routes,
+    service_routes,
+)
 from service.web.telemetry import Metrics, SharedMetrics, Telemetry
 
 
@@ -38,7 +46,7 @@ def create_app(settings: Settings) -> FastAPI:
         app.include_router(router, dependencies=[Depends(access.admit)])
     app.include_router(hook_routes.router)
     app.include_router(service_routes.probes)
-    app.add_route("/", lambda request: RedirectResponse("docs"), include_in_schema=False)
+    page_routes.install(app)
     app.add_middleware(Telemetry, metrics=metrics)
     problems.install(app)
     return app

@@ -20,7 +20,10 @@ _ONE_JOB = {200: {"model": Job}, **problems.documented(*_ERRORS)}
 _ID = re.compile("[0-9a-f]{32}")
 
 
-async def _job(request: Request, id: Annotated[str, Path(description="The end of the `Location` header.")]) -> Job:
+_Id = Annotated[str, Path(description="The end of the `Location` header.", examples=["7d41" * 8])]
+
+
+async def _job(request: Request, id: _Id) -> Job:
     if not _ID.fullmatch(id):
         raise errors.NotFound("No job has that id. GET /v1/jobs lists yours.")
     return await jobs_of(request).job(id, caller_of(request))
@@ -43,9 +46,12 @@ async def submit(request: Request) -> Response:
 @router.get("/v1/jobs", responses=problems.documented(*access.ERRORS, errors.InvalidOption))
 async def list_jobs(
     request: Request,
-    status: Annotated[JobStatus | None, Query(description="Only jobs in this state.")] = None,
-    limit: Annotated[int, Query(ge=1, le=500, description="The most jobs on a page.")] = 50,
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}$", description="A page's `next`.")] = None,
+    status: Annotated[JobStatus | None, Query(description="Only jobs in this state.", examples=["running"])] = None,
+    limit: Annotated[int, Query(ge=1, le=500, description="The most jobs on a page.", examples=[20])] = 50,
+    cursor: Annotated[
+        str | None,
+        Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}$", description="A page's `next`.", examples=["1798243200.25"]),
+    ] = None,
 ) -> JobList:
     """Your key's jobs and the registries', newest first."""
     return await jobs_of(request).list(caller_of(request), status, float(cursor) if cursor else None, limit)

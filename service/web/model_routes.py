@@ -21,13 +21,15 @@ _EVICTED = "The answer was evicted before it was sent. Try again; the operator c
 _PREFER = {
     "name": "Prefer",
     "in": "header",
-    "schema": {"type": "string"},
+    "schema": {"type": "string", "examples": ["respond-async"]},
     "description": "`respond-async` answers at once with a job, as `POST /v1/jobs` does.",
 }
 
 
 class _InspectQuery(InspectOptions):
-    format: tasks.InspectFormat = Field(default="json", description="`text` lists the graph op by op.")
+    format: tasks.InspectFormat = Field(
+        default="json", description="`text` lists the graph op by op.", examples=["text"]
+    )
 
 
 @router.post(

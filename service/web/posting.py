@@ -7,6 +7,7 @@ from fastapi import Request, Response
 from pydantic import Field
 
 from api_schemas import OptimizeOptions
+from api_schemas.options import FILES
 from service import errors, queries, targets
 from service.jobs import tasks
 from service.jobs.jobs import Held, Submitted
@@ -24,15 +25,18 @@ class _Query(OptimizeOptions):
         pattern=_SHA256,
         description="With it the model may be left out. If the service has neither the result nor the model, "
         "it answers 404 `upload-needed`.",
+        examples=["316e" * 16],
     )
-    samples_sha256: str | None = Field(default=None, pattern=_SHA256, description="The same, for the samples.")
+    samples_sha256: str | None = Field(
+        default=None, pattern=_SHA256, description="The same, for the samples.", examples=["47ef" * 16]
+    )
 
 
 PARAMETERS = [
     {"name": name, "in": "query", "description": schema["description"], "schema": schema}
     for name, schema in _Query.model_json_schema()["properties"].items()
 ]
-REQUEST = bodies.documented(["model"], ["samples"]) | {"parameters": PARAMETERS}
+REQUEST = bodies.documented(["model"], list(FILES)) | {"parameters": PARAMETERS}
 
 
 # FastAPI would spend a third of a cached answer's time on the query, and a build sends the same few again and again.
@@ -46,7 +50,7 @@ def _parsed(query_string: bytes) -> tuple[OptimizeOptions, Mapping[str, str | No
 
 async def post(request: Request) -> tuple[tasks.Optimize, Held | Submitted]:
     jobs, (options, hashes) = jobs_of(request), _parsed(request.scope["query_string"])
-    async with bodies.received(request, ["model"], ["samples"], hashes) as inbox:
+    async with bodies.received(request, ["model"], list(FILES), hashes) as inbox:
         task = tasks.Optimize(files=inbox.files, options=options)
         found = await jobs.cached(task) or await jobs.submit(task, caller_of(request), inbox)
     request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()

@@ -48,7 +48,12 @@ def documented(*kinds: type[errors.GraphoptError]) -> dict[int | str, dict[str, 
     return {
         status: {
             "description": " ".join(f"`{kind.slug}`: {kind.title}." for kind in found),
-            "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+            "content": {
+                MEDIA_TYPE: {
+                    "schema": Problem.model_json_schema(),
+                    "examples": {kind.slug: {"value": kind(kind.example).problem().model_dump()} for kind in found},
+                }
+            },
         }
         for status, found in by_status.items()
     }

@@ -10,6 +10,7 @@ from service import errors
 from service.diff import markdown, render
 from service.jobs import tasks
 from service.jobs.blobs import SHA256
+from service.page import documents, views
 from service.web import access, answers, problems
 from service.web.state import jobs_of
 
@@ -19,10 +20,19 @@ router = APIRouter(
 
 _T = TypeVar("_T")
 _GONE = "No result has that key, or it was evicted or corrupt. Post the model again, and follow the Link header."
-_Key = Annotated[str, Path(description="From the `Link` header of an answer, or a job's `results`.")]
-DiffFormat = Annotated[tasks.DiffFormat, Query(alias="format", description="JSON, unified text or Graphviz DOT.")]
+_Key = Annotated[
+    str, Path(description="From the `Link` header of an answer, or a job's `results`.", examples=["9f2c" * 16])
+]
+DiffFormat = Annotated[
+    tasks.DiffFormat,
+    Query(
+        alias="format",
+        description="JSON, unified text, Graphviz DOT, or a page that needs no other file.",
+        examples=["html"],
+    ),
+]
 DIFF_FORMS: dict[int | str, dict[str, Any]] = {
-    200: {"model": Diff, "content": {"text/plain": {}, "text/vnd.graphviz": {}}}
+    200: {"model": Diff, "content": {"text/plain": {}, "text/vnd.graphviz": {}, "text/html": {}}}
 }
 
 
@@ -41,7 +51,8 @@ async def result(
     request: Request,
     key: _Key,
     form: Annotated[
-        Literal["json", "markdown"], Query(alias="format", description="`markdown` suits a pull-request comment.")
+        Literal["json", "markdown"],
+        Query(alias="format", description="`markdown` suits a pull-request comment.", examples=["markdown"]),
     ] = "json",
 ) -> Response:
     """A result's report and diff."""
@@ -64,5 +75,9 @@ async def result_model(request: Request, key: _Key) -> Response:
 async def result_diff(request: Request, key: _Key, form: DiffFormat = "json") -> Response:
     """A result's diff."""
     record = present(await jobs_of(request).record(_well_formed(key)))
-    text = await run_sync(lambda: render.FORMS[form](record.result().diff))
-    return Response(text, media_type=answers.TEXT_TYPES[form])
+
+    def text() -> str:
+        result = record.result()
+        return documents.report([views.of_result("", result)]) if form == "html" else render.FORMS[form](result.diff)
+
+    return Response(await run_sync(text), media_type=answers.TEXT_TYPES[form])

@@ -20,6 +20,7 @@ from service.web import problems
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30, 120, 900)
 _METHODS = frozenset(HTTPMethod)
+_NO_SNIFFING = b"x-content-type-options", b"nosniff"
 
 
 class Metrics:
@@ -78,7 +79,7 @@ class Telemetry:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFFING]
             await send(message)
 
         try:

@@ -1,0 +1,54 @@
+"""A whole model as nodes and edges, for drawing."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from api_schemas import GraphNode
+from service.ir.graph import Graph, Model, Op, Value
+from service.ir.table import Trait
+from service.ir.text import options_text, printable, type_text
+
+
+class Place(NamedTuple):
+    device: str | None = None
+    refusal: str | None = None
+
+
+Placing = Callable[[Op], Place]
+
+
+def _nodes(graph: Graph, place: Placing) -> Iterator[GraphNode]:
+    makers = {value: f"in{graph.id}.{index}" for index, value in enumerate(graph.inputs)}
+    order = graph.schedule()
+
+    def sources(*values: Value) -> dict[str, str]:
+        return {makers[value]: type_text(value) for value in values if value in makers}
+
+    def border(node: str, kind: str, value: Value, position: int, read: dict[str, str]) -> GraphNode:
+        name = printable(value.name)
+        return GraphNode(id=node, kind=kind, name=name, subgraph=graph.id, position=position, sources=read, border=True)
+
+    for value, node in makers.items():
+        yield border(node, "input", value, min((user.position for user in value.users), default=0) - 1, {})
+    for op in order:
+        device, refusal = place(op)
+        yield GraphNode(
+            id=f"op{op.id}",
+            kind=printable(op.label),
+            name=printable(op.output.name) if op.outputs else "",
+            options=options_text(op),
+            subgraph=graph.id,
+            position=op.position,
+            sources=sources(*op.inputs),
+            weights=op.has(Trait.UNPACKS) and any(value.is_weight for value in op.outputs),
+            device=device,
+            refusal=refusal and printable(refusal),
+        )
+        makers.update(dict.fromkeys(op.outputs, f"op{op.id}"))
+    for index, value in enumerate(graph.outputs):
+        position = value.producer.position + 1 if value.producer else len(order)
+        yield border(f"out{graph.id}.{index}", "output", value, position, sources(value))
+
+
+def of_model(model: Model, place: Placing = lambda op: Place()) -> list[GraphNode]:
+    return [node for graph in model.graphs for node in _nodes(graph, place)]

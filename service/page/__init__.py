@@ -1,0 +1,1 @@
+"""The web page, and reports as one HTML file."""

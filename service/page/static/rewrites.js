@@ -1,0 +1,73 @@
+"use strict";
+// Each rewrite as a small picture, before and after.
+
+const MOST_OPS_DRAWN = 120;
+
+function producersFirst(ops) {
+  const makers = new Map(ops.flatMap((op) => op.outputs.map((tensor) => [tensor.id, op])));
+  const order = new Set(), entered = new Set();
+  const visit = (op) => {
+    if (!op || entered.has(op)) return;
+    entered.add(op);
+    for (const tensor of op.inputs) visit(makers.get(tensor.id));
+    order.add(op);
+  };
+  ops.forEach(visit);
+  return [[...order], makers];
+}
+
+function sidePicture(title, unordered, style, sign, nothing) {
+  const caption = html("figcaption", {}, `${title}: ${counted(unordered.length, "op")}`);
+  if (!unordered.length) return html("figure", {}, caption, html("p", {}, nothing));
+  if (unordered.length > MOST_OPS_DRAWN) caption.append(`, of which the first ${MOST_OPS_DRAWN} are drawn`);
+  const [ops, makers] = producersFirst(unordered.slice(0, MOST_OPS_DRAWN));
+  const nodes = new Map(), edges = new Map();
+  const read = new Set(ops.flatMap((op) => op.inputs.map((tensor) => tensor.id)));
+  const border = (tensor) => {
+    const id = `tensor${tensor.id}`;
+    nodes.set(id, { id, style: "border", hint: tensor.name, lines: [["detail", `%${tensor.id}`]] });
+    return id;
+  };
+  const connect = (from, to, tensor) => edges.set(`${from} ${to}`, { from, to, label: tensor.type });
+  for (const op of ops) {
+    const id = `op${op.id}`;
+    for (const tensor of op.inputs.filter((each) => !each.constant)) {
+      connect(makers.has(tensor.id) ? `op${makers.get(tensor.id).id}` : border(tensor), id, tensor);
+    }
+    const constants = op.inputs.filter((each) => each.constant).map((each) => each.value ?? each.type).join(" ");
+    const lines = [["title", `${sign} ${op.kind}`], ["detail", constants], ["detail", op.options]];
+    nodes.set(id, { id, style, lines, hint: [op.kind, constants, op.options, op.outputs[0]?.name].join("\n") });
+    for (const tensor of op.outputs.filter((each) => !read.has(each.id)).slice(0, 16)) connect(id, border(tensor), tensor);
+  }
+  const { element, width, height } = layOut([...nodes.values()], [...edges.values()]);
+  const label = `${title}: ${ops.map((op) => op.kind).join(", ")}`;
+  return html("figure", { tabindex: 0 }, caption, svg("svg", { width, height, role: "img", "aria-label": label }, element));
+}
+
+function changePicture(change) {
+  const before = [...change.removed, ...change.changed.map((pair) => pair.before)];
+  const after = [...change.added, ...change.changed.map((pair) => pair.after)];
+  const notes = [change.note, change.checked === false && "No comparison on LiteRT could see this rewrite."];
+  const sides = html("div", { class: "sides" }, ...(before.length + after.length ? [
+    sidePicture("Before", before, "removed", "−", "Nothing was here."),
+    sidePicture("After", after, "added", "+", "Nothing is left to compute here."),
+  ] : []));
+  return [...notes.filter(Boolean).map((note) => html("p", {}, note)), sides];
+}
+
+// Draws on opening, so that a model with thousands of rewrites costs no more than one.
+function bindRule(details, changes) {
+  const picture = html("div"), place = html("output");
+  let index = 0;
+  const show = (step) => {
+    index = (index + step + changes.length) % changes.length;
+    place.textContent = `${index + 1} of ${changes.length}`;
+    picture.replaceChildren(...changePicture(changes[index]));
+  };
+  const stepper = (label, step) => Object.assign(html("button", { type: "button" }, label), { onclick: () => show(step) });
+  details.addEventListener("toggle", () => {
+    if (changes.length > 1) details.append(html("div", { class: "row" }, stepper("Previous", -1), place, stepper("Next", 1)));
+    details.append(picture);
+    show(0);
+  }, { once: true });
+}

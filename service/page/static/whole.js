@@ -1,0 +1,131 @@
+"use strict";
+// The whole-graph view: its controls, search, and the overview strip.
+
+const SIGNS = { added: "+ ", removed: "− ", kept: "" };
+const OVERVIEW_BARS = 200;
+
+class WholeGraph {
+  constructor(root, diff) {
+    this.diff = diff;
+    this.part = (name) => root.querySelector(`[data-part=${name}]`);
+    this.unfolded = new Set();
+    this.rules = new Map();
+    for (const change of diff.changes.filter((each) => each.rule)) {
+      const ops = [...change.removed, ...change.added, ...change.changed.flatMap((pair) => [pair.before, pair.after])];
+      for (const op of ops) this.rules.set(`op${op.id}`, change);
+    }
+    this.canvas = new Canvas(this.part("canvas"), {
+      describe: (group) => this.describe(group),
+      onPick: (place) => this.pick(place),
+      onMove: (from, to) => fill(this.here, { x: from, width: Math.max(to - from, this.outline.groups.length / 300) }, []),
+    });
+    if (this.part("canvas").clientWidth < 600) this.canvas.zoom = 0.7;
+    this.listen();
+    this.rebuild();
+  }
+
+  get byDevice() {
+    return this.part("colour")?.value === "device";
+  }
+
+  standsOut(node) {
+    return Boolean(node.refusal) || (!this.byDevice && node.status !== "kept");
+  }
+
+  rebuild(around = null) {
+    this.nodes = merged(this.diff, this.part("side").value);
+    const keeps = (node) => !this.part("fold").checked || this.standsOut(node) || this.unfolded.has(node.id);
+    this.outline = outline(folded(this.nodes, keeps));
+    this.drawOverview();
+    const first = this.nodes.find((node) => node.refusal && node.status !== "removed");
+    const place = this.outline.placeOf.get(around ?? first?.id);
+    if (this.nodes.length) this.canvas.show(this.outline, place ?? 0, place === undefined ? 0.07 : 0.5);
+  }
+
+  describe(group) {
+    const [node] = group;
+    const device = this.byDevice && node.device ? `on ${node.device}` : "";
+    const placed = device && node.device !== "cpu" ? "accelerated" : "";
+    if (group.length > 1) {
+      const title = counted(group.length, this.byDevice ? "op" : "unchanged op");
+      return { style: `folded ${placed}`, lines: [["title", `⋯ ${title}`], ["detail", device], ["detail", "click to unfold"]] };
+    }
+    const style = [this.byDevice ? placed : node.status, node.border && "border", node.refusal && "refused"];
+    const lines = [
+      ["title", SIGNS[node.status] + node.kind],
+      ["detail", node.border ? node.name : device || this.rules.get(node.id)?.rule],
+      ["detail", node.subgraph && node.border ? `of subgraph ${node.subgraph}` : ""],
+      ["detail reason", node.refusal && `⚠ ${node.refusal}`],
+    ];
+    return { style: style.filter(Boolean).join(" "), lines, hint: node.name };
+  }
+
+  drawOverview() {
+    const { groups } = this.outline, step = Math.ceil(groups.length / OVERVIEW_BARS), bars = [];
+    for (let x = 0; x < groups.length; x += step) {
+      const part = groups.slice(x, x + step).map(([node]) => node), refused = part.some((node) => node.refusal);
+      const share = refused ? 1 : (0.6 * part.filter((node) => this.standsOut(node)).length) / part.length;
+      bars.push(svg("rect", { x, y: 1 - share, width: step * 0.8, height: share, class: refused ? "refused" : "" }));
+    }
+    this.here = svg("rect", { class: "here", y: 0, height: 1 });
+    this.part("overview").replaceChildren(...bars, this.here);
+    this.part("overview").setAttribute("viewBox", `0 0 ${groups.length} 1`);
+  }
+
+  pick(place) {
+    const group = this.outline.groups[place];
+    if (group.length === 1) return this.select(group[0], this.canvas.box(place));
+    for (const node of group) this.unfolded.add(node.id);
+    this.rebuild(group[0].id);
+  }
+
+  select(node, box) {
+    this.marked?.classList.remove("found");
+    (this.marked = box.element).classList.add("found");
+    this.current = node.id;
+    const change = this.rules.get(node.id);
+    const facts = [
+      [node.status, node.device && `on ${node.device}`, node.options, node.name].filter(Boolean).join(" · "),
+      change && `${change.rule}: ${change.sentence}`,
+      node.refusal && `⚠ Refused: ${node.refusal}`,
+    ];
+    this.part("selected").replaceChildren(html("b", {}, node.kind), " ", ...facts.filter(Boolean).flatMap((fact) => [fact, html("br")]));
+  }
+
+  goToNext(wanted) {
+    const found = this.nodes.filter(wanted);
+    const index = (found.findIndex((node) => node.id === this.current) + 1) % found.length, node = found[index];
+    this.part("matches").textContent = node ? `${index + 1} of ${found.length}` : "No op matches.";
+    if (!node) return;
+    if (this.outline.groups[this.outline.placeOf.get(node.id)].length > 1) {
+      this.unfolded.add(node.id);
+      this.rebuild(node.id);
+    }
+    this.select(node, this.canvas.show(this.outline, this.outline.placeOf.get(node.id)));
+  }
+
+  listen() {
+    const on = (name, event, action) => this.part(name)?.addEventListener(event, action);
+    for (const name of ["side", "colour", "fold"]) {
+      on(name, "change", () => {
+        if (name === "colour" && this.byDevice && this.part("side").value === "both") this.part("side").value = "after";
+        this.unfolded.clear();
+        this.rebuild(this.current);
+      });
+    }
+    on("search", "submit", (event) => {
+      event.preventDefault();
+      const words = event.target.elements.words.value.trim().toLowerCase();
+      const texts = (node) => [node.kind, node.name, this.rules.get(node.id)?.rule, node.refusal, ...Object.values(node.sources)];
+      this.goToNext((node) => texts(node).some((text) => text?.toLowerCase().includes(words)));
+    });
+    on("next-change", "click", () => this.goToNext((node) => node.status !== "kept"));
+    on("next-refused", "click", () => this.goToNext((node) => node.refusal));
+    on("zoom-in", "click", () => this.canvas.magnify(1.25));
+    on("zoom-out", "click", () => this.canvas.magnify(0.8));
+    on("overview", "click", (event) => {
+      const { left, width } = event.currentTarget.getBoundingClientRect(), count = this.outline.groups.length;
+      this.canvas.show(this.outline, Math.min(Math.floor(((event.clientX - left) / width) * count), count - 1));
+    });
+  }
+}
