@@ -1,11 +1,13 @@
 """Every request and answer of graphopt's HTTP API, as pydantic models. Later releases only add to them."""
 
-from api_schemas.accelerator import AcceleratorReport, HalfPrecision, OpAtFault
+from api_schemas.accelerator import AcceleratorReport, Figure, HalfPrecision, OpAtFault
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
 from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
 from api_schemas.options import InspectOptions, OptimizeOptions
+from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
+from api_schemas.quantization import LayerError, Quantization
 from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Result, Verification
 
 __all__ = [
@@ -13,8 +15,11 @@ __all__ = [
     "Callback",
     "Change",
     "ChangedOp",
+    "DeviceCosts",
+    "DeviceProfile",
     "Diff",
     "DroppedRewrite",
+    "Figure",
     "FileInfo",
     "GraphNode",
     "HalfPrecision",
@@ -28,17 +33,23 @@ __all__ = [
     "JobResult",
     "JobStatus",
     "Latency",
+    "LayerError",
     "ModelEvent",
     "NearMiss",
     "OpAtFault",
     "OpInfo",
     "OptimizeOptions",
+    "Partition",
+    "PlacedOp",
+    "Placement",
     "Problem",
+    "Quantization",
     "Readiness",
     "RefusedOp",
     "Result",
     "RuleInfo",
     "SignatureInfo",
+    "Split",
     "TargetInfo",
     "TensorInfo",
     "Totals",

@@ -20,6 +20,14 @@ class HalfPrecision(Schema):
     overflows: list[OpAtFault] = Field(description="Where numbers first leave the range of fp16.")
 
 
+class Figure(Schema):
+    """Something that the back end itself counted. Null where it could not load the model."""
+
+    label: str
+    before: int | None
+    after: int | None
+
+
 class AcceleratorReport(Schema):
     verdict: Literal["right", "partial", "wrong", "fails", "unasked"] = Field(
         description="`right`: wholly on the accelerator, with the CPU's numbers. `partial`: some ops stay on the CPU. "
@@ -32,3 +40,8 @@ class AcceleratorReport(Schema):
     tolerance: float | None = None
     fp16: HalfPrecision | None = None
     attempts: int = Field(default=0, description="How many versions of the model were compiled.")
+    figures: dict[str, Figure] = Field(
+        default={},
+        description="For `micro`: `arena_bytes`. For `ethos-u`: `cpu_ops`, `npu_ops`, `cycles` and `sram_bytes`.",
+    )
+    op_resolver: list[str] = Field(default=[], description="For `micro`: the MicroMutableOpResolver calls it needs.")

@@ -34,4 +34,4 @@ class Inspection(Schema):
     refused: list[RefusedOp] = Field(description="Ops that the target cannot run.")
     rewrites: dict[str, int] = Field(description="How often each rule would fire.")
     near_misses: list[NearMiss] = Field(description="Where a rule's pattern is there, and why it does not fire.")
-    accelerator: AcceleratorReport | None = Field(default=None, description="For target=gpu: of the model as it is.")
+    accelerator: AcceleratorReport | None = Field(default=None, description="Unless for `cpu`: of the model as it is.")

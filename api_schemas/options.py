@@ -25,7 +25,16 @@ def _check_runtime(given: str) -> str:
     return given
 
 
-FILES = {"samples": "Real inputs to check on: an .npz file with an array for each input."}
+def _check_pin(given: str) -> str:
+    if not all(given.rpartition(":")):
+        raise ValueError(f"{given!r} should look like PATTERN:DEVICE, such as SOFTMAX:cpu or head/*:cpu")
+    return given
+
+
+FILES = {
+    "samples": "Real inputs to check and calibrate on: an .npz file with an array for each input.",
+    "profile": "A device of your own, in TOML or JSON. `target` and `devices` call it `profile`.",
+}
 """The files that a request may send beside its model."""
 _COMMAS = BeforeValidator(_split_commas)
 
@@ -34,6 +43,33 @@ class InspectOptions(Schema):
     model_config = ConfigDict(extra="forbid", defer_build=False)
 
     target: str = Field(default="cpu", examples=["gpu"], description="Where the model will run. See /v1/targets.")
+    devices: Annotated[list[str], _COMMAS] = Field(
+        default=[],
+        examples=[["gpu", "cpu"]],
+        max_length=8,
+        description="Targets that share the model. Each op is placed on one of them, by estimated cost.",
+    )
+    pin: list[Annotated[str, Field(max_length=300), AfterValidator(_check_pin)]] = Field(
+        default=[],
+        examples=[["SOFTMAX:cpu"]],
+        max_length=200,
+        description="With `devices`: put ops on a device, by kind or by their result's name, with `*` and `?`.",
+    )
+    npu: Literal[
+        "ethos-u55-32",
+        "ethos-u55-64",
+        "ethos-u55-128",
+        "ethos-u55-256",
+        "ethos-u65-256",
+        "ethos-u65-512",
+        "ethos-u85-128",
+        "ethos-u85-256",
+        "ethos-u85-512",
+        "ethos-u85-1024",
+        "ethos-u85-2048",
+    ] = Field(
+        default="ethos-u55-256", examples=["ethos-u85-256"], description="The NPU that `ethos-u` asks Vela about."
+    )
     shape: list[Annotated[str, AfterValidator(_check_shape)]] = Field(
         default=[],
         examples=[["image:1x224x224x3"]],
@@ -59,11 +95,12 @@ class InspectOptions(Schema):
         description="The oldest LiteRT (TensorFlow Lite) release that must load the result: a version such as `2.14`, "
         "`keep` for what the input needs, or `latest`. By default 2.9, or what the input needs if that is newer.",
     )
-    io: Annotated[list[Literal["narrow", "flatten", "state"]], _COMMAS] = Field(
+    io: Annotated[list[Literal["narrow", "flatten", "state", "quantize"]], _COMMAS] = Field(
         default=[],
         examples=[["narrow", "flatten"]],
         description="Change the interface where it keeps ops off an accelerator. `narrow`: int64 becomes int32. "
-        "`flatten`: ranks above 4 become 4. `state`: resource variables become inputs and outputs.",
+        "`flatten`: ranks above 4 become 4. `state`: resource variables become inputs and outputs. "
+        "`quantize`: float inputs and outputs of an integer graph become integer.",
     )
     strip: bool = Field(default=False, examples=[True], description="Drop the names of internal tensors.")
     unroll: bool = Field(default=False, examples=[True], description="Unroll loops that count to 64 at most.")
@@ -76,6 +113,19 @@ class InspectOptions(Schema):
 
 
 class OptimizeOptions(InspectOptions):
+    quantize: Literal["fp16", "dynamic", "int8", "int16x8"] | None = Field(
+        default=None,
+        examples=["int8"],
+        description="Quantize a float model, which changes its results. `int8` and `int16x8` need samples, unless the "
+        "model carries its ranges.",
+    )
+    max_error: float | None = Field(
+        default=None,
+        examples=[0.02],
+        gt=0,
+        le=1,
+        description="With `quantize`: the worst layers stay float until no output has a larger relative error.",
+    )
     verify: bool = Field(
         default=True,
         examples=[False],

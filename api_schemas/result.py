@@ -6,6 +6,8 @@ from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
 from api_schemas.diff import Diff, TensorInfo
 from api_schemas.options import OptimizeOptions
+from api_schemas.placement import Placement
+from api_schemas.quantization import Quantization
 
 
 class FileInfo(Schema):
@@ -61,7 +63,9 @@ class Result(Schema):
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
     interface_changes: list[str] = Field(default=[], description="What `io` changed, which the app must follow.")
     verification: Verification
-    accelerator: AcceleratorReport | None = Field(default=None, description="For target=gpu.")
+    accelerator: AcceleratorReport | None = Field(default=None, description="For every target but `cpu`.")
+    placement: Placement | None = Field(default=None, description="With `devices`.")
+    quantization: Quantization | None = Field(default=None, description="With `quantize`.")
     warnings: list[str]
     hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
     latency: Latency | None = Field(default=None, description="With benchmark=true.")

@@ -113,12 +113,13 @@ class Client:
         options: OptimizeOptions | None = None,
         samples: _File | None = None,
         *,
+        profile: _File | None = None,
         progress: Callable[[Job], object] | None = None,
     ) -> Result:
         """Write the optimized model to `destination`, whole or not at all, and return its report."""
 
         def whole_way() -> Result:
-            job = self.wait(self.submit(model, options, samples), progress)
+            job = self.wait(self.submit(model, options, samples, profile=profile), progress)
             if job.status != "succeeded":
                 raise ClientError(job.error) if job.error else _error("cancelled", 409, "The job was cancelled.")
             result = self.result(job.results[0].key)
@@ -134,9 +135,18 @@ class Client:
             reraise=True,
         )(whole_way)
 
-    def submit(self, model: _File, options: OptimizeOptions | None = None, samples: _File | None = None) -> Job:
+    def submit(
+        self,
+        model: _File,
+        options: OptimizeOptions | None = None,
+        samples: _File | None = None,
+        *,
+        profile: _File | None = None,
+    ) -> Job:
         """Start a job. The files are uploaded only if the server has neither them nor the result."""
-        paths = {"model": Path(model)} | ({"samples": Path(samples)} if samples else {})
+        paths = {
+            name: Path(file) for name, file in {"model": model, "samples": samples, "profile": profile}.items() if file
+        }
         query = options.model_dump(exclude_defaults=True) if options else {}
         query |= {f"{name}_sha256": _sha256(path) for name, path in paths.items()}
 
@@ -144,7 +154,7 @@ class Client:
             with ExitStack() as stack:
                 files = {name: stack.enter_context(path.open("rb")) for name, path in paths.items()}
                 # A raw body spares the server a copy.
-                body: dict[str, Any] = {"files": files} if samples else {"content": files["model"]}
+                body: dict[str, Any] = {"files": files} if len(files) > 1 else {"content": files["model"]}
                 return self._ask(Job, "POST", "/v1/jobs", params=query, **body)
 
         try:

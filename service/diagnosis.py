@@ -1,11 +1,11 @@
-"""What the accelerator makes of one model, and which ops are to blame."""
+"""What a target's back end makes of one model, and which ops are to blame."""
 
 import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from api_schemas import AcceleratorReport, HalfPrecision, OpAtFault
+from api_schemas import AcceleratorReport, Figure, HalfPrecision, OpAtFault
 from service import sandbox
 from service.diff import describe
 from service.ir.graph import Graph, Model, Op
@@ -14,16 +14,13 @@ from service.ir.table import Trait
 from service.ir.types import DType
 from service.rewrite.journal import OpNote
 from service.targets.target import Target
-from service.verify import accelerator, compare, half
-from service.verify.accelerator import Accelerator, Answer, CannotAsk, State
+from service.verify import compare, half
+from service.verify.accelerator import Accelerator
+from service.verify.backend import Answer, Backend, CannotAsk, State
 from service.verify.blame import Blame
 from service.verify.litert import Call
 from service.verify.samples import Samples
 
-NO_ADAPTER = (
-    "this machine has no Vulkan, Metal or Direct3D adapter. Install a GPU driver or Mesa's software one (lavapipe, "
-    "from conda-forge's mesa-lavapipe and libvulkan-loader), and set VK_ICD_FILENAMES and LD_LIBRARY_PATH"
-)
 _VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
 _MOST_LISTED = 200
 _LONG_NAME = re.compile(r'[^\s"]{60,}')
@@ -36,25 +33,35 @@ class Diagnosis:
     faults: dict[Op, str] = field(default_factory=dict)
 
     @property
-    def merit(self) -> tuple[State, int]:
-        return self.answer.state, -len(self.faults)
+    def merit(self) -> tuple[int, ...]:
+        return self.answer.state, *(-figure for figure in self.answer.cost or (len(self.faults),))
 
 
 class Doctor:
     def __init__(self, target: Target, model: Model, scratch: Path, limits: sandbox.Limits, samples: Samples) -> None:
+        """Raises `CannotAsk`, as `examine` does."""
+        if target.backend is None:
+            raise CannotAsk("this target is a description, and was not run on a device")
         self.target, self.scratch = target, scratch
-        self.accelerator = Accelerator(limits, samples, compare.computes_quantized(model))
-        self.blame = Blame(self.accelerator, scratch)
+        self.backend = target.backend(limits, samples, compare.computes_quantized(model))
+        if self.backend.adapter() is None:
+            raise CannotAsk(self.backend.missing)
+        self.blame = Blame(self.backend, scratch)
         self.attempts = 0
+        self.before: Answer | None = None
+        """About the model before any rewrite, from a back end that has figures to compare."""
 
     def examine(self, model: Model, path: Path) -> Diagnosis:
-        """Raises `CannotAsk`."""
-        if accelerator.adapter() is None:
-            raise CannotAsk(NO_ADAPTER)
         self.attempts += 1
-        answer = self.accelerator.ask(model, path)
-        found = Diagnosis(model, answer, self._refused(model, answer))
-        if answer.state <= State.FAILS:
+        answer = self.backend.ask(model, path)
+        found = Diagnosis(model, answer, answer.faults | self._refused(model, answer))
+        if answer.state is State.FAILS and answer.faults:
+            # It stops at the first op that it cannot run, and its words may mislead.
+            found.faults |= {
+                op: why for graph in model.graphs for op in graph.schedule() if (why := self.target.refuses(op))
+            }
+            answer.failure = next(iter(found.faults.values()))
+        if answer.state <= State.FAILS and not answer.faults:
             found.faults = self._culprit(model, answer) | found.faults
         return found
 
@@ -81,29 +88,38 @@ class Doctor:
         return {}
 
     def report(self, found: Diagnosis, path: Path) -> AcceleratorReport:
-        answer = found.answer
+        answer, backend, before = found.answer, self.backend, self.before
+        in_half = answer.state >= State.PARTIAL and isinstance(backend, Accelerator)
         return AcceleratorReport.model_validate(
             {
                 "verdict": answer.state.name.lower(),
-                "sentence": _sentence(found),
-                "adapter": accelerator.adapter(),
-                "ops": _described(found.model, {op: (why, _advice(op, answer)) for op, why in found.faults.items()}),
+                "sentence": _sentence(found, backend) + _progress(before, answer),
+                "adapter": backend.adapter(),
+                "ops": _described(
+                    found.model, {op: (why, _advice(op, answer, self.target)) for op, why in found.faults.items()}
+                ),
                 "largest_error": _finite(answer.largest_error),
-                "tolerance": self.accelerator.tolerance,
-                "fp16": self._in_half(found.model, path) if answer.state >= State.PARTIAL else None,
+                "tolerance": None if answer.largest_error is None else backend.tolerance,
+                "fp16": self._in_half(found.model, path) if in_half else None,
                 "attempts": self.attempts,
+                "figures": {
+                    name: Figure(
+                        label=label, before=(before or answer).figures.get(name), after=answer.figures.get(name)
+                    )
+                    for name, label in backend.figure_labels.items()
+                },
+                "op_resolver": answer.op_resolver,
             }
         )
 
     def _in_half(self, model: Model, path: Path) -> HalfPrecision:
-        answer = self.accelerator.ask(model, path, half=True)
+        assert isinstance(self.backend, Accelerator)
+        answer = self.backend.ask(model, path, half=True)
         cure = "Scale it down before this op, or have the app ask for float32 (enforce_f32)."
         places = {}
         for graph in model.entries():
-            calls = [
-                Call([self.accelerator.array(value, turn) for value in graph.inputs]) for turn in self.accelerator.turns
-            ]
-            for op, number in half.overflows(graph, calls, self.scratch, self.accelerator.cpu.limits).items():
+            calls = [Call([self.backend.array(value, turn) for value in graph.inputs]) for turn in self.backend.turns]
+            for op, number in half.overflows(graph, calls, self.scratch, self.backend.cpu.limits).items():
                 places[op] = f"it reaches {number:.3g}, and fp16 ends at {half.LARGEST:.0f}", cure
         for value in [] if places else answer.overflowing:
             places |= {value.producer: ("this output is not finite in fp16", cure)} if value.producer else {}
@@ -113,8 +129,8 @@ class Doctor:
 def diagnose(
     target: Target, model: Model, path: Path, scratch: Path, limits: sandbox.Limits, samples: Samples
 ) -> AcceleratorReport:
-    doctor = Doctor(target, model, scratch, limits, samples)
     try:
+        doctor = Doctor(target, model, scratch, limits, samples)
         return doctor.report(doctor.examine(model, path), path)
     except CannotAsk as error:
         return unasked(target, model, str(error))
@@ -122,12 +138,15 @@ def diagnose(
 
 def unasked(target: Target, model: Model, why: str) -> AcceleratorReport:
     expected = {
-        op: (reason, _advice(op, None)) for g in model.graphs for op in g.schedule() if (reason := target.rejects(op))
+        op: (reason, _advice(op, None, target))
+        for g in model.graphs
+        for op in g.schedule()
+        if (reason := target.rejects(op))
     }
     outlook = f"{_ops(len(expected))} would be refused or miscomputed" if expected else "it would take every op"
     return AcceleratorReport(
         verdict="unasked",
-        sentence=f"The accelerator was not asked: {why}. By the static rules alone, {outlook}.",
+        sentence=f"The {target.name} back end was not asked: {why}. By the static rules alone, {outlook}.",
         adapter=None,
         ops=_described(model, expected),
     )
@@ -150,22 +169,29 @@ def _own_words(op: Op, reasons: list[str]) -> str:
     )
 
 
-def _sentence(found: Diagnosis) -> str:
+def _sentence(found: Diagnosis, backend: Backend) -> str:
     answer = found.answer
     if answer.state is State.RIGHT:
-        return "The whole model runs on the GPU accelerator, with the CPU's numbers."
+        return backend.success
     if answer.state is State.PARTIAL:
-        kinds = ", ".join(dict.fromkeys(kind for kind, _ in answer.refusals))
+        kinds = ", ".join(dict.fromkeys([kind for kind, _ in answer.refusals] or [op.label for op in found.faults]))
         total = sum(len(graph.ops) for graph in found.model.graphs)
         share = f"{len(found.faults) or 'some'} of {_ops(total)}"
-        return f"The GPU accelerator refuses {share} ({kinds}), so part of the model runs on the CPU."
+        return f"{backend.title} refuses {share} ({kinds}), so part of the model runs on the CPU."
     culprit = next((f", from a {op.label} on" for op in found.faults), "")
     if answer.state is State.WRONG:
-        return f"The GPU accelerator gives wrong numbers{culprit}. Do not run this model on it."
-    return f"The GPU accelerator cannot run the model{culprit}: {answer.failure}"
+        return f"{backend.title} gives wrong numbers{culprit}. Do not run this model on it."
+    return f"{backend.title} cannot run the model{culprit}: {answer.failure}"
 
 
-def _advice(op: Op, answer: Answer | None) -> str:
+def _progress(before: Answer | None, after: Answer) -> str:
+    rescued = before is not None and before.state is State.FAILS and after.state > State.FAILS
+    return f" On the input it failed: {before.failure.rstrip('.')}." if before and rescued else ""
+
+
+def _advice(op: Op, answer: Answer | None, target: Target) -> str:
+    if advice := target.advice(op):
+        return advice
     tensors = op.inputs + op.outputs
     outer = [value for value in tensors if value.is_output or (value.producer is None and value.buffer is None)]
     cures = [
@@ -178,7 +204,7 @@ def _advice(op: Op, answer: Answer | None) -> str:
             op.kind in (Kind.WHILE, Kind.IF),
             "Export it without control flow, or with a fixed count of at most 64 turns.",
         ),
-        (any(value.dtype is DType.INT16 for value in tensors), "Export the model in float or with 8-bit activations."),
+        (any(value.dtype is DType.INT16 for value in tensors), "Export this step with 8-bit activations, or in float."),
         (any(value.dtype is DType.INT64 for value in tensors), "Use int32 in the source model."),
         (
             not all(value.is_static for value in op.outputs),

@@ -49,6 +49,18 @@ class InvalidSamples(GraphoptError):
     example = "The input 'image' takes float32[1,96,96,3]; its samples are float32[8,64,64,3]."
 
 
+class InvalidProfile(GraphoptError):
+    slug = "invalid-profile"
+    title = "The device profile is not valid"
+    example = "The profile lists the op 'CONV2D', which LiteRT does not have. Did you mean 'CONV_2D'?"
+
+
+class MissingExtra(GraphoptError):
+    slug = "missing-extra"
+    title = "An optional part of graphopt is not installed"
+    example = "quantize=int8 needs the extra `quantize`. Where graphopt runs, in its clone: pip install '.[quantize]'"
+
+
 class BadRequest(GraphoptError):
     slug = "bad-request"
     title = "The request's body is malformed or broke off"

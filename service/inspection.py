@@ -14,11 +14,14 @@ from service.ir.text import model_text, printable
 from service.rewrite.journal import OpNote
 from service.rewriting import Rewriting
 from service.sandbox import DEFAULT_MEMORY_BYTES
+from service.targets import profiles
 from service.verify.checker import limits_for
 
 
-def inspect(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> Inspection:
-    rewriting = Rewriting(source, options)
+def inspect(
+    source: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
+) -> Inspection:
+    rewriting = Rewriting(source, options, profile=profiles.read(profile_file) if profile_file else None)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
@@ -36,10 +39,10 @@ def inspect(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_M
             accelerator = diagnose(rewriting.target, model, path, folder, limits, {})
             if not any(map(rewriting.target.rejects, rewritten.ops())):
                 for fault in accelerator.ops:
-                    fault.advice = f"Optimize with target={options.target}, which should rewrite it."
+                    fault.advice = f"Optimize with target={rewriting.target.name}, which should rewrite it."
     packed = model.extras.packed_files
     return Inspection(
-        target=options.target,
+        target=rewriting.target.name,
         accelerator=accelerator,
         inputs=list(map(describe.tensor_info, model.graphs[0].inputs)),
         outputs=list(map(describe.tensor_info, model.graphs[0].outputs)),

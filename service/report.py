@@ -42,9 +42,10 @@ def graph(model: Model, target: Target, asked: AcceleratorReport | None = None) 
 
     def place(op: Op) -> nodes.Place:
         if not target.is_accelerator:
-            return nodes.Place(refusal=target.refuses(op))
+            return nodes.Place(op.device or None, target.refuses(op))
         refusal = named.get(op.id) or (None if asked and asked.verdict == "right" else target.rejects(op))
-        return nodes.Place("cpu" if refusal else target.name, refusal)
+        assumed = None if target.is_host else "cpu" if refusal else target.name
+        return nodes.Place(op.device or assumed, refusal)
 
     return nodes.of_model(model, place)
 
@@ -54,7 +55,7 @@ def verification(settled: culprit.Settled, checker: Checker) -> Verification:
     unchecked = verdict.rewrites_checked.count(False)
     return Verification(
         status="verified" if not unchecked else "partial" if any(verdict.rewrites_checked) else "unchecked",
-        runtime=f"ai-edge-litert {metadata.version('ai-edge-litert')}",
+        runtime=_runtime(),
         checked=verdict.checked,
         not_checked=verdict.not_checked,
         unchecked_rewrites=unchecked,
@@ -67,6 +68,28 @@ def verification(settled: culprit.Settled, checker: Checker) -> Verification:
     )
 
 
+def together(first: Verification, second: Verification) -> Verification:
+    """Of the rewrites before and after a step that changed the model in any case."""
+    ran = [each for each in (first, second) if each.status != "unchanged"]
+    if len(ran) < 2:
+        return ran[0] if ran else Verification(status="verified", runtime=_runtime())
+    errors = [each.largest_error for each in ran if each.largest_error is not None]
+    return Verification(
+        status=first.status if first.status == second.status else "partial",
+        runtime=second.runtime,
+        checked=list(dict.fromkeys(first.checked + second.checked)),
+        not_checked=list(dict.fromkeys(first.not_checked + second.not_checked)),
+        unchecked_rewrites=first.unchecked_rewrites + second.unchecked_rewrites,
+        largest_error=max(errors, default=None),
+        tolerance=second.tolerance,
+        dropped=first.dropped + second.dropped,
+    )
+
+
+def _runtime() -> str:
+    return f"ai-edge-litert {metadata.version('ai-edge-litert')}"
+
+
 def warnings(candidate: Candidate, diff: Diff) -> list[str]:
     model = candidate.model
     found = list(candidate.journal.warnings)
@@ -74,14 +97,13 @@ def warnings(candidate: Candidate, diff: Diff) -> list[str]:
         found.append(
             f"The result needs LiteRT {diff.after.oldest_runtime}; the input needed {diff.before.oldest_runtime}."
         )
-    if model.edited and any(name == MEMORY_PLAN for name, _ in model.metadata):
+    if model.edited and not model.graphs[0].offsets and any(name == MEMORY_PLAN for name, _ in model.metadata):
         found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
     more = len(model.warnings) - _MAX_WARNINGS
     return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
 
 
-def require(options: OptimizeOptions, model: Model, check: Verification, accelerator: AcceleratorReport | None) -> None:
-    _require_runtime(model, options.runtime)
+def require(options: OptimizeOptions, check: Verification, accelerator: AcceleratorReport | None) -> None:
     if "verified" in options.require and check.unchecked_rewrites:
         raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(check.not_checked)}")
     if "full" in options.require and accelerator is not None:
@@ -92,7 +114,7 @@ def require(options: OptimizeOptions, model: Model, check: Verification, acceler
             raise RequirementNotMet(" ".join(["require=full is not met.", sentence, *summary.fault_lines(faults)[:10]]))
 
 
-def _require_runtime(model: Model, runtime: str | None) -> None:
+def require_runtime(model: Model, runtime: str | None) -> None:
     if runtime in (None, "keep", "latest"):
         return
     wanted = parse_release(str(runtime))

@@ -5,16 +5,19 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from api_schemas import InspectOptions
+from api_schemas import DeviceProfile, InspectOptions
 from service import targets
+from service.errors import InvalidOption
 from service.formats import tflite
 from service.ir import interface
 from service.ir.graph import Model, Value
 from service.ir.pin import pin
 from service.ir.releases import LATEST, Release, oldest_runtime, parse_release
+from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import Site
 from service.rewrite.journal import Journal
+from service.targets.target import Target
 from service.verify.culprit import Candidate
 
 DEFAULT_RUNTIME = (2, 9, 0)
@@ -22,23 +25,48 @@ _DEMANDED_BYTES = 64 << 20
 
 
 class Rewriting:
-    def __init__(self, source: Path, options: InspectOptions, pipeline: driver.Pipeline | None = None) -> None:
-        self.source, self.options = source, options
-        self.target = targets.find(options.target)
+    def __init__(
+        self,
+        source: Path,
+        options: InspectOptions,
+        pipeline: driver.Pipeline | None = None,
+        profile: DeviceProfile | None = None,
+        first_id: int = 0,
+    ) -> None:
+        self.source, self.options, self.profile, self.first_id = source, options, profile, first_id
+        self.devices = targets.devices_for(options, profile)
+        self.target = self.devices[0]
+        if any(device.name == "profile" for device in self.devices) != (profile is not None):
+            raise InvalidOption(
+                "The file `profile` describes the device of that name. Send it, and add target=profile or "
+                "devices=profile,cpu; or do neither."
+            )
         self.pipeline = targets.pipeline_for(options) if pipeline is None else pipeline
-        target, size = self.target, source.stat().st_size
-        spare_bytes = size // 10 + 4096
-        self.largest_bytes = size + spare_bytes
+        self._has_own_pipeline = pipeline is None and not options.passes
+        self._size = source.stat().st_size
+        self.largest_bytes = self._size + self._size // 10 + 4096
         """What the result may grow to, unless the target demands more."""
-        self.context = Context(
+        self.context = self._context_for(self.target)
+
+    def of(self, source: Path, pipeline: driver.Pipeline | None, first_id: int = 0, **changes: object) -> "Rewriting":
+        """The same request, for a later or an earlier form of the model."""
+        return Rewriting(source, self.options.model_copy(update=changes), pipeline, self.profile, first_id)
+
+    def _context_for(self, target: Target) -> Context:
+        demanded = _DEMANDED_BYTES + 4 * self._size
+        return Context(
             rejects=target.rejects,
             dislikes=target.dislikes,
             rejects_pairs=target.is_accelerator,
             max_rank=target.max_rank,
-            lowering_bytes=_DEMANDED_BYTES + 4 * size if target.is_accelerator else spare_bytes,
-            reround=options.reround,
-            unroll=options.unroll or target.is_accelerator,
+            lowering_bytes=demanded if target.is_accelerator else self.largest_bytes - self._size,
+            reround=self.options.reround,
+            unroll=self.options.unroll or target.unrolls,
         )
+
+    @property
+    def may_grow(self) -> bool:
+        return self.context.unroll or self.target.is_accelerator
 
     def be_more_frugal(self) -> bool:
         """Let rewrites add fewer bytes from now on. False if they already add none."""
@@ -67,9 +95,16 @@ class Rewriting:
         return notes
 
     def load(self) -> Model:
-        model = tflite.read(self.source)
+        model = tflite.read(self.source, self.first_id)
         self.pin(model)
         return model
+
+    def as_given(self, scratch: Path) -> tuple[Model, Path]:
+        """With the sizes that the caller chose, and not those that the target would pin by itself."""
+        model = self.load() if self.options.shape or self.options.static else tflite.read(self.source, self.first_id)
+        if model.edited:
+            tflite.write(model, scratch)
+        return model, scratch if model.edited else self.source
 
     def apply(self, model: Model, banned: frozenset[Site] = frozenset(), limit: int | None = None) -> Journal:
         if model.untouchable:
@@ -77,7 +112,14 @@ class Rewriting:
         runtime = self.runtime_for(model)
         context = replace(self.context, runtime=runtime, banned=self.context.banned | banned)
         context = context if limit is None else replace(context, limit=limit)
-        return driver.run(model, self.pipeline, context)
+        if not (self._has_own_pipeline and (self.options.devices or self.target.lowers_only_to_gain)):
+            return driver.run(model, self.pipeline, context)
+        contexts = {
+            device.name: replace(self._context_for(device), runtime=runtime, banned=context.banned, limit=context.limit)
+            for device in self.devices
+        }
+        placer = Placer(self.load, self.options, self.devices, contexts | {self.target.name: context}, self.pipeline)
+        return driver.run_stages(model, placer.stages(model) if self.options.devices else placer.gainful_stages(model))
 
 
 class Attempts:
@@ -105,7 +147,7 @@ class Attempts:
     def first(self, model: Model) -> Candidate:
         """Each rewrite may add a few bytes. If together they break the promise on size, each may add fewer."""
         candidate = self._made(model, frozenset(), None)
-        while self.path.stat().st_size > self.rewriting.largest_bytes and not self.rewriting.context.unroll:
+        while self.path.stat().st_size > self.rewriting.largest_bytes and not self.rewriting.may_grow:
             if not self.rewriting.be_more_frugal():
                 return self.replay(limit=0)
             candidate = self.replay()

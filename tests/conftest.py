@@ -5,10 +5,13 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 from api_schemas import OptimizeOptions
+from service import extras
+from service.formats import tflite
 from service.optimize import optimize
 from service.verify import accelerator
 from tests.graphs import GraphMaker
@@ -26,6 +29,12 @@ def need(present, what):
     """Skip for want of `what`, except where GRAPHOPT_TEST_ALL says that nothing may be skipped."""
     if not present:
         (pytest.fail if os.environ.get("GRAPHOPT_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def need_extra(*names):
+    """The extras have an environment of their own, where GRAPHOPT_TEST_EXTRAS says that none may be missing."""
+    for name in (name for name in names if extras.release(name) is None):
+        (pytest.fail if os.environ.get("GRAPHOPT_TEST_EXTRAS") else pytest.skip)(f"needs the extra {name}")
 
 
 def shared_models(*folders):
@@ -107,4 +116,21 @@ def gpu():
 
 @pytest.fixture
 def result_of(saved, tmp_path):
-    return lambda data, **options: optimize(saved(data), tmp_path / "out.tflite", OptimizeOptions(**options))
+    def result(data, samples=None, profile=None, **options):
+        if samples is not None:
+            np.savez(tmp_path / "samples.npz", **samples)
+        return optimize(
+            saved(data),
+            tmp_path / "out.tflite",
+            OptimizeOptions(**options),
+            None if samples is None else tmp_path / "samples.npz",
+            profile_file=profile and saved(profile, "profile"),
+        )
+
+    return result
+
+
+@pytest.fixture
+def made(tmp_path):
+    """The model that `result_of` made last."""
+    return lambda: tflite.read_bytes((tmp_path / "out.tflite").read_bytes())

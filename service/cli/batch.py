@@ -17,6 +17,7 @@ from service import __version__
 from service.cli.failures import Failure, explained
 from service.diff import markdown, render, summary
 from service.errors import InvalidOption, RequirementNotMet
+from service.formats import c_array
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _AT_ONCE_ON_A_SERVER = 8
@@ -29,6 +30,7 @@ class Batch(BaseModel, defer_build=True):
     output: str
     report: Path | None = None
     samples: Path | None = None
+    profile: Path | None = None
     quiet: bool = False
     server: str | None = None
     retries: NonNegativeInt = 6
@@ -74,6 +76,9 @@ def _one(batch: Batch, optimizer: _Optimizer, model: Path, destination: Path) ->
             made = Path(folder, "model")
             result = optimizer(model, made, lambda stage: None if batch.quiet else _show_progress(label + stage))
             batch.require(result)
+            if destination.suffix in c_array.SUFFIXES:
+                with made.open("rb") as model_file, (made := Path(folder, "array")).open("w") as file:
+                    file.writelines(c_array.source(model_file, destination.stem, result))
             made.replace(destination)
     except Failure as failure:
         return _Done(model, result, failure)
@@ -86,7 +91,7 @@ def _here(batch: Batch, options: OptimizeOptions, destinations: list[Path]) -> I
     from service.optimize import optimize
 
     def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
-        return optimize(model, made, options, batch.samples, progress=progress)
+        return optimize(model, made, options, batch.samples, profile_file=batch.profile, progress=progress)
 
     batch.require_release(__version__)
     for model, destination in zip(batch.models, destinations, strict=True):
@@ -108,7 +113,12 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
     @asking()
     def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
         return client.optimize(
-            model, made, options, batch.samples, progress=lambda job: progress(job.stage or job.status)
+            model,
+            made,
+            options,
+            batch.samples,
+            profile=batch.profile,
+            progress=lambda job: progress(job.stage or job.status),
         )
 
     api_key = os.environ.get("GRAPHOPT_API_KEY", "").strip()

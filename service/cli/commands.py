@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import BaseModel
 
 from api_schemas import InspectOptions, OptimizeOptions
+from api_schemas.options import FILES
 from service import __version__, errors
 from service.cli import failures
 
@@ -20,7 +21,7 @@ _Options = TypeVar("_Options", bound=BaseModel)
 def _add_options(parser: argparse.ArgumentParser, options: type[BaseModel]) -> None:
     """The command takes the API's options, so they are described once."""
     for name, field in options.model_fields.items():
-        flag, text = f"--{name}", (field.description or "").replace("%", "%%")
+        flag, text = f"--{name.replace('_', '-')}", (field.description or "").replace("%", "%%")
         if field.default is True:
             parser.add_argument(flag, action=argparse.BooleanOptionalAction, default=None, help=text)
         elif field.default is False:
@@ -60,13 +61,16 @@ def parser() -> argparse.ArgumentParser:
 
     optimize = command(_optimize)
     optimize.add_argument("models", nargs="+", metavar="MODEL")
-    optimize.add_argument("-o", "--output", required=True, help="Where the result goes: for many models, a folder.")
+    optimize.add_argument(
+        "-o", "--output", required=True, help="Where the result goes: for many models, a folder. `.cc` gives a C array."
+    )
     optimize.add_argument("--report", help="Also write the report, by its suffix: .json, .html, .md, .txt or .dot.")
     optimize.add_argument("--server", metavar="URL", help="Have a server do it, with the key in GRAPHOPT_API_KEY.")
     optimize.add_argument("--retries", help="How often to ask a server again that does not answer. By default 6.")
     optimize.add_argument("--max-size", metavar="SIZE", help="Fail if a result is larger, such as 5MB or 512KiB.")
     optimize.add_argument("--release", metavar="VERSION", help="Fail if any other release of graphopt would do it.")
-    optimize.add_argument("--samples", type=Path, help="Inputs to check on: an .npz with an array for each input.")
+    optimize.add_argument("--samples", type=Path, help=FILES["samples"])
+    optimize.add_argument("--profile", type=Path, help=FILES["profile"])
     optimize.add_argument("-q", "--quiet", action="store_true", help="Print only errors.")
     _add_options(optimize, OptimizeOptions)
 
@@ -75,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
     inspect.add_argument(
         "--format", choices=("summary", "json", "text"), default="summary", help="`text` lists the graph."
     )
+    inspect.add_argument("--profile", type=Path, help=FILES["profile"])
     _add_options(inspect, InspectOptions)
 
     diff = command(_diff)
@@ -130,7 +135,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if args.format == "text":
         print(inspection.listing(args.model, options), end="")
         return
-    found = inspection.inspect(args.model, options)
+    found = inspection.inspect(args.model, options, args.profile)
     print(found.model_dump_json(indent=1) + "\n" if args.format == "json" else summary.of_inspection(found), end="")
 
 

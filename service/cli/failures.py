@@ -12,11 +12,18 @@ from service import errors
 EXIT_CODES = """exit codes:
   0  done
   1  `diff --exit-code` found a difference
-  2  a wrong option, or a file that cannot be read or written
+  2  a wrong option or profile, a missing extra, or a file that cannot be read or written
   3  a bad model or bad samples
   4  a gate is not met: --require, --runtime, --max-size or --release
   5  the server cannot be reached, refused, or lost the job"""
-_BY_NAME = {"invalid-option": 2, "invalid-model": 3, "invalid-samples": 3, "requirement-not-met": 4}
+_BY_NAME = {
+    "invalid-option": 2,
+    "invalid-profile": 2,
+    "missing-extra": 2,
+    "invalid-model": 3,
+    "invalid-samples": 3,
+    "requirement-not-met": 4,
+}
 _SERVER = 5
 
 

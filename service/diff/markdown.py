@@ -44,18 +44,24 @@ def of_result(name: str, result: Result) -> str:
     before, after, accelerator = result.diff.before, result.diff.after, result.accelerator
     sentences = [
         *([summary.accelerator_sentence(accelerator)] if accelerator else []),
+        *summary.step_sentences(result),
         summary.check_sentence(result.verification),
         *([summary.latency_sentence(result.latency)] if result.latency else []),
     ]
     notes = (summary.accelerator_notes(accelerator) if accelerator else {}) | summary.notes(result)
     lines = [
-        f"### {plain(name)} for {result.options.target}",
+        f"### {plain(name)} for {summary.destination(result)}",
         "",
         " ".join(map(plain, sentences)),
         "",
         "| | Before | After | Change |",
         "|---|--:|--:|--:|",
         *(_row(label, getattr(before, field), getattr(after, field)) for field, label in TOTALS.items()),
+        *(
+            _row(figure.label, "none" if figure.before is None else figure.before, figure.after)
+            for figure in (accelerator.figures.values() if accelerator else ())
+            if figure.after is not None
+        ),
         "",
         *(line for title, lines in notes.items() for line in _listed(title, lines)),
         *_rewrites(result),

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from api_schemas import GraphNode
 from service.ir.graph import Graph, Model, Op, Value
-from service.ir.table import Trait
 from service.ir.text import options_text, printable, type_text
 
 
@@ -40,7 +39,7 @@ def _nodes(graph: Graph, place: Placing) -> Iterator[GraphNode]:
             subgraph=graph.id,
             position=op.position,
             sources=sources(*op.inputs),
-            weights=op.has(Trait.UNPACKS) and any(value.is_weight for value in op.outputs),
+            weights=op.unpacks_weights,
             device=device,
             refusal=refusal and printable(refusal),
         )

@@ -2,9 +2,21 @@
 
 from collections import Counter
 
-from api_schemas import AcceleratorReport, Inspection, Latency, OpAtFault, Result, TensorInfo, Verification
+from api_schemas import (
+    AcceleratorReport,
+    Inspection,
+    Latency,
+    OpAtFault,
+    Partition,
+    Placement,
+    Quantization,
+    Result,
+    TensorInfo,
+    Verification,
+)
 from service.diff.render import totals_lines
 
+_MOST_KINDS, _MOST_PARTITIONS, _MOST_LAYERS = 4, 12, 5
 _STATUS = {
     "verified": "Every rewrite was checked on {runtime}.",
     "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
@@ -53,8 +65,56 @@ def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
 
 
 def accelerator_errors(found: AcceleratorReport) -> str:
-    errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error if found.fp16 else None}
+    if found.fp16 is None:
+        return "" if found.largest_error is None else f"{found.largest_error:.2g}"
+    errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error}
     return ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
+
+
+def count_text(count: int | None) -> str:
+    return "none" if count is None else f"{count:,}"
+
+
+def figure_lines(found: AcceleratorReport | None) -> list[str]:
+    figures = (figure for figure in found.figures.values() if figure.after is not None) if found else ()
+    return [f"{figure.label}: {count_text(figure.before)} -> {count_text(figure.after)}" for figure in figures]
+
+
+def destination(result: Result) -> str:
+    return " and ".join(result.placement.devices) if result.placement else result.options.target
+
+
+def step_sentences(result: Result) -> list[str]:
+    """What the steps that were asked for did."""
+    return [step.sentence for step in (result.quantization, result.placement) if step]
+
+
+def _partition_lines(plan: Placement) -> list[str]:
+    def line(partition: Partition) -> str:
+        kinds = ", ".join(kind for kind, _ in Counter(op.kind for op in partition.ops).most_common(_MOST_KINDS))
+        return f"{partition.device}: {len(partition.ops):,} ops, about {partition.estimated_us:,.0f} µs ({kinds})"
+
+    more = len(plan.partitions) - _MOST_PARTITIONS
+    splits = {"should take": plan.predicted, "took": plan.actual}
+    return [
+        *map(line, plan.partitions[:_MOST_PARTITIONS]),
+        *([f"and {more:,} more"] if more > 0 else []),
+        *(
+            f"The {plan.devices[0]} delegate {verb} {split.ops:,} ops, in partitions: {split.partitions}."
+            for verb, split in splits.items()
+            if split
+        ),
+    ]
+
+
+def _quantization_notes(found: Quantization) -> dict[str, list[str]]:
+    return {
+        "Error of each output": [f"{name}: {error:.3g}" for name, error in found.errors.items()],
+        "Layers that cause most error": [
+            f"{layer.kind} {layer.name}: {layer.error:.2g}" + ", kept float" * layer.kept_float
+            for layer in found.layers[:_MOST_LAYERS]
+        ],
+    }
 
 
 def accelerator_sentence(found: AcceleratorReport) -> str:
@@ -67,6 +127,7 @@ def _accelerator(found: AcceleratorReport | None) -> list[str]:
         return []
     return [
         *(line for title, lines in accelerator_notes(found).items() for line in _section(title, lines)),
+        *figure_lines(found),
         *([f"Adapter: {found.adapter}."] if found.adapter else []),
         accelerator_sentence(found),
     ]
@@ -85,6 +146,9 @@ def notes(result: Result) -> dict[str, list[str]]:
     return {
         "Pinned": _by_name(result.pinned),
         "Interface changes": result.interface_changes,
+        **(_quantization_notes(result.quantization) if result.quantization else {}),
+        "Partitions": _partition_lines(result.placement) if result.placement else [],
+        "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
         "Dropped, because they changed results": [f"{each.rule}: {each.reason}" for each in check.dropped],
         "Not checked": check.not_checked,
         "Warnings": result.warnings,
@@ -99,6 +163,7 @@ def of_result(result: Result) -> str:
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *(line for title, lines in notes(result).items() for line in _section(title, lines)),
         *([latency_sentence(result.latency)] if result.latency else []),
+        *step_sentences(result),
         check_sentence(check),
         *_accelerator(result.accelerator),
     ]

@@ -1,9 +1,13 @@
 """What a graph costs to run, counted from its shapes. Dynamic dimensions count at their stored size."""
 
+from api_schemas.placement import InferenceType
 from service.ir import dims
 from service.ir.graph import ABSENT, Graph, Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
+from service.ir.types import DType
+
+_QUANTIZED: dict[DType | None, InferenceType] = {DType.INT8: "int8", DType.UINT8: "uint8", DType.INT16: "int16"}
 
 
 def multiply_adds(op: Op) -> int:
@@ -34,3 +38,16 @@ def peak_activation_bytes(graph: Graph) -> int:
             if last_use[value] is op and not value.is_output:
                 total -= alive.pop(value, 0)
     return peak
+
+
+def inference_type(op: Op) -> InferenceType:
+    """The arithmetic that an op does."""
+    tensors = [value for value in op.inputs + op.outputs if value.buffer is None]
+    if any(value.dtype.is_float for value in op.outputs):
+        has_integer_weights = any(value.buffer is not None and value.quant is not None for value in op.inputs)
+        if has_integer_weights and not op.has(Trait.UNPACKS):
+            return "hybrid"
+    quantized = next((value.dtype for value in tensors if value.quant is not None), None)
+    if quantized in _QUANTIZED:
+        return _QUANTIZED[quantized]
+    return "float" if any(value.dtype.is_float for value in tensors) else "other"

@@ -138,6 +138,8 @@ class Op:
     defect: str = ""
     is_clone: bool = False
     """It is a subgraph's op, repeated elsewhere by the rewrite that is being judged."""
+    device: str = ""
+    """Where it is pinned or placed. What replaces it stays there."""
     extras: Any = None
     spec: Spec = field(init=False)
 
@@ -180,6 +182,10 @@ class Op:
     def has(self, trait: Trait) -> bool:
         return trait in self.spec.traits
 
+    @property
+    def unpacks_weights(self) -> bool:
+        return self.has(Trait.UNPACKS) and any(value.is_weight for value in self.outputs)
+
     def optional(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) and self.inputs[index] is not ABSENT else None
 
@@ -199,6 +205,8 @@ class Graph:
     """In no particular order; see `schedule`."""
     spare: list[Value] = field(default_factory=list)
     """Tensors of the file that nothing refers to."""
+    offsets: dict[Value, int] = field(default_factory=dict)
+    """Each tensor's place in an arena, for the ops and their order as they are."""
     extras: Any = None
 
     def add(self, op: Op) -> None:
@@ -229,21 +237,27 @@ class Graph:
         found = dict.fromkeys(itertools.chain(self.inputs, operands, self.outputs))
         return (value for value in found if value is not ABSENT)
 
-    def schedule(self) -> list[Op]:
-        """The ops by position, each held back until its operands exist and earlier effects are done."""
-        wanted = sorted(self.ops, key=lambda op: (op.position, op.id))
-        turn: dict[Op | None, int] = {op: index for index, op in enumerate(wanted)}
-        waiting = [0] * len(wanted)
-        followers: list[list[int]] = [[] for _ in wanted]
-        last_effect = None
-        for index, op in enumerate(wanted):
-            earlier = [turn[value.producer] for value in op.inputs if value.producer in turn and not value.variable]
+    def dependencies(self) -> dict[Op, list[Op]]:
+        """The ops by position, each with those that must run before it: its operands' makers, and earlier effects."""
+        found = {}
+        last_effect: list[Op] = []
+        for op in sorted(self.ops, key=lambda op: (op.position, op.id)):
+            found[op] = [v.producer for v in op.inputs if v.producer and v.producer in self.ops and not v.variable]
             if op.ordered:
-                earlier += [] if last_effect is None else [last_effect]
-                last_effect = index
-            waiting[index] = len(earlier)
+                found[op] += last_effect
+                last_effect = [op]
+        return found
+
+    def schedule(self) -> list[Op]:
+        """The ops by position, each held back until those that it depends on are done."""
+        dependencies = self.dependencies()
+        wanted = list(dependencies)
+        turn = {op: index for index, op in enumerate(wanted)}
+        waiting = list(map(len, dependencies.values()))
+        followers: list[list[int]] = [[] for _ in wanted]
+        for index, earlier in enumerate(dependencies.values()):
             for other in earlier:
-                followers[other].append(index)
+                followers[turn[other]].append(index)
         ready = [index for index, count in enumerate(waiting) if count == 0]
         order = []
         while ready:
@@ -256,6 +270,11 @@ class Graph:
         if len(order) < len(wanted):
             raise Cycle([op for op, count in zip(wanted, waiting, strict=True) if count])
         return order
+
+    def reorder(self, order: Iterable[Op]) -> None:
+        self.offsets = {}
+        for position, op in enumerate(order):
+            op.position = position
 
 
 def redirect_users(old: Value, new: Value) -> None:

@@ -32,6 +32,29 @@ def flatten(model: Model) -> list[str]:
     return list(_converted(model, outer, lambda value, like: Builder().reshape_op(value, like.shape)))
 
 
+def quantize(model: Model) -> list[str]:
+    notes = []
+    for graph in model.entries():
+        for value in dict.fromkeys(graph.inputs + graph.outputs):
+            op = value.sole_user if value.producer is None else value.made_by(Kind.DEQUANTIZE)
+            if op is None or value.dtype is not DType.FLOAT32 or op.kind not in (Kind.QUANTIZE, Kind.DEQUANTIZE):
+                continue
+            is_input = value.producer is None
+            inner = op.output if is_input else op.input
+            if inner.quant is None or inner.is_output or inner.producer is None or (value.users and not is_input):
+                continue
+            side = "Input" if is_input else "Output"
+            notes.append(f"{side} {printable(value.name)!r} is {type_text(inner)}, and was {type_text(value)}.")
+            graph.remove(op)
+            value.dtype, value.quant, value.extras = inner.dtype, inner.quant, None
+            redirect_users(inner, value)
+            if not is_input:
+                redirect_producer(inner, value)
+            model.edited = True
+    infer(model)
+    return notes
+
+
 def _converted(model: Model, outer: Callable[[Value], Value | None], convert: Conversion) -> Iterator[str]:
     for graph in model.entries():
         for value in dict.fromkeys(graph.inputs + graph.outputs):
@@ -132,4 +155,9 @@ def _start(value: Value | None) -> str:
     return f"Fill it with {data.flat[0]} for the first call."
 
 
-CHANGES: dict[str, Callable[[Model], list[str]]] = {"state": state, "narrow": narrow, "flatten": flatten}
+CHANGES: dict[str, Callable[[Model], list[str]]] = {
+    "state": state,
+    "narrow": narrow,
+    "flatten": flatten,
+    "quantize": quantize,
+}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import api_schemas
 import service
-from service import targets
+from service import extras
 from service.jobs.tasks import Optimize
 from service.verify import accelerator
 
@@ -19,16 +19,15 @@ class Environment(NamedTuple):
     adapter: str | None
 
     def result_key(self, task: Optimize) -> str:
-        adapter = self.adapter if targets.find(task.options.target).is_accelerator else None
+        adapter = self.adapter if "gpu" in (task.options.target, *task.options.devices) else None
         return hashlib.sha256(f"{self.fingerprint} {adapter} {task.identity()}".encode()).hexdigest()
 
 
 @cache
 def environment() -> Environment:
     """This process's. Only a worker calls it, as it tries the GPU driver."""
-    digest = hashlib.sha256(
-        f"{platform.machine()} {[metadata.version(name) for name in ('ai-edge-litert', 'numpy')]}".encode()
-    )
+    releases = [*map(metadata.version, ("ai-edge-litert", "numpy")), *extras.releases()]
+    digest = hashlib.sha256(f"{platform.machine()} {releases}".encode())
     for package in (service, api_schemas):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes())

@@ -82,7 +82,9 @@ class _Work:
             case tasks.Inspect(format="text"):
                 return self._text(inspection.listing(self._input("model"), task.options))
             case tasks.Inspect():
-                return self._text(inspection.inspect(self._input("model"), task.options).model_dump_json())
+                profile = self._input("profile") if "profile" in task.files else None
+                found = inspection.inspect(self._input("model"), task.options, profile, self._settings.job_memory_bytes)
+                return self._text(found.model_dump_json())
             case tasks.Compare():
                 diff = inspection.compare(self._input("before"), self._input("after"))
                 return self._text(documents.comparison(diff, task.format))
@@ -122,9 +124,16 @@ class _Work:
         if (record := self._cache.record(key)) and self._cache.fetch(record.model.sha256, made):
             self._cache.save_uses()
             return record, True
-        samples = file("samples") if "samples" in task.files else None
-        memory = self._settings.job_memory_bytes
-        result = optimize(file("model"), made, task.options, samples, progress=self._progress, memory_bytes=memory)
+        samples, profile = (file(name) if name in task.files else None for name in ("samples", "profile"))
+        result = optimize(
+            file("model"),
+            made,
+            task.options,
+            samples,
+            profile_file=profile,
+            progress=self._progress,
+            memory_bytes=self._settings.job_memory_bytes,
+        )
         # Under a key that no request leads to, the result can be fetched and is never a hit.
         is_repeatable = result.reproducible and not task.options.benchmark
         result.key = key if is_repeatable else hashlib.sha256(secrets.token_bytes()).hexdigest()

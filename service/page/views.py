@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from api_schemas import Diff, GraphNode, Result
+from api_schemas import Diff, Figure, GraphNode, Result
 from service.diff import summary
 
 Mood = Literal["good", "warn", "bad", ""]
@@ -69,8 +69,14 @@ def _tile(label: str, before: float, after: float, text: Callable[[float], str] 
     return Tile(label, text(before), text(after), change, "better" if after < before else "worse")
 
 
+def _figure_tile(name: str, figure: Figure) -> Tile:
+    if figure.before is None or figure.after is None or name == "npu_ops":
+        return Tile(figure.label, summary.count_text(figure.before), summary.count_text(figure.after), "", "")
+    return _tile(figure.label, figure.before, figure.after)
+
+
 def _share_off_the_cpu(nodes: list[GraphNode]) -> str:
-    placed = [node.device != "cpu" for node in nodes if node.device and not node.weights]
+    placed = [node.device not in ("cpu", "micro") for node in nodes if node.device and not node.weights]
     # Rounded down, so that only the whole is 100%.
     return f"{100 * sum(placed) // max(len(placed), 1)}%"
 
@@ -100,11 +106,12 @@ def _answer(result: Result) -> tuple[Mood, list[str]]:
     check, accelerator = result.verification, result.accelerator
     sentences = [_ops_sentence(result.diff)] * (check.status != "unchanged") + [summary.check_sentence(check)]
     mood: Mood = "good" if check.status == "verified" else "" if check.status == "unchanged" else "warn"
-    if accelerator is None:
-        return mood, sentences
-    sentences = [accelerator.sentence, " ".join(sentences)]
+    if accelerator is None or (result.placement and accelerator.verdict in ("partial", "unasked")):
+        sentences += [accelerator.sentence] if accelerator else []
+        return mood, summary.step_sentences(result) + sentences
+    sentences = [accelerator.sentence, *summary.step_sentences(result), " ".join(sentences)]
     if errors := summary.accelerator_errors(accelerator):
-        sentences.append(f"Largest error on the accelerator: {errors}.")
+        sentences.append(f"Largest error there: {errors}.")
     on_accelerator = _VERDICT_MOODS.get(accelerator.verdict, "bad")
     doubted = mood == "warn" or (accelerator.fp16 and accelerator.fp16.overflows)
     return "warn" if on_accelerator == "good" and doubted else on_accelerator, sentences
@@ -114,6 +121,7 @@ def of_result(name: str, result: Result) -> View:
     mood, (verdict, *sentences) = _answer(result)
     accelerator, times = result.accelerator, result.latency
     timed = [_tile("Latency", times.before_ms, times.after_ms, "{:.3g} ms".format)] if times else []
+    timed += [_figure_tile(*entry) for entry in accelerator.figures.items()] if accelerator else []
     measured = {
         "Checked": result.verification.checked,
         "Accelerator": [accelerator.adapter] if accelerator and accelerator.adapter else [],
@@ -121,7 +129,7 @@ def of_result(name: str, result: Result) -> View:
     }
     return View(
         name,
-        f"for {result.options.target}",
+        f"for {summary.destination(result)}",
         verdict,
         mood,
         sentences,
@@ -129,8 +137,15 @@ def of_result(name: str, result: Result) -> View:
         timed + _tiles(result.diff),
         summary.accelerator_notes(accelerator) if accelerator else {},
         summary.notes(result) | measured,
-        [{"label": "Download the model", "query": "", "suffix": ".tflite"}],
+        _downloads(result),
     )
+
+
+def _downloads(result: Result) -> list[dict[str, str]]:
+    found = [{"label": "Download the model", "query": "", "suffix": ".tflite"}]
+    if "micro" in (result.options.target, *result.options.devices):
+        found.append({"label": "Download as a C array", "query": "?format=c", "suffix": ".cc"})
+    return found
 
 
 def of_comparison(diff: Diff) -> View:

@@ -35,6 +35,8 @@ class Context:
     """How many a lowering may add."""
     reround: bool = False
     unroll: bool = False
+    device: str | None = None
+    """Rewrite only the ops that are placed there."""
     banned: frozenset[Site] = frozenset()
     limit: int | None = None
     """Stop after this many rewrites. Replaying a prefix is how a wrong one is found."""

@@ -1,7 +1,7 @@
 """Applying rules until none fires."""
 
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from service.ir.builder import CannotBuild
 from service.ir.graph import Graph, Model, Op, Value
@@ -16,6 +16,7 @@ from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder
 
 Pipeline = Sequence[Sequence[Rule]]
 """Stages, each run until it has nothing left to do. Within a stage, earlier rules get the first try at an op."""
+Stage = tuple[Sequence[Rule], Context]
 
 _REWRITES_PER_OP = 30
 _SPARE_REWRITES = 5000
@@ -26,10 +27,15 @@ class _Stop(Exception):
 
 
 def run(model: Model, pipeline: Pipeline, context: Context) -> Journal:
-    driver = _Driver(model, context)
+    return run_stages(model, ((stage, context) for stage in pipeline))
+
+
+def run_stages(model: Model, stages: Iterable[Stage]) -> Journal:
+    """Each stage is asked for when the one before it is done."""
+    driver = _Driver(model, Context())
     try:
-        for stage in pipeline:
-            driver.run_stage(stage)
+        for rules, driver.context in stages:
+            driver.run_stage(rules)
     except _Stop:
         pass
     journal = driver.journal
@@ -78,7 +84,7 @@ class _Driver:
         while pending:
             op = pending.popleft()
             queued.discard(op)
-            if op not in graph.ops or op.ordered or op.defect:
+            if op not in graph.ops or op.ordered or op.defect or self.context.device not in (None, op.device):
                 continue
             for rule in by_root.get(op.kind, ()):
                 if (op.plain or not rule.only_plain) and (touched := self._try_on_op(rule, op, build)) is not None:

@@ -82,6 +82,7 @@ class Edit:
     def commit(self, model: Model, record: Rewrite) -> list[Op]:
         """Make the change and fill in `record`. Returns the ops that deserve another look."""
         graph = self.graph
+        graph.offsets = {}
         record.removed = [OpNote.of(op) for op in self.removed]
         for op in self.removed:
             graph.remove(op)
@@ -124,7 +125,7 @@ class Edit:
         return [*self.added, *readers, *filter(None, neighbours)]
 
     def _adopt(self, model: Model, op: Op) -> None:
-        op.id, op.is_clone = model.new_id(), False
+        op.id, op.is_clone, op.device = model.new_id(), False, self.root.device
         for callee in (callee for callee in op.graphs if callee.id < 0):
             _adopt_graph(model, callee)
         if op.position < 0:

@@ -23,12 +23,18 @@ def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
     if rule.guards_results:
         return None
     return (
-        _to_ranks(edit)
+        _to_devices(edit)
+        or _to_ranks(edit)
         or _to_lost_axes(edit)
         or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context) or _to_readers(edit, context))
         or _to_growth(rule, edit, context)
         or _to_versions(edit, context)
     )
+
+
+def _to_devices(edit: Edit) -> Refusal | None:
+    moved = (op for op in edit.removed if op.device != edit.root.device and not op.unpacks_weights)
+    return Refusal("its ops are on different devices") if edit.added and any(moved) else None
 
 
 def _kernel_rank(op: Op) -> int:

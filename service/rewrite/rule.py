@@ -69,5 +69,5 @@ def safeguard(*roots: Kind | Trait) -> Callable[[Callable[[Op, RuleBuilder], Out
 
 
 def model_rule(function: Callable[[Model], str | None]) -> Rule:
-    """A change to how the model is stored, which touches no op. It returns what it did, if anything."""
+    """A change to how the model is stored or ordered, which replaces no op. It returns what it did, if anything."""
     return Rule(*_described(function), on_model=function)

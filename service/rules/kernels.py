@@ -172,11 +172,15 @@ def dense_as_convolution(op: Op, build: RuleBuilder) -> Outcome:
     source = stored(weights)
     if source is weights or source.data is None or source.quant is None or source.quant.axis:
         return None
-    units, depth = source.data.shape
-    filters = _linear.restored(build, weights, build.sharing(source, (units, 1, 1, depth)))
+    return as_pointwise_convolution(op, build)
+
+
+def as_pointwise_convolution(op: Op, build: RuleBuilder) -> Value:
+    units, depth = dims.example(op.inputs[1].shape)
+    filters = _linear.restored(build, op.inputs[1], build.sharing(stored(op.inputs[1]), (units, 1, 1, depth)))
     image = build.reshape(op.input, (1, 1, dims.product(op.input.shape) // depth, depth))
     options = {"padding": Padding.VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": op.activation}
-    bias = _linear.bias_operand(op) or _zeros(build, units)
+    bias = _linear.bias_operand(op) or _linear.bias_constant(build, op, filters, np.zeros(units))
     return build.reshape(
         build.op(Kind.CONV_2D, image, filters, bias, like=op.output, **options, **_UNDILATED), op.output.shape
     )

@@ -79,6 +79,7 @@ def _be_the_child(function: Callable[[], object], limits: Limits, answer: IO[byt
             outcome = True, function()
         except Exception as error:
             outcome = False, " ".join(str(error).split())[:300] if not isinstance(error, MemoryError) else "MemoryError"
+        ctypes.CDLL(None).fflush(None)
         pickle.dump(outcome, answer, pickle.HIGHEST_PROTOCOL)
         answer.flush()
         status = 0

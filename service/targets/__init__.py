@@ -1,19 +1,24 @@
 """The targets, and choosing a pipeline for a request."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from api_schemas import InspectOptions, RuleInfo, TargetInfo
+from api_schemas import DeviceProfile, InspectOptions, RuleInfo, TargetInfo
 from service.errors import InvalidOption
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
 from service.rules.cleanup import strip_names
+from service.rules.partitions import group_by_device
+from service.targets import ethos_u, profiles
 from service.targets.cpu import CPU
 from service.targets.gpu import GPU
+from service.targets.micro import MICRO
 from service.targets.target import Target
 
-TARGETS = {target.name: target for target in (CPU, GPU)}
-RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, strip_names)}
+_ALL = (CPU, GPU, MICRO, ethos_u.for_npu(InspectOptions().npu), profiles.NNAPI, profiles.own(None))
+TARGETS = {target.name: target for target in _ALL}
+_ON_REQUEST = (strip_names, group_by_device)
+RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, *_ON_REQUEST)}
 
 
 def _unknown(what: str, name: str, known: Collection[str], where: str) -> InvalidOption:
@@ -37,14 +42,38 @@ def rules_named(name: str) -> list[Rule]:
     return found
 
 
-def pipeline_for(options: InspectOptions) -> Pipeline:
-    """Raises `InvalidOption` for a name that does not exist."""
+def devices_for(options: InspectOptions, profile: DeviceProfile | None = None) -> list[Target]:
+    """The target alone or, for placement, all devices: the leading one first, and the host last."""
+    own = {"ethos-u": ethos_u.for_npu(options.npu), "profile": profiles.own(profile)}
+    devices = [own.get(name) or find(name) for name in dict.fromkeys(options.devices or [options.target])]
+    if not options.devices:
+        if options.pin:
+            raise InvalidOption("pin chooses among devices. Add devices=, such as devices=gpu,cpu.")
+        return devices
+    if options.target not in (CPU.name, *options.devices) or options.passes:
+        raise InvalidOption("devices chooses the targets and their rules. Leave out target and passes.")
+    hosts = [device for device in devices if device.is_host] or [CPU]
+    if len(hosts) > 1:
+        raise InvalidOption("cpu and micro are two runtimes for one processor. List one of them in devices.")
+    devices = [device for device in devices if not device.is_host] + hosts
+    names = [device.name for device in devices]
+    for name in (name for pin in options.pin if (name := pin.rpartition(":")[2]) not in names):
+        raise _unknown("device to pin to", name, names, f"The devices are: {', '.join(names)}.")
+    return devices
+
+
+def enabled(stage: Sequence[Rule], options: InspectOptions) -> list[Rule]:
     disabled = {rule for name in options.disable for rule in rules_named(name)}
-    own = find(options.target).pipeline
+    return [rule for rule in stage if rule not in disabled]
+
+
+def pipeline_for(options: InspectOptions) -> Pipeline:
+    """Raises `InvalidOption` for a name that does not exist, or options that do not go together."""
+    own = devices_for(options)[0].pipeline
     stages = [*(map(rules_named, options.passes) if options.passes else own)]
     stages = [[rule for rule in stage if rule is not strip_names] for stage in stages]
     stages += [[strip_names]] if options.strip or strip_names.name in options.passes else []
-    return [[rule for rule in stage if rule not in disabled] for stage in stages]
+    return [enabled(stage, options) for stage in stages]
 
 
 def describe_targets() -> list[TargetInfo]:
@@ -60,7 +89,7 @@ def describe_rules() -> list[RuleInfo]:
             name=rule.name,
             family=rule.family,
             sentence=rule.sentence,
-            targets=[target.name for target in TARGETS.values() if rule in (*target.rules, strip_names)],
+            targets=[target.name for target in TARGETS.values() if rule in (*target.rules, *_ON_REQUEST)],
         )
         for rule in sorted(RULES.values(), key=lambda rule: rule.family)
     ]

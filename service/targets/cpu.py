@@ -1,5 +1,6 @@
 """LiteRT on a CPU, with XNNPACK and without. The thresholds come from timing ops with benchmarks/profile.py."""
 
+from api_schemas import DeviceCosts
 from service.ir import dims
 from service.ir.graph import Op
 from service.ir.kinds import Kind
@@ -98,4 +99,6 @@ CPU = Target(
     _refuses,
     rejects=_is_slow,
     dislikes=_is_undelegated,
+    is_host=True,
+    costs=DeviceCosts(op_us=0.5, multiply_adds_per_us=15_000, bytes_per_us=8_000, factors={"int8": 0.5, "uint8": 0.5}),
 )

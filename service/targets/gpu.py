@@ -1,10 +1,12 @@
 """LiteRT's GPU accelerator."""
 
+from api_schemas import DeviceCosts
 from service.ir.graph import Op
 from service.rules import cleanup, copies, fold, gather, integers, kernels, operands, rank, spell
 from service.targets import gpu_faults, gpu_support
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target
+from service.verify.accelerator import Accelerator
 
 # An op's alternatives, the cheapest first.
 LOWERINGS = [
@@ -63,5 +65,9 @@ GPU = Target(
     gpu_support.refuses,
     rejects=_rejects,
     is_accelerator=True,
+    unrolls=True,
     max_rank=rank.RANK,
+    max_partitions=1,
+    costs=DeviceCosts(op_us=3, multiply_adds_per_us=150_000, bytes_per_us=25_000, requantized_per_us=2_000),
+    backend=Accelerator,
 )

@@ -78,6 +78,8 @@ def _takes_type(op: Op, value: Value) -> bool:
         return dtype is not DType.INT64
     if dtype in (DType.FLOAT32, DType.FLOAT16, DType.INT8, DType.UINT8):
         return True
+    if dtype is DType.INT16:
+        return op.kind in (Kind.RESHAPE, Kind.CONCATENATION)
     if dtype is DType.BOOL:
         return op.kind in _ANY_TYPE
     return dtype is DType.INT32 and op.kind not in _NO_INTEGERS

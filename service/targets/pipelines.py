@@ -115,3 +115,6 @@ FOR_OLD_RUNTIMES = [
 ]
 
 LAST = [aliasing.copy_before_overwrite]
+
+# Carried ranges must stay, and products that are merged would have to share one scale.
+BEFORE_QUANTIZING = [rule for rule in SIMPLIFY if rule.family != "quantization" and rule is not matmul.sibling_products]

@@ -1,13 +1,16 @@
 """What a target is."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from service.ir.graph import Op
+from api_schemas import DeviceCosts
 from service.ir.table import MANY
 from service.rewrite.context import Opinion, no_objection
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
+from service.sandbox import Limits
+from service.verify.backend import Backend
+from service.verify.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -15,13 +18,28 @@ class Target:
     name: str
     description: str
     pipeline: Pipeline
-    refuses: Callable[[Op], str | None]
+    """The shared rewrites, then those again with the target's lowerings, then what comes last."""
+    refuses: Opinion
     """Why the target cannot run an op, if it cannot."""
     rejects: Opinion = no_objection
     dislikes: Opinion = no_objection
+    advice: Opinion = no_objection
+    """What the user could do about an op at fault, where that is particular to the target."""
     is_accelerator: bool = False
-    """It runs whole graphs of static shapes, so dimensions are pinned, loops unrolled, and the file may grow."""
+    """It runs graphs of static shapes, so dimensions are pinned, and the file may grow."""
+    unrolls: bool = False
+    is_host: bool = False
+    """It is the processor that runs whatever no other device takes."""
+    lowers_only_to_gain: bool = False
+    """An op stays as it is unless the target takes all that it would become."""
     max_rank: int = MANY
+    max_partitions: int | None = None
+    costs: DeviceCosts = field(default_factory=DeviceCosts)
+    backend: Callable[[Limits, Samples, bool], Backend] | None = None
+
+    @property
+    def lowering_stage(self) -> Sequence[Rule]:
+        return self.pipeline[1]
 
     @property
     def rules(self) -> list[Rule]:

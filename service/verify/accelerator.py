@@ -2,60 +2,25 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cache, partial
 from pathlib import Path
 
+from api_schemas import Split
 from service import sandbox
 from service.formats import tflite
 from service.ir.builder import Builder
 from service.ir.graph import Graph, Model, Value
 from service.ir.kinds import Kind
-from service.ir.types import Array, DType
-from service.verify import compare, inputs, litert
-from service.verify.inputs import Style
-from service.verify.litert import Call
-from service.verify.samples import Samples
-from service.verify.trial import SPREAD_FACTOR, Outputs, Runner
+from service.ir.types import DType
+from service.verify import litert
+from service.verify.backend import START_SECONDS, Answer, Backend, CannotAsk, State
 
-FLOAT_TOLERANCE = 2e-3
-QUANTIZED_TOLERANCE = 0.15
-
-_STYLES = (Style.NORMAL, Style.POSITIVE)
-_MOST_SAMPLES = 4
 _BUFFER_TYPES = ("float32", "float16", "int8", "uint8", "int32", "int64", "bool")
-# Compiling shaders takes long, and a software driver is slow.
-_TIME_FACTOR, _START_SECONDS = 10, 60
 _ADAPTER = re.compile(r"Selected adapter: (.*)")
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the CPU", re.DOTALL)
+_TAKEN = re.compile(r"(\d+|No) operations will run on the GPU")
 _SOURCE_PLACE = re.compile(r"ERROR: \[[^]]*]? ?|└ ?")
 _COMPLAINT = re.compile(r"^ERROR: (?!\[|Following)(.{1,300})", re.MULTILINE)
-
-
-class State(IntEnum):
-    """Worst first: silently wrong numbers are worse than a model that does not load."""
-
-    WRONG = 0
-    FAILS = 1
-    PARTIAL = 2
-    RIGHT = 3
-
-
-@dataclass
-class Answer:
-    state: State
-    refusals: list[tuple[str, str]] = field(default_factory=list)
-    """A kind of op, and the accelerator's own words."""
-    failure: str = ""
-    largest_error: float | None = None
-    wrong: list[Value] = field(default_factory=list)
-    overflowing: list[Value] = field(default_factory=list)
-
-
-class CannotAsk(Exception):
-    """There are no CPU results to compare with."""
 
 
 @cache
@@ -70,7 +35,7 @@ def adapter() -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         tflite.write(Model([graph]), path := Path(folder, "probe.tflite"))
         outcome = sandbox.run(
-            partial(litert.gpu_outputs, path, [], False), sandbox.Limits(_START_SECONDS, sandbox.DEFAULT_MEMORY_BYTES)
+            partial(litert.gpu_outputs, path, [], False), sandbox.Limits(START_SECONDS, sandbox.DEFAULT_MEMORY_BYTES)
         )
     if isinstance(outcome, sandbox.Failed) or not outcome.value[0]:
         return None
@@ -78,18 +43,17 @@ def adapter() -> str | None:
     return named[1].strip() if named else "an adapter that gives no name"
 
 
-class Accelerator:
-    def __init__(self, limits: sandbox.Limits, samples: Samples, quantized: bool) -> None:
-        self.cpu = Runner(limits)
-        self.limits = sandbox.Limits(_START_SECONDS + _TIME_FACTOR * limits.seconds, limits.memory_bytes)
-        self.samples, self.quantized = samples, quantized
-        sampled = range(min(max(map(len, samples.values()), default=0), _MOST_SAMPLES))
-        self.turns: list[int | Style] = [*sampled, *_STYLES]
-        self.tolerance = QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE
+class Accelerator(Backend):
+    title = "The GPU accelerator"
+    success = "The whole model runs on the GPU accelerator, with the CPU's numbers."
+    missing = (
+        "this machine has no Vulkan, Metal or Direct3D adapter. Install a GPU driver or Mesa's software one (lavapipe, "
+        "from conda-forge's mesa-lavapipe and libvulkan-loader), and set VK_ICD_FILENAMES and LD_LIBRARY_PATH"
+    )
+    quantized_tolerance = 0.15
 
-    @property
-    def hit_limit(self) -> bool:
-        return self.cpu.hit_limit
+    def adapter(self) -> str | None:
+        return adapter()
 
     def ask(self, model: Model, path: Path, half: bool = False) -> Answer:
         """`path` holds `model`. With `half` it runs at the accelerator's default precision, and else in float32."""
@@ -111,54 +75,19 @@ class Accelerator:
             )
         whole, actual = outcome.value
         answer = Answer(State.RIGHT if whole and not refusals else State.PARTIAL, refusals)
+        answer.split = _split(model, outcome.log)
         if can_run:
             self._compare(answer, values, expected, actual)
         elif answer.state is State.RIGHT:
             raise CannotAsk("it compiles whole, but LiteRT's Python API cannot pass tensors of its types")
         return answer
 
-    def _compare(self, answer: Answer, values: list[list[Value]], expected: Sequence[Outputs], actual: Outputs) -> None:
-        runs: dict[Value, list[tuple[Array, Array, Array]]] = {}
-        for call in zip(values, *expected, actual, strict=True):
-            for value, plain, delegated, got in zip(*call, strict=True):
-                runs.setdefault(value, []).append((plain, delegated, got))
-        for value, arrays in runs.items():
-            error = max(compare.error(plain, got, value, self.quantized, twin) for plain, twin, got in arrays)
-            spread = max(compare.spread(plain, twin, value, self.quantized) for plain, twin, _ in arrays)
-            answer.largest_error = max(answer.largest_error or 0, error)
-            if error > max(self.tolerance, SPREAD_FACTOR * spread):
-                answer.state = State.WRONG
-                answer.wrong.append(value)
-            if any(compare.overflows(plain, got) for plain, _, got in arrays):
-                answer.overflowing.append(value)
 
-    def array(self, value: Value, turn: int | Style) -> Array:
-        """One of the caller's samples, or a seeded input."""
-        given = self.samples.get(value.id)
-        if isinstance(turn, Style) or not given:
-            return inputs.generated(value, turn if isinstance(turn, Style) else Style.NORMAL, grown=False)
-        return given[turn % len(given)]
-
-    def _calls(self, model: Model, turns: Sequence[int | Style]) -> tuple[list[Call], list[list[Value]]]:
-        """Runs of every signature, and the outputs of each."""
-        calls, values = [], []
-        for turn in turns:
-            for signature in model.signatures:
-                names = ([name for name, _ in side] for side in (signature.inputs, signature.outputs))
-                calls.append(Call([self.array(value, turn) for _, value in signature.inputs], signature.key, *names))
-                values.append([value for _, value in signature.outputs])
-            if not model.signatures:
-                calls.append(Call([self.array(value, turn) for value in model.graphs[0].inputs]))
-                values.append(model.graphs[0].outputs)
-        return calls, values
-
-    def _on_cpu(self, model: Model, path: Path) -> tuple[list[Call], list[list[Value]], list[Outputs]]:
-        if not inputs.can_feed_all([value for graph in model.entries() for value in graph.inputs]):
-            raise CannotAsk("its inputs are too large, or of a type that cannot be made up")
-        for turns in (self.turns, [Style.ONES]):
-            calls, values = self._calls(model, turns)
-            plain = self.cpu.outputs(path, calls, xnnpack=False)
-            if not isinstance(plain, str):
-                delegated = self.cpu.outputs(path, calls, xnnpack=True)
-                return calls, values, [plain, plain if isinstance(delegated, str) else delegated]
-        raise CannotAsk(f"it does not run on the CPU: {plain}")
+def _split(model: Model, log: str) -> Split | None:
+    """It logs a count for each subgraph that it does not take whole, without saying which."""
+    counts = [0 if count == "No" else int(count) for count in _TAKEN.findall(log)]
+    if not counts:
+        counts = [len(graph.ops) for graph in model.entries()]
+    elif len(counts) < len(model.graphs):
+        return None
+    return Split(partitions=sum(map(bool, counts)), ops=sum(counts))

@@ -1,4 +1,4 @@
-"""Finding the ops that the accelerator refuses or miscomputes, by asking it about parts of the graph."""
+"""Finding the ops that a back end refuses or miscomputes, by asking it about parts of the graph."""
 
 from collections.abc import Hashable, Iterable
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from service.formats import tflite
 from service.ir.graph import Graph, Model, Op, Value
 from service.verify import regions
-from service.verify.accelerator import Accelerator, Answer, CannotAsk, State
+from service.verify.backend import Answer, Backend, CannotAsk, State
 
 _MOST_SINGLE_OPS = 24
 
@@ -23,13 +23,13 @@ def _behind(values: Iterable[Value]) -> set[Op]:
 
 
 class Blame:
-    def __init__(self, accelerator: Accelerator, scratch: Path) -> None:
-        self.accelerator, self.path = accelerator, scratch / "part.tflite"
+    def __init__(self, backend: Backend, scratch: Path) -> None:
+        self.backend, self.path = backend, scratch / "part.tflite"
 
     def _ask(self, part: Model) -> Answer | None:
         tflite.write(part, self.path)
         try:
-            return self.accelerator.ask(part, self.path)
+            return self.backend.ask(part, self.path)
         except CannotAsk:
             return None
 

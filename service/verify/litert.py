@@ -41,22 +41,19 @@ def feed(interpreter: Any, inputs: Sequence[Array]) -> None:
         interpreter.set_tensor(detail["index"], array)
 
 
+def run(interpreter: Any, call: Call) -> list[Array]:
+    if call.signature is None:
+        feed(interpreter, call.inputs)
+        interpreter.invoke()
+        return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    named = interpreter.get_signature_runner(call.signature)(**dict(zip(call.input_names, call.inputs, strict=True)))
+    return [named[name] for name in call.output_names]
+
+
 def outputs(path: Path, calls: Sequence[Call], xnnpack: bool) -> list[list[Array]]:
     """Each call's outputs. The calls share one interpreter, and so its state."""
     interpreter = load(path, xnnpack)
-    results = []
-    for call in calls:
-        if call.signature is None:
-            feed(interpreter, call.inputs)
-            interpreter.invoke()
-            results.append([interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()])
-        else:
-            runner = interpreter.get_signature_runner(call.signature)
-            named = runner(**dict(zip(call.input_names, call.inputs, strict=True)))
-            results.append([named[name] for name in call.output_names])
-            # The interpreter refuses to allocate while a runner refers to it.
-            del runner
-    return results
+    return [run(interpreter, call) for call in calls]
 
 
 def gpu_outputs(path: Path, runs: Sequence[tuple[Call, Sequence[Array]]], half: bool) -> tuple[bool, list[list[Array]]]:

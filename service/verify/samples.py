@@ -19,7 +19,7 @@ Samples = dict[int, list[Array]]
 """For an input's id, its samples."""
 
 
-def load(path: Path, model: Model) -> Samples:
+def load(path: Path, model: Model, most: int = MAX_SAMPLES) -> Samples:
     """Each array is named after an input, and is one sample or a stack of them."""
     inputs = {value: model.input_names(graph, value) for graph in model.entries() for value in graph.inputs}
     arrays = _arrays(path)
@@ -33,7 +33,7 @@ def load(path: Path, model: Model) -> Samples:
             raise InvalidSamples(
                 f"The samples have an array {name!r}, and the model no such input. Its inputs: {listed}."
             )
-        samples |= {value.id: _fitted(name, array, value) for value in named}
+        samples |= {value.id: _fitted(name, array, value, most) for value in named}
     return samples
 
 
@@ -52,7 +52,7 @@ def _arrays(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def _fitted(name: str, array: Array, value: Value) -> list[Array]:
+def _fitted(name: str, array: Array, value: Value, most: int) -> list[Array]:
     wanted = (
         f"The input {name!r} takes {type_text(value)}; its samples are {array.dtype}{dims.shape_text(array.shape)}."
     )
@@ -66,14 +66,21 @@ def _fitted(name: str, array: Array, value: Value) -> list[Array]:
         raise InvalidSamples(f"{wanted} Send that shape, or several stacked along a first axis.")
     if not len(stack):
         raise InvalidSamples(f"{wanted} Send at least one.")
-    stack, dtype = stack[:MAX_SAMPLES], value.dtype.numpy
+    stack, dtype = stack[:most], value.dtype.numpy
     if value.dtype is DType.STRING and stack.dtype.kind in "SU":
         return [np.asarray(sample) for sample in (np.char.encode(stack) if stack.dtype.kind == "U" else stack)]
     if dtype is None or stack.dtype.kind not in "biufc":
         raise InvalidSamples(wanted)
-    if value.quant is not None and stack.dtype.kind == "f":
-        steps = np.round(stack / value.quant.scales[0]) + value.quant.zero_points[0]
-        stack = np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    stack = quantized(stack, value)
     if dtype.kind in "biu" and not np.array_equal(stack.astype(dtype), stack):
         raise InvalidSamples(f"{wanted} They have values that {value.dtype.label} cannot hold.")
     return [np.asarray(sample, dtype, order="C") for sample in stack]
+
+
+def quantized(array: Array, value: Value) -> Array:
+    """Real numbers in the steps of a quantized input. Anything else stays as it is."""
+    dtype = value.dtype.numpy
+    if value.quant is None or dtype is None or array.dtype.kind != "f":
+        return array
+    steps = np.round(array / value.quant.scales[0]) + value.quant.zero_points[0]
+    return np.asarray(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)

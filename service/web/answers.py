@@ -1,10 +1,11 @@
 """A stored result in the form that the caller asked for."""
 
+import io
 import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from typing import BinaryIO
 
@@ -14,10 +15,12 @@ from fastapi.responses import StreamingResponse
 
 from api_schemas import Job, Result
 from service.diff import render
+from service.formats import c_array
 from service.jobs.cache import Record
 from service.jobs.jobs import Content, Held
 
 MODEL, JSON, ZIP = "application/octet-stream", "application/json", "application/zip"
+C_SOURCE = "text/x-c"
 TEXT_TYPES = {
     "json": JSON,
     "text": "text/plain",
@@ -85,6 +88,15 @@ async def of_result(held: Held, media_type: str, headers: dict[str, str]) -> Res
     )
     named = {"ETag": tag, "Content-Disposition": f'attachment; filename="{name}"'}
     return of_content(content, media_type, headers | _link(record.key) | named)
+
+
+def as_c_array(held: Held) -> Response:
+    def pieces() -> Iterator[str]:
+        with closing(held):
+            file = io.BytesIO(held.content) if isinstance(held.content, bytes) else held.content
+            yield from c_array.source(file, "model", held.record.result())
+
+    return StreamingResponse(pieces(), 200, {"Content-Disposition": 'attachment; filename="model.cc"'}, C_SOURCE)
 
 
 def of_job(job: Job, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -39,13 +39,21 @@ class _InspectQuery(InspectOptions):
     responses={
         200: answers.RESULT_FORMS,
         202: {"model": Job},
-        **problems.documented(*posting.ERRORS, errors.InvalidSamples, errors.RequirementNotMet, errors.Cancelled),
+        **problems.documented(
+            *posting.ERRORS,
+            errors.InvalidSamples,
+            errors.InvalidProfile,
+            errors.MissingExtra,
+            errors.RequirementNotMet,
+            errors.Cancelled,
+        ),
     },
 )
 async def optimize(request: Request) -> Response:
     """Optimize a model, check it on LiteRT, and return it.
 
-    Send the model as the raw body, or as the multipart field `model`, with inputs to check on as `samples` (.npz).
+    Send the model as the raw body, or as the multipart field `model`, with real inputs as `samples` (.npz)
+    and a device of your own as `profile`.
     `Accept: application/json` gives the report instead, and `application/zip` the model, report and diff.
     If you hang up, the job goes on, and the same request finds it or its result.
     """
@@ -80,14 +88,14 @@ async def _text(jobs: Jobs, task: tasks.Inspect | tasks.Compare, inbox: Inbox) -
 
 @router.post(
     "/v1/inspect",
-    openapi_extra=bodies.documented(["model"]),
+    openapi_extra=bodies.documented(["model"], ["profile"]),
     responses={200: {"model": Inspection, "content": {"text/plain": {}}}, **_ERRORS},
 )
 async def inspect(request: Request, query: Annotated[_InspectQuery, Query()]) -> Response:
     """Say what a model holds, what the target refuses, and which rules would fire."""
     options = InspectOptions(**query.model_dump(exclude={"format"}))
     targets.pipeline_for(options)
-    async with bodies.received(request, ["model"]) as inbox:
+    async with bodies.received(request, ["model"], ["profile"]) as inbox:
         return await _text(
             jobs_of(request), tasks.Inspect(files=inbox.files, options=options, format=query.format), inbox
         )

@@ -30,6 +30,9 @@ class _Query(OptimizeOptions):
     samples_sha256: str | None = Field(
         default=None, pattern=_SHA256, description="The same, for the samples.", examples=["47ef" * 16]
     )
+    profile_sha256: str | None = Field(
+        default=None, pattern=_SHA256, description="The same, for the profile.", examples=["b7d0" * 16]
+    )
 
 
 PARAMETERS = [
@@ -43,9 +46,9 @@ REQUEST = bodies.documented(["model"], list(FILES)) | {"parameters": PARAMETERS}
 @lru_cache(maxsize=256)
 def _parsed(query_string: bytes) -> tuple[OptimizeOptions, Mapping[str, str | None]]:
     query = queries.parse(_Query, query_string.decode("latin-1"))
-    options = OptimizeOptions(**query.model_dump(exclude={"model_sha256", "samples_sha256"}))
+    options = OptimizeOptions(**query.model_dump(include=set(OptimizeOptions.model_fields)))
     targets.pipeline_for(options)
-    return options, {"model": query.model_sha256, "samples": query.samples_sha256}
+    return options, {name: getattr(query, f"{name}_sha256") for name in ("model", *FILES)}
 
 
 async def post(request: Request) -> tuple[tasks.Optimize, Held | Submitted]:

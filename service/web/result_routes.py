@@ -64,11 +64,20 @@ async def result(
 
 
 @router.get(
-    "/v1/results/{key}/model", response_class=Response, responses={200: {"content": {answers.MODEL: answers.BINARY}}}
+    "/v1/results/{key}/model",
+    response_class=Response,
+    responses={200: {"content": {answers.MODEL: answers.BINARY, answers.C_SOURCE: {}}}},
 )
-async def result_model(request: Request, key: _Key) -> Response:
+async def result_model(
+    request: Request,
+    key: _Key,
+    form: Annotated[
+        Literal["c"] | None, Query(alias="format", description="`c` gives a .tflite as a C array.", examples=["c"])
+    ] = None,
+) -> Response:
     """A result's model."""
-    return await answers.of_result(present(await jobs_of(request).result(_well_formed(key))), answers.MODEL, {})
+    held = present(await jobs_of(request).result(_well_formed(key)))
+    return answers.as_c_array(held) if form else await answers.of_result(held, answers.MODEL, {})
 
 
 @router.get("/v1/results/{key}/diff", responses=DIFF_FORMS)

@@ -1,14 +1,17 @@
 """Metadata that speaks of the graph, and so must be rewritten when the graph changes."""
 
+import json
 import struct
 from collections.abc import Iterator
+from itertools import groupby
 
 from service.formats.tflite.extras import GraphExtras
-from service.ir.graph import Model, Op
+from service.ir.graph import Model, Op, Value
 from service.ir.releases import oldest_runtime, release_text
 from service.ir.types import Buffer
 
 MEMORY_PLAN = "OfflineMemoryAllocation"
+PLACEMENT = "graphopt_placement"
 _CONTROL_EDGES = "model_control_dependencies"
 _RUNTIME = "min_runtime_version"
 _CONTROL_EDGES_FORMAT = 1
@@ -58,7 +61,16 @@ def _control_edges(model: Model, orders: list[list[Op]]) -> bytes:
     return b"".join(map(_varint, numbers))
 
 
-def current(model: Model, orders: list[list[Op]], tensor_count: int) -> list[tuple[str, Buffer]]:
+def placement(orders: list[list[Op]]) -> bytes:
+    def partitions(order: list[Op]) -> Iterator[dict[str, object]]:
+        for device, run in groupby(range(len(order)), lambda index: order[index].device):
+            indices = list(run)
+            yield {"device": device, "first_op": indices[0], "ops": len(indices)}
+
+    return json.dumps({"format": 1, "subgraphs": [list(partitions(order)) for order in orders]}).encode()
+
+
+def current(model: Model, orders: list[list[Op]], tensors: list[Value]) -> list[tuple[str, Buffer]]:
     """The model's metadata, true of the file about to be written."""
     if not model.edited:
         return model.metadata
@@ -69,9 +81,10 @@ def current(model: Model, orders: list[list[Op]], tensor_count: int) -> list[tup
         if name == _CONTROL_EDGES:
             return Buffer(_control_edges(model, orders))
         if name == MEMORY_PLAN:
-            # Lifetimes have changed, so no old offset is safe; -1 leaves a tensor to the runtime's planner.
-            offsets = struct.pack(f"<{tensor_count + 1}i", tensor_count, *[-1] * tensor_count)
-            return Buffer(bytes(buffer.bytes[:8]) + offsets)
-        return buffer
+            # Lifetimes may have changed, so no offset from the file is safe. -1 leaves a tensor to the runtime.
+            offsets = [model.graphs[0].offsets.get(value, -1) for value in tensors]
+            return Buffer(bytes(buffer.bytes[:8]) + struct.pack(f"<{len(offsets) + 1}i", len(offsets), *offsets))
+        return Buffer(placement(orders)) if name == PLACEMENT else buffer
 
-    return [(name, rewritten(name, buffer)) for name, buffer in model.metadata]
+    is_placed = all(op.device for op in model.ops())
+    return [(name, rewritten(name, buffer)) for name, buffer in model.metadata if is_placed or name != PLACEMENT]

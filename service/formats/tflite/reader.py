@@ -33,11 +33,11 @@ _DETAILS = {1: "CustomQuantization", 2: "BlockwiseQuantization", 3: "MultiAxisQu
 _T = TypeVar("_T")
 
 
-def read(path: Path) -> Model:
+def read(path: Path, first_id: int = 0) -> Model:
     """The model, validated, with its weights left in the memory-mapped file."""
     with path.open("rb") as file:
         sniff.require_tflite(file.read(sniff.HEAD_BYTES))
-        return _read(file, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+        return _read(file, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), first_id)
 
 
 def read_bytes(data: bytes) -> Model:
@@ -45,9 +45,9 @@ def read_bytes(data: bytes) -> Model:
     return _read(io.BytesIO(data), memoryview(data))
 
 
-def _read(file: BinaryIO, data: memoryview) -> Model:
+def _read(file: BinaryIO, data: memoryview, first_id: int = 0) -> Model:
     try:
-        model = _Reader(Source(data)).read(file)
+        model = _Reader(Source(data), first_id).read(file)
     except (Corrupt, struct.error, ValueError, TypeError, IndexError, OverflowError) as error:
         cause = str(error) if isinstance(error, Corrupt) else f"a table points outside its {len(data)} bytes"
         raise InvalidModel(f"The file is truncated or corrupt: {cause}. Copy or export the model again.") from error
@@ -68,11 +68,11 @@ class _Opcode(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, first_id: int) -> None:
         self.source = source
         self.root = schema.table(source, source.follow(0), "Model")
         self.extras = ModelExtras(self.root.scalar(0, "<I"), self.root.text(3))
-        self.model = Model(extras=self.extras)
+        self.model = Model(extras=self.extras, next_id=first_id)
         self.options = schema.OptionsReader(source)
         self.weights_end = 0
         self.buffers = [self._buffer(found) for found in schema.tables(self.root, 4, "Buffer")] or [None]
@@ -99,6 +99,8 @@ class _Reader:
         self.extras.external_groups = self._carried(root, 8, "ExternalBufferGroup")
         self.extras.external_buffers = self._carried(root, 9, "ExternalBuffer")
         self.extras.packed_files = packed_files.find(file, self.source.data, self.weights_end)
+        if any(op.custom_name == "ethos-u" for op in model.ops()):
+            model.untouchable.append("Vela has compiled it, and its commands hold the addresses of its tensors")
         if self.source.newer:
             names = ", ".join(sorted(self.source.newer))
             model.untouchable.append(f"It has fields newer than the installed ai-edge-litert's schema ({names})")

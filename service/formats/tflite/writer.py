@@ -82,7 +82,7 @@ class _Writer:
         model, sink, extras = self.model, self.sink, self.extras
         orders = [graph.schedule() for graph in model.graphs]
         tensors = [value for indices in self.tensor_index.values() for value in indices]
-        described = metadata.current(model, orders, len(tensors))
+        described = metadata.current(model, orders, tensors)
         # The converter gives each piece of metadata its own buffer, and tools overwrite them in place.
         own = [buffer for _, buffer in described] + extras.metadata_buffers
         for key in [*(_identity(value.buffer) for value in tensors if value.buffer is not None), *own]:

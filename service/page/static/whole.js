@@ -45,7 +45,7 @@ class WholeGraph {
   describe(group) {
     const [node] = group;
     const device = this.byDevice && node.device ? `on ${node.device}` : "";
-    const placed = device && node.device !== "cpu" ? "accelerated" : "";
+    const placed = device && !["cpu", "micro"].includes(node.device) ? "accelerated" : "";
     if (group.length > 1) {
       const title = counted(group.length, this.byDevice ? "op" : "unchanged op");
       return { style: `folded ${placed}`, lines: [["title", `⋯ ${title}`], ["detail", device], ["detail", "click to unfold"]] };

@@ -1,0 +1,1 @@
+"""Choosing a device for each op."""

@@ -1,0 +1,1 @@
+"""Turning a float model into a smaller one, at a measured cost."""
