@@ -2,6 +2,7 @@
 
 from api_schemas.accelerator import AcceleratorReport, Figure, HalfPrecision, OpAtFault
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
+from api_schemas.conversion import Conversion
 from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
@@ -15,6 +16,7 @@ __all__ = [
     "Callback",
     "Change",
     "ChangedOp",
+    "Conversion",
     "DeviceCosts",
     "DeviceProfile",
     "Diff",

@@ -34,6 +34,8 @@ class Change(Schema):
     added: list[OpInfo]
     changed: list[ChangedOp]
     note: str = ""
+    text: str = Field(default="", description="For a TensorFlow pass: a unified diff of the MLIR.")
+    op_counts: dict[str, int] = Field(default={}, description="For a TensorFlow pass: how many of each op it added.")
     checked: bool | None = Field(
         default=None, description="Whether a comparison on LiteRT could have seen it go wrong."
     )
@@ -45,7 +47,10 @@ class Totals(Schema):
     bytes: int
     multiply_adds: int = Field(description="Each subgraph counts once, dynamic dimensions at their stored size.")
     peak_activation_bytes: int = Field(description="The most bytes of computed tensors alive at once in a subgraph.")
-    oldest_runtime: str = Field(description="The oldest LiteRT (TensorFlow Lite) release that has every op version.")
+    oldest_runtime: str = Field(
+        description="The oldest LiteRT (TensorFlow Lite) release that has every op version. "
+        "Empty for tf-dialect MLIR, of which only ops and bytes are counted."
+    )
 
 
 class GraphNode(Schema):

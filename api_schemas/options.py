@@ -75,6 +75,18 @@ class InspectOptions(Schema):
         examples=[["image:1x224x224x3"]],
         description="Pin an input's dynamic dimensions: `name:1x224x224x3`. A model's only input needs no name.",
     )
+    input_format: Literal["tflite", "tfl", "stablehlo", "mhlo", "tf", "savedmodel", "graphdef"] | None = Field(
+        default=None,
+        examples=["stablehlo"],
+        description="What the file is, if its content does not show it: a .tflite, a dialect of MLIR, a zipped "
+        "SavedModel or a frozen GraphDef.",
+    )
+    inputs: Annotated[list[str], _COMMAS] = Field(
+        default=[], examples=[["image"]], description="A GraphDef's inputs. By default its placeholders."
+    )
+    outputs: Annotated[list[str], _COMMAS] = Field(
+        default=[], examples=[["scores"]], description="A GraphDef's outputs. By default the nodes that nothing reads."
+    )
     static: bool = Field(
         default=False, examples=[True], description="Pin all other dynamic dimensions to the sizes stored in the file."
     )
@@ -113,6 +125,15 @@ class InspectOptions(Schema):
 
 
 class OptimizeOptions(InspectOptions):
+    format: Literal["tflite", "mlir"] | None = Field(
+        default=None, examples=["mlir"], description="What comes back. By default a .tflite; from `pipeline`, MLIR."
+    )
+    pipeline: Annotated[list[str], _COMMAS] = Field(
+        default=[],
+        examples=[["hoist", "replicas"]],
+        max_length=50,
+        description="For tf-dialect MLIR or a GraphDef: run these TensorFlow pipelines or passes, and return MLIR.",
+    )
     quantize: Literal["fp16", "dynamic", "int8", "int16x8"] | None = Field(
         default=None,
         examples=["int8"],

@@ -4,6 +4,7 @@ from pydantic import BeforeValidator, Field
 
 from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
+from api_schemas.conversion import Conversion
 from api_schemas.diff import Diff, TensorInfo
 from api_schemas.options import OptimizeOptions
 from api_schemas.placement import Placement
@@ -60,6 +61,8 @@ class Result(Schema):
     options: Annotated[OptimizeOptions, BeforeValidator(_known_options)]
     input: FileInfo
     model: FileInfo
+    format: Literal["tflite", "mlir"] = Field(default="tflite", description="That of `model`.")
+    conversion: Conversion | None = Field(default=None, description="If the input was not a .tflite model.")
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
     interface_changes: list[str] = Field(default=[], description="What `io` changed, which the app must follow.")
     verification: Verification

@@ -21,7 +21,7 @@ class GraphoptError(Exception):
 
 class InvalidModel(GraphoptError):
     slug = "invalid-model"
-    title = "The file is not a readable .tflite model"
+    title = "The file is not a readable model"
     example = "The file is a Git LFS pointer, not the model that it points to. Run `git lfs pull`."
 
 
@@ -47,6 +47,18 @@ class InvalidSamples(GraphoptError):
     slug = "invalid-samples"
     title = "The samples do not fit the model"
     example = "The input 'image' takes float32[1,96,96,3]; its samples are float32[8,64,64,3]."
+
+
+class CannotConvert(GraphoptError):
+    slug = "cannot-convert"
+    title = "The graph has no faithful form in the other format"
+    example = "LiteRT has no form of stablehlo.cholesky (line 3)."
+
+
+class UnsafeGraph(GraphoptError):
+    slug = "unsafe-graph"
+    title = "The graph could reach outside itself"
+    example = "The graph has ops that may touch files, the network or Python: ReadFile ('load'). Nothing was run."
 
 
 class InvalidProfile(GraphoptError):

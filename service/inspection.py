@@ -4,11 +4,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from api_schemas import Diff, Inspection, InspectOptions, NearMiss, RefusedOp, SignatureInfo
+from api_schemas import Diff, Inspection, InspectOptions, NearMiss, RefusedOp, SignatureInfo, Totals
 from service.diagnosis import diagnose
 from service.diff import describe, models, nodes
 from service.errors import InvalidModel
 from service.formats import tflite
+from service.frontends import intake
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
 from service.rewrite.journal import OpNote
@@ -21,9 +22,11 @@ from service.verify.checker import limits_for
 def inspect(
     source: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> Inspection:
-    rewriting = Rewriting(source, options, profile=profiles.read(profile_file) if profile_file else None)
+    profile = profiles.read(profile_file) if profile_file else None
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        source = intake.take(source, options, folder, memory_bytes).path
+        rewriting, size = Rewriting(source, options, profile=profile), source.stat().st_size
         # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
         model = rewriting.load() if options.shape or options.static or options.io else tflite.read(source)
         if rewriting.change_interface(model, folder):
@@ -35,7 +38,7 @@ def inspect(
             path = folder / "model.tflite" if model.edited else rewriting.source
             if model.edited:
                 tflite.write(model, path)
-            limits = limits_for(model, source.stat().st_size, memory_bytes)
+            limits = limits_for(model, size, memory_bytes)
             accelerator = diagnose(rewriting.target, model, path, folder, limits, {})
             if not any(map(rewriting.target.rejects, rewritten.ops())):
                 for fault in accelerator.ops:
@@ -57,7 +60,7 @@ def inspect(
         subgraphs=len(model.graphs),
         metadata=[printable(name) for name, _ in model.metadata],
         packed_files=[printable(entry.filename) for entry in packed.entries] if packed else [],
-        totals=describe.totals(model, source.stat().st_size),
+        totals=describe.totals(model, size),
         warnings=journal.warnings + model.warnings,
         refused=[
             RefusedOp(subgraph=graph.id, op=describe.op_info(OpNote.of(op)), reason=reason)
@@ -75,22 +78,26 @@ def inspect(
     )
 
 
-def listing(source: Path, options: InspectOptions) -> str:
-    return model_text(Rewriting(source, options).load())
+def listing(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        return model_text(Rewriting(intake.take(source, options, Path(folder), memory_bytes).path, options).load())
 
 
-def _read(path: Path, role: str) -> Model:
+def _read(path: Path, role: str, memory_bytes: int) -> tuple[Model, Totals]:
     try:
-        return tflite.read(path)
+        with tempfile.TemporaryDirectory() as folder:
+            path = intake.take(path, InspectOptions(), Path(folder), memory_bytes).path
+            model = tflite.read(path)
+            return model, describe.totals(model, path.stat().st_size)
     except InvalidModel as error:
         raise InvalidModel(f"{role}: {error}") from error
 
 
-def compare(before: Path, after: Path) -> Diff:
-    old, new = _read(before, "before"), _read(after, "after")
+def compare(before: Path, after: Path, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> Diff:
+    (old, old_totals), (new, new_totals) = _read(before, "before", memory_bytes), _read(after, "after", memory_bytes)
     return Diff(
-        before=describe.totals(old, before.stat().st_size),
-        after=describe.totals(new, after.stat().st_size),
+        before=old_totals,
+        after=new_totals,
         changes=models.between(old, new),
         graph_before=nodes.of_model(old),
         graph_after=nodes.of_model(new),

@@ -11,7 +11,7 @@ from service.errors import InvalidOption
 from service.formats import tflite
 from service.ir import interface
 from service.ir.graph import Model, Value
-from service.ir.pin import pin
+from service.ir.pin import parse_shapes, pin
 from service.ir.releases import LATEST, Release, oldest_runtime, parse_release
 from service.placement.placer import Placer
 from service.rewrite import Context, driver
@@ -81,8 +81,7 @@ class Rewriting:
         return named[wanted] if wanted in named else parse_release(str(wanted))
 
     def pin(self, model: Model) -> list[Value]:
-        parts = (entry.rpartition(":") for entry in self.options.shape)
-        shapes = {name: tuple(map(int, sizes.split("x"))) for name, _, sizes in parts}
+        shapes = parse_shapes(self.options.shape)
         return [] if model.untouchable else pin(model, shapes, self.options.static or self.target.is_accelerator)
 
     def change_interface(self, model: Model, folder: Path) -> list[str]:

@@ -117,7 +117,10 @@ def test_diff_of_any_two_models(client, wasteful):
 
 def test_the_catalog(client):
     rules = {rule["name"] for rule in client.get("/v1/rules").json()}
-    assert {name for target in client.get("/v1/targets").json() for name in target["rules"]} == rules - {"strip_names"}
+    assert {name for target in client.get("/v1/targets").json() for name in target["rules"]} == rules - {
+        "strip_names",
+        "group_by_device",
+    }
     assert "pack_of_unpack" in rules
 
 

@@ -37,14 +37,20 @@ class Batch(BaseModel, defer_build=True):
     max_size: ByteSize | None = None
     release: str | None = None
 
-    def destinations(self) -> list[Path]:
+    def destinations(self, suffix: str | None) -> list[Path]:
+        """In a folder, a result is named as its model is, with the suffix of its format."""
         output = Path(self.output)
         if len(self.models) == 1 and not (output.is_dir() or self.output.endswith("/")):
             return [output]
-        [(name, count)] = Counter(model.name for model in self.models).most_common(1)
+        converted = (".mlir", ".mlirbc", ".zip", ".pb", ".pbtxt")
+        names = [
+            model.with_suffix(suffix or ".tflite").name if suffix or model.suffix in converted else model.name
+            for model in self.models
+        ]
+        [(name, count)] = Counter(names).most_common(1)
         if count > 1:
             raise InvalidOption(f"{count} models are named {name}, and one would replace the other in {output}.")
-        return [output / model.name for model in self.models]
+        return [output / name for name in names]
 
     def require_release(self, found: str) -> None:
         if self.release not in (None, found):
@@ -161,7 +167,7 @@ def _report(suffix: str, outcomes: list[_Done]) -> str:
 
 def run(batch: Batch, options: OptimizeOptions) -> int:
     """The highest exit code of any model. One that fails does not hold back the others."""
-    destinations = batch.destinations()
+    destinations = batch.destinations(".mlir" if options.format == "mlir" or options.pipeline else None)
     for path in filter(None, (destinations[0], batch.report)):
         path.parent.mkdir(parents=True, exist_ok=True)
     outcomes, exit_code, is_many = [], 0, len(batch.models) > 1

@@ -62,7 +62,10 @@ def parser() -> argparse.ArgumentParser:
     optimize = command(_optimize)
     optimize.add_argument("models", nargs="+", metavar="MODEL")
     optimize.add_argument(
-        "-o", "--output", required=True, help="Where the result goes: for many models, a folder. `.cc` gives a C array."
+        "-o",
+        "--output",
+        required=True,
+        help="Where the result goes: for many models, a folder. `.mlir` gives MLIR, and `.cc` a C array.",
     )
     optimize.add_argument("--report", help="Also write the report, by its suffix: .json, .html, .md, .txt or .dot.")
     optimize.add_argument("--server", metavar="URL", help="Have a server do it, with the key in GRAPHOPT_API_KEY.")
@@ -123,6 +126,8 @@ def _optimize(args: argparse.Namespace) -> int:
     """Optimize models, here or on a server."""
     from service.cli import batch
 
+    if args.output.endswith(".mlir"):
+        args.format = args.format or "mlir"
     return batch.run(_options(batch.Batch, args), _options(OptimizeOptions, args))
 
 

@@ -21,6 +21,8 @@ _BY_NAME = {
     "invalid-profile": 2,
     "missing-extra": 2,
     "invalid-model": 3,
+    "cannot-convert": 3,
+    "unsafe-graph": 3,
     "invalid-samples": 3,
     "requirement-not-met": 4,
 }

@@ -5,7 +5,7 @@ from collections import Counter
 
 from api_schemas import Result
 from service.diff import summary
-from service.diff.render import TOTALS
+from service.diff.render import counted
 
 _MOST_LINES = 10
 _LONGEST_LINE = 400
@@ -56,7 +56,7 @@ def of_result(name: str, result: Result) -> str:
         "",
         "| | Before | After | Change |",
         "|---|--:|--:|--:|",
-        *(_row(label, getattr(before, field), getattr(after, field)) for field, label in TOTALS.items()),
+        *(_row(label, getattr(before, field), getattr(after, field)) for field, label in counted(result.diff).items()),
         *(
             _row(figure.label, "none" if figure.before is None else figure.before, figure.after)
             for figure in (accelerator.figures.values() if accelerator else ())

@@ -13,6 +13,11 @@ TOTALS = {
 }
 
 
+def counted(diff: Diff) -> dict[str, str]:
+    """Of tf-dialect MLIR, only ops and bytes are."""
+    return TOTALS if diff.after.oldest_runtime else {name: TOTALS[name] for name in ("ops", "bytes")}
+
+
 def _operand(tensor: TensorInfo) -> str:
     return tensor.value or f"const {tensor.type}" if tensor.constant else f"%{tensor.id}"
 
@@ -33,7 +38,7 @@ def totals_lines(diff: Diff) -> list[str]:
         return f"{number:,}" if isinstance(number, int) else number
 
     before, after = diff.before, diff.after
-    rows = [(label, getattr(before, name), getattr(after, name)) for name, label in TOTALS.items()]
+    rows = [(label, getattr(before, name), getattr(after, name)) for name, label in counted(diff).items()]
     for kind in sorted(before.ops_by_kind | after.ops_by_kind):
         counts = before.ops_by_kind.get(kind, 0), after.ops_by_kind.get(kind, 0)
         if counts[0] != counts[1]:
@@ -48,6 +53,7 @@ def as_text(diff: Diff) -> str:
         lines.append(f"@@ {where} @@ {change.sentence}" + (" (unchecked)" if change.checked is False else ""))
         before, after = _sides(change)
         lines += [f" {change.note}"] if change.note else []
+        lines += change.text.splitlines()
         lines += [f"-{op_line(op)}" for op in before] + [f"+{op_line(op)}" for op in after]
     return "\n".join([*lines, "", *totals_lines(diff)]) + "\n"
 

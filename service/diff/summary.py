@@ -22,7 +22,7 @@ _STATUS = {
     "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
     "unchecked": "No rewrite could be checked on {runtime}.",
     "skipped": "Not checked, as asked.",
-    "unchanged": "Nothing to gain: the model is unchanged.",
+    "unchanged": "Nothing to gain: the graph is unchanged.",
 }
 
 
@@ -81,12 +81,14 @@ def figure_lines(found: AcceleratorReport | None) -> list[str]:
 
 
 def destination(result: Result) -> str:
+    if not result.diff.after.oldest_runtime:
+        return "TensorFlow"
     return " and ".join(result.placement.devices) if result.placement else result.options.target
 
 
 def step_sentences(result: Result) -> list[str]:
     """What the steps that were asked for did."""
-    return [step.sentence for step in (result.quantization, result.placement) if step]
+    return [step.sentence for step in (result.conversion, result.quantization, result.placement) if step]
 
 
 def _partition_lines(plan: Placement) -> list[str]:

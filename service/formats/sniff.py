@@ -4,9 +4,10 @@ from service.errors import InvalidModel
 
 HEAD_BYTES = 512
 _CONVERT = "Convert it to .tflite first"
+_EXPORT = "Save it with model.export(FOLDER), and send that folder zipped"
 _BY_PREFIX = {
     b"version https://git-lfs": "a Git LFS pointer, not the model that it points to. Run `git lfs pull`",
-    b"\x89HDF": f"a Keras (HDF5) model. {_CONVERT}, with tf.lite.TFLiteConverter",
+    b"\x89HDF": f"a Keras (HDF5) model. {_EXPORT}",
     b"\x1f\x8b": "gzip-compressed. Unpack it first",
     b"GGUF": "a GGUF model, which LiteRT does not run",
     b"LITERTLM": "a LiteRT-LM bundle. Send the .tflite model inside it",
@@ -29,20 +30,20 @@ def _what(head: bytes) -> str:
             return description
     if head.startswith(b"PK"):
         if b"keras_version" in head or b"metadata.json" in head or b"config.json" in head:
-            return f"a Keras (.keras) model. {_CONVERT}, with tf.lite.TFLiteConverter"
+            return f"a Keras (.keras) model. {_EXPORT}"
         if b"data.pkl" in head:
             return f"a PyTorch checkpoint. {_CONVERT}, with litert-torch"
-        return "a zip archive. Send the .tflite model inside it"
+        return "a zip archive without a SavedModel. Send the .tflite model inside it"
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith((b"<!doctype html", b"<html", b"<head", b"<!--")):
         return "an HTML page, perhaps saved from a link to the model. Download the raw file"
     # Protocol buffers: field 1 is a small version number in both; they differ in what field 2 holds.
     if len(head) > 3 and head[0] == 0x08 and head[1] < 0x20 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42":
         if head[1] == 1 and head[2] == 0x12:
-            return f"a TensorFlow SavedModel. {_CONVERT}, with tf.lite.TFLiteConverter"
+            return "the saved_model.pb of a TensorFlow SavedModel. Zip its whole folder, and send that"
         return f"an ONNX model. {_CONVERT}, for example with onnx2tf"
     if b"TFL3" in head[:8]:
         return "a .tflite model that lost bytes, as when it is sent as text. With curl, use --data-binary, not --data"
     if head.isascii() and b"\0" not in head:
-        return "text, not a .tflite model. Send the file's bytes; with curl, put @ before its name"
+        return "text, and neither MLIR nor a GraphDef. Send the file's bytes; with curl, put @ before its name"
     return "not a .tflite model: bytes 4 to 7 should be 'TFL3'. It may be corrupt, or cut short"

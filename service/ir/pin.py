@@ -1,6 +1,6 @@
 """Fixing the dynamic dimensions of a model's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from service.errors import InvalidOption
 from service.ir import dims
@@ -48,3 +48,9 @@ def _propagate(model: Model) -> None:
             if value.ranked and declared is not None and (value.is_static or -1 in declared.signature):
                 value.declared = Declared.of(value.shape)
     model.edited = True
+
+
+def parse_shapes(given: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """From the option `shape`."""
+    parts = (entry.rpartition(":") for entry in given)
+    return {name: tuple(map(int, sizes.split("x"))) for name, _, sizes in parts}

@@ -80,13 +80,15 @@ class _Work:
                 record, from_cache = self._optimized(task, self._input)
                 return Outcome(results=[result_of(record, "model", task.options.target)], from_cache=from_cache)
             case tasks.Inspect(format="text"):
-                return self._text(inspection.listing(self._input("model"), task.options))
+                return self._text(
+                    inspection.listing(self._input("model"), task.options, self._settings.job_memory_bytes)
+                )
             case tasks.Inspect():
                 profile = self._input("profile") if "profile" in task.files else None
                 found = inspection.inspect(self._input("model"), task.options, profile, self._settings.job_memory_bytes)
                 return self._text(found.model_dump_json())
             case tasks.Compare():
-                diff = inspection.compare(self._input("before"), self._input("after"))
+                diff = inspection.compare(self._input("before"), self._input("after"), self._settings.job_memory_bytes)
                 return self._text(documents.comparison(diff, task.format))
             case tasks.GenericEvent():
                 self._progress("fetching the model")

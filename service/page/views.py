@@ -83,6 +83,8 @@ def _share_off_the_cpu(nodes: list[GraphNode]) -> str:
 
 def _tiles(diff: Diff) -> list[Tile]:
     before, after = diff.before, diff.after
+    if not after.oldest_runtime:
+        return [_tile("Ops", before.ops, after.ops), _tile("Size as text", before.bytes, after.bytes, _bytes)]
     shares = _share_off_the_cpu(diff.graph_before), _share_off_the_cpu(diff.graph_after)
     return [
         *([Tile("Ops on the accelerator", *shares, "", "")] if any(node.device for node in diff.graph_after) else []),
@@ -108,7 +110,8 @@ def _answer(result: Result) -> tuple[Mood, list[str]]:
     mood: Mood = "good" if check.status == "verified" else "" if check.status == "unchanged" else "warn"
     if accelerator is None or (result.placement and accelerator.verdict in ("partial", "unasked")):
         sentences += [accelerator.sentence] if accelerator else []
-        return mood, summary.step_sentences(result) + sentences
+        steps = summary.step_sentences(result)
+        return mood, [sentences[0], *steps, *sentences[1:]] if result.conversion else steps + sentences
     sentences = [accelerator.sentence, *summary.step_sentences(result), " ".join(sentences)]
     if errors := summary.accelerator_errors(accelerator):
         sentences.append(f"Largest error there: {errors}.")
@@ -142,8 +145,8 @@ def of_result(name: str, result: Result) -> View:
 
 
 def _downloads(result: Result) -> list[dict[str, str]]:
-    found = [{"label": "Download the model", "query": "", "suffix": ".tflite"}]
-    if "micro" in (result.options.target, *result.options.devices):
+    found = [{"label": "Download the model", "query": "", "suffix": f".{result.format}"}]
+    if result.format == "tflite" and "micro" in (result.options.target, *result.options.devices):
         found.append({"label": "Download as a C array", "query": "?format=c", "suffix": ".cc"})
     return found
 

@@ -68,14 +68,17 @@ class Placer:
 
     def _pin(self, model: Model) -> set[str]:
         """The pins that match. Of several for one op, the last holds."""
+        named: dict[str, list[Op]] = {}
+        for op in model.ops():
+            for name in {op.kind.name, op.label, *(value.name for value in op.outputs)}:
+                named.setdefault(name, []).append(op)
         matched = set()
         for pin in self.options.pin:
             pattern, _, device = pin.rpartition(":")
-            for op in model.ops():
-                names = (op.kind.name, op.label, *(value.name for value in op.outputs))
-                if any(name == pattern or fnmatchcase(name, pattern) for name in names):
-                    op.device = device
-                    matched.add(pin)
+            names = [pattern] if pattern in named else [name for name in named if fnmatchcase(name, pattern)]
+            for op in (op for name in names for op in named[name]):
+                op.device = device
+                matched.add(pin)
         return matched
 
     def _lowering(self, device: Target, only: str | None) -> Stage:

@@ -47,11 +47,12 @@ def confine(memory_bytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
-def run(function: Callable[[], _T], limits: Limits) -> Done[_T] | Failed:
+def run(function: Callable[[], _T], limits: Limits, fresh: bool = False) -> Done[_T] | Failed:
+    """With `fresh` the child starts a new interpreter, for libraries that cannot share a process with LiteRT."""
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log_file:
         child = os.fork()
         if child == 0:
-            _be_the_child(function, limits, answer, log_file)
+            _be_the_child(function, limits, fresh, answer, log_file)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         answer.seek(0)
         log_file.seek(0)
@@ -65,7 +66,9 @@ def run(function: Callable[[], _T], limits: Limits) -> Done[_T] | Failed:
     return Done(value, log) if succeeded else Failed(value, log, any(sign in value for sign in _OUT_OF_MEMORY))
 
 
-def _be_the_child(function: Callable[[], object], limits: Limits, answer: IO[bytes], log: IO[bytes]) -> NoReturn:
+def _be_the_child(
+    function: Callable[[], object], limits: Limits, fresh: bool, answer: IO[bytes], log: IO[bytes]
+) -> NoReturn:
     status = 1
     try:
         os.dup2(log.fileno(), 1)
@@ -75,13 +78,28 @@ def _be_the_child(function: Callable[[], object], limits: Limits, answer: IO[byt
         # The default action ends the process even while native code holds it.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, limits.seconds)
-        try:
-            outcome = True, function()
-        except Exception as error:
-            outcome = False, " ".join(str(error).split())[:300] if not isinstance(error, MemoryError) else "MemoryError"
-        ctypes.CDLL(None).fflush(None)
-        pickle.dump(outcome, answer, pickle.HIGHEST_PROTOCOL)
-        answer.flush()
+        if fresh:
+            _start_afresh(function, answer)
+        _answer(function, answer)
         status = 0
     finally:
         os._exit(status)
+
+
+def _start_afresh(function: Callable[[], object], answer: IO[bytes]) -> NoReturn:
+    """The limits and the timer outlast it. The function waits in the answer's file."""
+    pickle.dump(function, answer)
+    answer.seek(0)
+    os.set_inheritable(answer.fileno(), True)
+    command = [sys.executable, "-P", "-m", __name__, str(answer.fileno())]
+    os.execve(sys.executable, command, os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+
+
+def _answer(function: Callable[[], object], answer: IO[bytes]) -> None:
+    try:
+        outcome = True, function()
+    except Exception as error:
+        outcome = False, " ".join(str(error).split())[:300] if not isinstance(error, MemoryError) else "MemoryError"
+    ctypes.CDLL(None).fflush(None)
+    pickle.dump(outcome, answer, pickle.HIGHEST_PROTOCOL)
+    answer.flush()

@@ -56,11 +56,16 @@ def of_content(content: Content, media_type: str, headers: dict[str, str]) -> Re
     return StreamingResponse(_chunks(content), 200, headers | {"Content-Length": str(size)}, media_type)
 
 
+def _file_name(content: Content) -> str:
+    head = content[:8] if isinstance(content, bytes) else os.pread(content.fileno(), 8, 0)
+    return "model.tflite" if head[4:] == b"TFL3" else "model.mlir"
+
+
 def _bundle(held: Held) -> BinaryIO:
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the answer closes it)
     with closing(held), zipfile.ZipFile(file, "w") as archive:
         is_large = held.record.model.bytes > zipfile.ZIP64_LIMIT
-        with archive.open("model.tflite", "w", force_zip64=is_large) as entry:
+        with archive.open(_file_name(held.content), "w", force_zip64=is_large) as entry:
             entry.write(held.content) if isinstance(held.content, bytes) else shutil.copyfileobj(held.content, entry)
         archive.writestr("report.json", held.record.result_json, zipfile.ZIP_DEFLATED)
         archive.writestr("diff.txt", render.as_text(held.record.result().diff), zipfile.ZIP_DEFLATED)
@@ -84,7 +89,7 @@ async def of_result(held: Held, media_type: str, headers: dict[str, str]) -> Res
     content, name, tag = (
         (await run_sync(_bundle, held), "result.zip", f'W/"{record.key}-zip"')
         if media_type == ZIP
-        else (held.content, "model.tflite", f'"{record.model.sha256}"')
+        else (held.content, _file_name(held.content), f'"{record.model.sha256}"')
     )
     named = {"ETag": tag, "Content-Disposition": f'attachment; filename="{name}"'}
     return of_content(content, media_type, headers | _link(record.key) | named)

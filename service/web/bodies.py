@@ -8,11 +8,31 @@ from fastapi import Request
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
-from service.errors import BadRequest, InvalidModel, InvalidOption, JobDied, QueueFull, TooLarge
+from service.errors import (
+    BadRequest,
+    CannotConvert,
+    InvalidModel,
+    InvalidOption,
+    JobDied,
+    MissingExtra,
+    QueueFull,
+    TooLarge,
+    UnsafeGraph,
+)
 from service.jobs.uploads import Inbox
 from service.web.state import jobs_of, settings_of
 
-ERRORS = (BadRequest, InvalidModel, InvalidOption, TooLarge, JobDied, QueueFull)
+ERRORS = (
+    BadRequest,
+    InvalidModel,
+    CannotConvert,
+    UnsafeGraph,
+    MissingExtra,
+    InvalidOption,
+    TooLarge,
+    JobDied,
+    QueueFull,
+)
 _CHUNK_BYTES = 1 << 20
 _MOST_EVENT_BYTES = 1 << 20
 

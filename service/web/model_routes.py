@@ -43,7 +43,6 @@ class _InspectQuery(InspectOptions):
             *posting.ERRORS,
             errors.InvalidSamples,
             errors.InvalidProfile,
-            errors.MissingExtra,
             errors.RequirementNotMet,
             errors.Cancelled,
         ),

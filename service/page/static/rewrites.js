@@ -44,6 +44,11 @@ function sidePicture(title, unordered, style, sign, nothing) {
   return html("figure", { tabindex: 0 }, caption, svg("svg", { width, height, role: "img", "aria-label": label }, element));
 }
 
+function textDiff(text) {
+  const styles = { "+": "better", "-": "worse", "@": "faint" };
+  return html("pre", { tabindex: 0 }, ...text.split("\n").map((line) => html("span", { class: styles[line[0]] ?? "" }, `${line}\n`)));
+}
+
 function changePicture(change) {
   const before = [...change.removed, ...change.changed.map((pair) => pair.before)];
   const after = [...change.added, ...change.changed.map((pair) => pair.after)];
@@ -52,7 +57,7 @@ function changePicture(change) {
     sidePicture("Before", before, "removed", "−", "Nothing was here."),
     sidePicture("After", after, "added", "+", "Nothing is left to compute here."),
   ] : []));
-  return [...notes.filter(Boolean).map((note) => html("p", {}, note)), sides];
+  return [...notes.filter(Boolean).map((note) => html("p", {}, note)), ...(change.text ? [textDiff(change.text)] : []), sides];
 }
 
 // Draws on opening, so that a model with thousands of rewrites costs no more than one.

@@ -1,0 +1,14 @@
+from pydantic import Field
+
+from api_schemas._base import Schema
+
+
+class Conversion(Schema):
+    """How a graph that was not a .tflite model came in."""
+
+    sentence: str
+    input_format: str
+    tool: str
+    compared: bool = Field(description="Whether results were compared with those of the source's own framework.")
+    largest_error: float | None = None
+    tolerance: float | None = None

@@ -1,0 +1,62 @@
+"""Telling a file's format from its content."""
+
+import mmap
+import re
+import zipfile
+from pathlib import Path
+
+from service.formats import sniff
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+MLIR_BYTECODE = b"ML\xefR"
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_HEAD_BYTES = 1 << 16
+# A node's tag and length, then its name, then the tag of its op.
+_BINARY_GRAPHDEF = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\n[\x80-\xff]?[\x00-\x7f][\w./>-]+\x12")
+_TEXT_GRAPHDEF = re.compile(rb"(?:\s|#[^\n]*+)*+(?:node|versions|library)\s*+:?\s*+[{<]")
+_MLIR = re.compile(rb'(?:\s|//[^\n]*+)*+(?:module\b|"?builtin\.module|"?func(?:\.func)?\b|sdy\.|[#!][\w.]+\s*=)')
+# A comment is matched too, so that nothing in it counts.
+_OP = re.compile(
+    rb'//[^\n]*+|(?:=[ \t]*+|^[ \t]*+|wraps )"?(tfl|stablehlo|mhlo|tf|tf_executor|tf_device)\.\w++(?!\s*+=)',
+    re.MULTILINE,
+)
+
+
+def is_text_graphdef(head: bytes) -> bool:
+    return bool(_TEXT_GRAPHDEF.match(head.removeprefix(BYTE_ORDER_MARK)))
+
+
+def entry_path(entry: zipfile.ZipInfo) -> Path:
+    """PowerShell writes backslashes."""
+    return Path(entry.filename.replace("\\", "/"))
+
+
+def _holds_saved_model(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(entry_path(entry).name in SAVED_MODEL_FILES for entry in archive.infolist())
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return False
+
+
+def _dialect(path: Path) -> str:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        found = {name.decode().partition("_")[0] for name in _OP.findall(text)}
+    return next((name for name in ("tfl", "tf", "mhlo") if name in found), "stablehlo")
+
+
+def format_of(path: Path) -> str:
+    """One of the values of `input_format`. What is none of them is named in an `InvalidModel`."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head[4:8] != b"TFL3":
+        if head.startswith(MLIR_BYTECODE):
+            return "stablehlo"
+        if head.startswith(b"PK") and _holds_saved_model(path):
+            return "savedmodel"
+        if _BINARY_GRAPHDEF.match(head) or is_text_graphdef(head):
+            return "graphdef"
+        if _MLIR.match(head.removeprefix(BYTE_ORDER_MARK)):
+            return _dialect(path)
+    sniff.require_tflite(head[: sniff.HEAD_BYTES])
+    return "tflite"

@@ -1,0 +1,14 @@
+"""A sandbox's child, in a new interpreter."""
+
+import os
+import pickle
+import sys
+
+from service.sandbox import _answer
+
+if __name__ == "__main__":
+    with os.fdopen(int(sys.argv[1]), "r+b") as file:
+        function = pickle.load(file)
+        file.seek(0)
+        _answer(function, file)
+    os._exit(0)
