@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Files or folders of .tflite models to measure on. By default the bundled examples.
 MODELS ?=
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test test-extras lint benchmark
 
 install: .venv/installed
 
@@ -13,18 +13,22 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
+test-extras: .cache/extras/installed
+	GRAPHOPT_TEST_EXTRAS=1 .cache/extras/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/extras
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-dev .cache/peer/installed
+benchmark: .venv/installed-dev .cache/extras/installed
 	$(BIN)/python -m benchmarks.quality $(MODELS)
 	$(BIN)/python -m benchmarks.service $(MODELS)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.page $(MODELS)
+	.cache/extras/bin/python -m benchmarks.quantization $(MODELS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -37,8 +41,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch .venv/installed $@
 
-# The peer is 285 MB, so only the benchmarks install it.
-.cache/peer/installed:
-	$(PYTHON) -m venv .cache/peer
-	.cache/peer/bin/python -m pip install -q litert-converter==0.5.0
+# The extras are over 2 GB and hold LiteRT and pydantic back, so they have an environment of their own.
+.cache/extras/installed: pyproject.toml constraints-extras.txt
+	$(PYTHON) -m venv .cache/extras
+	.cache/extras/bin/python -m pip install -q --no-compile -c constraints-extras.txt \
+		-e '.[micro,ethos-u,quantize,mlir,tensorflow]' hypothesis jax psutil pytest pytest-xdist
 	touch $@

@@ -7,7 +7,7 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 ROOT = Path(__file__).parent.parent
-PEER = [os.environ.get("PEER_PYTHON", ROOT / ".cache/peer/bin/python"), ROOT / "benchmarks/peer.py"]
+PEER = [os.environ.get("PEER_PYTHON", ROOT / ".cache/extras/bin/python"), ROOT / "benchmarks/peer.py"]
 
 
 def models_in(places):

@@ -13,8 +13,10 @@ import numpy as np
 from api_schemas import OptimizeOptions
 from benchmarks.common import models_in
 from service import sandbox
+from service.errors import GraphoptError
 from service.formats import tflite
 from service.ir import dims
+from service.ir.types import DType
 from service.optimize import optimize
 from service.quantization.accuracy import Yardstick, worst
 from service.verify import latency
@@ -41,10 +43,15 @@ def measured(source, folder):
     def stack(value):
         return random.standard_normal((SAMPLES, *dims.example(value.shape)), np.float32)
 
+    if any(value.dtype is not DType.FLOAT32 for value in main.inputs) or len(model.signatures) > 1:
+        return "it has several signatures, or inputs that are not float"
     arrays = {model.input_names(main, value)[0]: stack(value) for value in main.inputs}
     np.savez(folder / "samples.npz", **arrays)
     paths = ours, theirs = folder / "ours.tflite", folder / "theirs.tflite"
-    optimize(source, ours, OptimizeOptions(quantize="int8", runtime="latest"), folder / "samples.npz")
+    try:
+        optimize(source, ours, OptimizeOptions(quantize="int8", runtime="latest"), folder / "samples.npz")
+    except GraphoptError as error:
+        return str(error)
     outcome = sandbox.run(partial(alone, source, theirs, signature and signature.key, arrays), LIMITS)
     if isinstance(outcome, sandbox.Failed):
         return f"the quantizer alone fails: {outcome.reason}"

@@ -51,7 +51,9 @@ def run(
         last.check(progress)
         errors = quantizer.test.errors(last.candidate.model, last.candidate.path)
         if isinstance(errors, str) and not isinstance(quantizer.test.expected, str):
-            raise RequirementNotMet(f"LiteRT does not run the model as {options.quantize}: {errors} Try another mode.")
+            raise RequirementNotMet(
+                f"LiteRT does not run the model as {options.quantize}: {errors.rstrip('.')}. Try another mode."
+            )
         if options.max_error is None or worst(errors) <= options.max_error:
             last.follow(first, changes)
             last.hit_limit |= quantizer.test.hit_limit

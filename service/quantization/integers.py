@@ -14,11 +14,13 @@ from service.formats import tflite
 from service.ir.graph import Model, Op, Signature, Value
 from service.ir.kinds import Kind
 from service.ir.naming import NUMBERED, number_of, numbered
-from service.ir.types import DType
+from service.ir.types import DType, Options
 from service.ir.versions import lowest_version
 from service.quantization import followers
 from service.quantization.carried import Ranges
 from service.quantization.layers import STATIC_BITS
+from service.rewrite import Context, driver
+from service.rules import cleanup
 from service.rules._match import Interval
 
 
@@ -29,6 +31,9 @@ def _run(source: Path, destination: Path, mode: str, floats: list[str], ranges: 
     tool = quantizer.Quantizer(bytearray(source.read_bytes()))
     if mode in STATIC_BITS:
         tool.add_static_config(".*", kinds.ALL_SUPPORTED, STATIC_BITS[mode], 8)
+        # Its integer kernel reads one scale, and gives zeros for weights that have several.
+        whole = qtyping.QuantGranularity.TENSORWISE
+        tool.add_static_config(".*", kinds.BATCH_MATMUL, STATIC_BITS[mode], 8, weight_granularity=whole)
     else:
         tool.add_dynamic_config(".*", kinds.ALL_SUPPORTED, 8)
     for border in (kinds.INPUT, kinds.OUTPUT):
@@ -67,10 +72,21 @@ def quantize(
     if isinstance(outcome, sandbox.Failed):
         raise InvalidOption(f"ai-edge-quantizer cannot make this model {mode}: {outcome.reason}. Try another mode.")
     made = tflite.read(destination)
+    _mend_repeated_operands(made)
     dtype = DType.INT8 if mode == "int8" else DType.INT16
     followers.put_on_integers(made, {number_of(op.output): ranges[op.output] for op in following}, dtype)
     _restore(made, model, values)
+    driver.run(made, [[cleanup.no_op]], Context())
     return made
+
+
+def _mend_repeated_operands(made: Model) -> None:
+    """Where an op reads one float tensor twice, the quantizer converts only the first."""
+    for op in (op for op in made.ops() if len(op.inputs) == 2 and op.outputs and op.output.quant):
+        first, second = op.inputs
+        if first.producer and first.producer.kind is Kind.QUANTIZE and first.producer.input is second:
+            op.inputs = first, first
+            del second.users[op]
 
 
 def _restore(made: Model, model: Model, values: dict[str, Value]) -> None:
@@ -87,6 +103,10 @@ def _restore(made: Model, model: Model, values: dict[str, Value]) -> None:
             if value.made_by(Kind.QUANTIZE, Kind.DEQUANTIZE):
                 value.declared = None
     for op in (op for op in made.ops() if op.plain and op.inputs and not op.graphs):
+        if op.kind in (Kind.ADD, Kind.SUB) and op.output.dtype is DType.INT16:
+            # Otherwise scales that happen to be powers of two select a kernel that refuses most of them.
+            op.options = Options(op.options, pot_scale_int16=False)
+            op.extras = None
         op.version = max(op.version, lowest_version(op))
     made.signatures = made.signatures if model.signatures else []
     made.metadata, made.extras, made.edited = model.metadata, model.extras, True

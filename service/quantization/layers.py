@@ -1,10 +1,11 @@
 """Which ops a mode quantizes."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
-from service.ir.graph import Model, Op, Value
+from service.ir.graph import Model, Op, Value, redirect_producer, redirect_users
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
@@ -94,3 +95,16 @@ def flatten_biases(model: Model) -> None:
             op.inputs = tuple(flat if value is bias else value for value in op.inputs)
             del bias.users[op]
             flat.users[op] = None
+
+
+def shield_outputs(model: Model, carried: Ranges) -> None:
+    """Each float output gets a CAST that changes nothing. The quantizer changes the type of one that ops also read."""
+    for graph in model.graphs:
+        for output in dict.fromkeys(graph.outputs):
+            if output.dtype is DType.FLOAT32 and output.producer is not None:
+                inner = replace(output, id=model.new_id(), is_output=False, users={})
+                redirect_users(output, inner)
+                redirect_producer(output, inner)
+                position = inner.producer.position if inner.producer else 0
+                graph.add(Op(Kind.CAST, (inner,), (output,), id=model.new_id(), position=position))
+                carried |= {inner: carried.pop(output)} if output in carried else {}

@@ -11,6 +11,7 @@ from service.errors import InvalidOption, InvalidSamples
 from service.formats import tflite
 from service.ir import cost
 from service.ir.graph import Model, Op, Value
+from service.ir.kinds import Kind
 from service.ir.naming import number_of, numbered
 from service.ir.text import printable
 from service.ir.types import Array, DType
@@ -39,7 +40,9 @@ class Quantizer:
         self.is_static = mode in layers.STATIC_BITS
         original, self.model = tflite.read(source), tflite.read(source)
         self.carried = {} if mode == "fp16" else carried.strip(self.model)
-        layers.flatten_biases(self.model)
+        if self.is_static:
+            layers.flatten_biases(self.model)
+            layers.shield_outputs(self.model, self.carried)
         self.calibration, held_out = self._feeds(original, samples_file)
         self.test_count = len(held_out)
         seeded = [
@@ -82,7 +85,9 @@ class Quantizer:
             raise InvalidSamples(f"The model does not run on the samples, so it cannot be calibrated: {outcome.reason}")
         extremes, clipped = ({values[name]: limits for name, limits in each.items()} for each in outcome.value)
         # An output's largest numbers are often the ones that matter.
-        clipped |= {value: limits for value, limits in extremes.items() if value.is_output}
+        clipped |= {
+            value: limits for value, limits in extremes.items() if any(u.kind is Kind.CAST for u in value.users)
+        }
         return [extremes, clipped] if self.mode == "int8" else [extremes]
 
     def _best_ranges(self, original: Model) -> Ranges:

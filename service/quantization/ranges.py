@@ -18,6 +18,7 @@ from service.verify.litert import Call
 
 _BINS = 1024
 _STEPS = 255
+_LEAST_RANGE = 2e-4
 _SHRINKS = np.linspace(1, 0.4, 13)
 _FIXED = {Kind.SOFTMAX: (0.0, 255 / 256), Kind.LOGISTIC: (0.0, 255 / 256), Kind.TANH: (-1.0, 127 / 128)}
 
@@ -55,13 +56,19 @@ def _least_squared_error(counts: Array, limits: Interval) -> Interval:
     return float(low[row, 0, 0]), float(high[0, column, 0])
 
 
+def _usable(low: float, high: float) -> Interval:
+    """Kernels overflow on the scale of a tensor that is all but zero."""
+    largest = max(-low, high)
+    return (low, high) if largest >= _LEAST_RANGE else (low, _LEAST_RANGE if largest else 1.0)
+
+
 def calibrate(path: Path, calls: Sequence[tuple[int, Call]], names: set[str]) -> list[dict[str, Interval]]:
     """Two choices of ranges, by name: the extremes, and clipped ones. It runs LiteRT, so it belongs in the sandbox."""
     extremes: dict[str, Interval] = {}
     for name, array in _observed(path, calls, names):
         low, high = extremes.get(name, (np.inf, -np.inf))
         extremes[name] = float(np.minimum(low, array.min())), float(np.maximum(high, array.max()))
-    extremes = {name: limits for name, limits in extremes.items() if np.isfinite(limits).all()}
+    extremes = {name: _usable(*limits) for name, limits in extremes.items() if np.isfinite(limits).all()}
     spread = {name for name, (low, high) in extremes.items() if high - low > 1e-3 * max(abs(low), abs(high), 1e-9)}
     counts = {name: np.zeros(_BINS) for name in spread}
     for name, array in _observed(path, calls, spread):

@@ -42,10 +42,14 @@ def lowest_op_version(op: Op, build: RuleBuilder) -> Outcome:
     return build.several(op.kind, op.inputs, op.outputs, dict(op.options)).outputs
 
 
-@lowering(Kind.RELU_0_TO_1)
+@lowering(Kind.RELU_0_TO_1, Kind.RELU_N1_TO_1)
 def spell_clamp(op: Op, build: RuleBuilder) -> Outcome:
-    """RELU_0_TO_1 becomes a RELU and a MINIMUM."""
-    return build.op(Kind.MINIMUM, build.op(Kind.RELU, op.input), build.number(1)) if is_float(op.input) else None
+    """RELU_0_TO_1 and RELU_N1_TO_1 become a RELU or a MAXIMUM, and a MINIMUM."""
+    if not is_float(op.input):
+        return None
+    from_zero = op.kind is Kind.RELU_0_TO_1
+    raised = build.op(Kind.RELU, op.input) if from_zero else build.op(Kind.MAXIMUM, op.input, build.number(-1))
+    return build.op(Kind.MINIMUM, raised, build.number(1))
 
 
 @lowering(Kind.HARD_SWISH)

@@ -6,7 +6,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules import cleanup, copies, fold, gather, integers, kernels, memory, rank, spell, substitutes
+from service.rules import cleanup, copies, fold, gather, integers, kernels, memory, operands, rank, spell, substitutes
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target
 from service.verify.micro import CUSTOM_KERNELS, Micro
@@ -33,6 +33,7 @@ LOWERINGS = [
     fold.fold_at_any_size,
     integers.narrow_integers,
     integers.narrow_first,
+    operands.count_from_the_front,
     rank.in_four_dimensions,
     rank.transpose_by_blocks,
     rank.flat_batch,

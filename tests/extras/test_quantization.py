@@ -113,3 +113,18 @@ def test_a_float_model_gets_wholly_onto_an_npu_in_one_request(shared, result_of)
     samples = {value.name: normal(4, *value.declared.shape)}
     result = result_of(shared("tf_aspp").read_bytes(), samples, quantize="int8", io="quantize", target="ethos-u")
     assert result.accelerator.figures["cpu_ops"].after == 0, result.accelerator.ops
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+def test_graphs_that_the_quantizer_alone_gets_wrong(g, result_of, made, mode):
+    """An output that an op reads, a repeated operand, a tensor of zeros, and a product with constant weights."""
+    x = g.input(4, 8)
+    x.name = "x"
+    hidden, wave = g.dense(x, 8), g.sin(x)
+    dead = g.add(g.abs(x), -100.0, fused_activation_function=3)
+    model = g.file(
+        hidden, g.tanh(hidden), g.mul(wave, wave), dead, g.batch_matmul(x, g.weights(3, 4), adj_x=True, adj_y=True)
+    )
+    found = result_of(model, {"x": normal(16, 4, 8)}, quantize=mode).quantization
+    assert interface(made()) == interface(tflite.read_bytes(model))
+    assert max(found.errors.values()) < 0.1

@@ -157,3 +157,7 @@ def test_spell_cumsum(g):
 
 def test_a_plain_cumsum_stays(g):
     assert g.refusal(spell_cumsum, g.cumsum(g.input(5), 0)) == ""
+
+
+def test_a_clamp_from_minus_one(g):
+    assert g.ops_after(spell_clamp, g.relu_n1_to_1(g.input(40))) == ["MAXIMUM", "MINIMUM"]
