@@ -41,7 +41,7 @@ class Doctor:
     def __init__(self, target: Target, model: Model, scratch: Path, limits: sandbox.Limits, samples: Samples) -> None:
         """Raises `CannotAsk`, as `examine` does."""
         if target.backend is None:
-            raise CannotAsk("this target is a description, and was not run on a device")
+            raise CannotAsk("this target is only a description, so the model was not run on a device")
         self.target, self.scratch = target, scratch
         self.backend = target.backend(limits, samples, compare.computes_quantized(model))
         if self.backend.adapter() is None:
@@ -146,7 +146,7 @@ def unasked(target: Target, model: Model, why: str) -> AcceleratorReport:
     outlook = f"{_ops(len(expected))} would be refused or miscomputed" if expected else "it would take every op"
     return AcceleratorReport(
         verdict="unasked",
-        sentence=f"The {target.name} back end was not asked: {why}. By the static rules alone, {outlook}.",
+        sentence=f"The back end was not asked: {why}. By the static rules alone, {outlook}.",
         adapter=None,
         ops=_described(model, expected),
     )

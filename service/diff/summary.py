@@ -17,6 +17,7 @@ from api_schemas import (
 from service.diff.render import totals_lines
 
 _MOST_KINDS, _MOST_PARTITIONS, _MOST_LAYERS = 4, 12, 5
+_LONGEST_NAME = 80
 _STATUS = {
     "verified": "Every rewrite was checked on {runtime}.",
     "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
@@ -113,7 +114,8 @@ def _quantization_notes(found: Quantization) -> dict[str, list[str]]:
     return {
         "Error of each output": [f"{name}: {error:.3g}" for name, error in found.errors.items()],
         "Layers that cause most error": [
-            f"{layer.kind} {layer.name}: {layer.error:.2g}" + ", kept float" * layer.kept_float
+            f"{layer.kind} {layer.name.partition(';')[0][-_LONGEST_NAME:]}: {layer.error:.2g}"
+            + ", kept float" * layer.kept_float
             for layer in found.layers[:_MOST_LAYERS]
         ],
     }
