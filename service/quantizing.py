@@ -1,6 +1,7 @@
 """A request with `quantize`: the float rewrites, then quantizing, then the target's own pass."""
 
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 from api_schemas import Change, ChangedOp, OptimizeOptions, Quantization
@@ -14,6 +15,7 @@ from service.passes import Pass, Progress
 from service.quantization import fit
 from service.quantization.accuracy import worst
 from service.quantization.quantizer import Quantizer
+from service.rewrite.context import no_objection
 from service.rewrite.journal import OpNote
 from service.rewriting import Rewriting
 from service.targets.pipelines import BEFORE_QUANTIZING
@@ -37,6 +39,9 @@ def run(
     runtime = release_text(rewriting.runtime_for(model)) if options.runtime == "keep" else options.runtime
     own_io = [name for name in options.io if name != "quantize"]
     in_float = rewriting.of(rewriting.source, [targets.enabled(BEFORE_QUANTIZING, options)], io=own_io)
+    if rewriting.target.is_accelerator:
+        # What it has against float ops says nothing about their quantized forms.
+        in_float.context = replace(in_float.context, rejects=no_objection)
     (folder / "float").mkdir()
     first = Pass(in_float, model, options, folder / "float", samples_file, memory_bytes)
     first.check(progress)

@@ -210,3 +210,10 @@ def test_a_profile_goes_through_the_api_the_client_and_the_command(embedded, hea
     assert cli.main(["optimize", str(model), "-o", str(out), "--devices", "profile", "--profile", str(profile)]) == 0
     assert "profile: " in capsys.readouterr().out
     assert PLACEMENT in dict(tflite.read(out).metadata)
+
+
+def test_a_rewrite_may_pass_through_an_op_that_the_device_lacks(result_of):
+    """A dilated convolution is made with a PAD, which the next rule folds into it."""
+    result = result_of((ROOT / "examples/segmenter.tflite").read_bytes(), profile=DSP, devices="profile", verify=False)
+    on_device = [kind for device, ops in partitions(result) if device == "profile" for kind in ops]
+    assert on_device.count("CONV_2D") >= 8

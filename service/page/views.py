@@ -81,13 +81,18 @@ def _share_off_the_cpu(nodes: list[GraphNode]) -> str:
     return f"{100 * sum(placed) // max(len(placed), 1)}%"
 
 
-def _tiles(diff: Diff) -> list[Tile]:
+def _tiles(diff: Diff, by_cost: bool = False) -> list[Tile]:
+    """A share that was chosen by cost does not compare with the input's, which is by support."""
     before, after = diff.before, diff.after
     if not after.oldest_runtime:
         return [_tile("Ops", before.ops, after.ops), _tile("Size as text", before.bytes, after.bytes, _bytes)]
     shares = _share_off_the_cpu(diff.graph_before), _share_off_the_cpu(diff.graph_after)
     return [
-        *([Tile("Ops on the accelerator", *shares, "", "")] if any(node.device for node in diff.graph_after) else []),
+        *(
+            [Tile("Ops on the accelerator", *shares, "", "")]
+            if not by_cost and any(node.device for node in diff.graph_after)
+            else []
+        ),
         _tile("Ops", before.ops, after.ops),
         _tile("File size", before.bytes, after.bytes, _bytes),
         _tile("Multiply-adds", before.multiply_adds, after.multiply_adds, _count),
@@ -137,7 +142,7 @@ def of_result(name: str, result: Result) -> View:
         mood,
         sentences,
         result.diff,
-        timed + _tiles(result.diff),
+        timed + _tiles(result.diff, result.placement is not None),
         summary.accelerator_notes(accelerator) if accelerator else {},
         summary.notes(result) | measured,
         _downloads(result),

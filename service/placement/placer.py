@@ -35,7 +35,8 @@ class Placer:
         self.leader, self.host = devices[0], devices[solver.HOST]
         self.context, self.pipeline = contexts[self.leader.name], pipeline
         # With a choice of devices, a loop is unrolled only once it is on one that needs that.
-        self.first_context = replace(self.context, unroll=options.unroll) if options.devices else self.context
+        unroll = options.unroll if options.devices else self.context.unroll
+        self.first_context = replace(self.context, unroll=unroll, trades_rejected=not self.leader.is_host)
 
     def gainful_stages(self, model: Model) -> Iterator[Stage]:
         """For one target: lower only the ops that it then takes."""

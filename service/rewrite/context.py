@@ -28,6 +28,8 @@ class Context:
     """These may stay, but a rule adds one only in place of another."""
     rejects_pairs: bool = False
     """Whether `rejects` also depends on what makes an op's operands, so that a rewrite can spoil the op after it."""
+    trades_rejected: bool = False
+    """Whether a rule may add rejected ops of any kind, if it removes more."""
     max_rank: int = MANY
     may_grow: bool = True
     """Whether a rewrite may add a few bytes of constants."""

@@ -75,7 +75,10 @@ def _to_no_progress(edit: Edit, context: Context) -> Refusal | None:
 
 def _to_kinds(edit: Edit, context: Context) -> Refusal | None:
     added = [op for op in edit.added if not op.is_clone]
-    if rejected := [(op, reason) for op in added if (reason := context.rejects(op))]:
+    rejected = [(op, reason) for op in added if (reason := context.rejects(op))]
+    if rejected and not (
+        context.trades_rejected and len(rejected) < sum(map(bool, map(context.rejects, edit.removed)))
+    ):
         room = Counter((op.kind, context.rejects(op)) for op in edit.removed)
         for op, reason in rejected:
             room[op.kind, reason] -= 1

@@ -113,6 +113,7 @@ def test_a_float_model_gets_wholly_onto_an_npu_in_one_request(shared, result_of)
     samples = {value.name: normal(4, *value.declared.shape)}
     result = result_of(shared("tf_aspp").read_bytes(), samples, quantize="int8", io="quantize", target="ethos-u")
     assert result.accelerator.figures["cpu_ops"].after == 0, result.accelerator.ops
+    assert "affine_after_linear" in {change.rule for change in result.diff.changes}
 
 
 @pytest.mark.parametrize("mode", ["int8", "int16x8"])
