@@ -53,8 +53,7 @@ def calls_for(
     turns: list[int | Style] = [*range(max(map(len, given.values()), default=0)), *_STYLES]
     for turn in turns:
         for signature in model.signatures:
-            names = ([name for name, _ in side] for side in (signature.inputs, signature.outputs))
-            calls.append(Call([array(value, turn) for _, value in signature.inputs], signature.key, *names))
+            calls.append(Call.of(signature, [array(value, turn) for _, value in signature.inputs]))
         if not model.signatures:
             calls.append(Call([array(value, turn) for value in model.graphs[0].inputs]))
     return calls

@@ -104,7 +104,7 @@ def check_saved_model(saved: Any) -> None:
         )
         objects = meta.object_graph_def
         _refuse(_unsafe(graph, _reachable(graph, roots, [*objects.concrete_functions, *_traced(objects)])))
-        if not meta.HasField("object_graph_def"):
+        if len(saved.meta_graphs) > 1 or not meta.HasField("object_graph_def"):
             given = saver.filename_tensor_name.partition(":")[0]
             restoring = _reachable(graph, [saver.restore_op_name])
             own = [node for node in graph.node if node.op == "RestoreV2" and node.input[0].partition(":")[0] == given]

@@ -33,8 +33,7 @@ def calls(model: Model, feeds: Sequence[Feed]) -> list[tuple[Graph, Call]]:
             call = Call(list(fed.values()))
             if graph is not model.graphs[0]:
                 signature = next(each for each in model.signatures if each.graph is graph)
-                names = ([name for name, _ in side] for side in (signature.inputs, signature.outputs))
-                call = Call([fed[value] for _, value in signature.inputs], signature.key, *names)
+                call = Call.of(signature, [fed[value] for _, value in signature.inputs])
             found.append((graph, call))
     return found
 

@@ -114,8 +114,7 @@ class Backend(ABC):
         signatures = model.signatures if self.calls_signatures else []
         for turn in turns:
             for signature in signatures:
-                names = ([name for name, _ in side] for side in (signature.inputs, signature.outputs))
-                calls.append(Call([self.array(value, turn) for _, value in signature.inputs], signature.key, *names))
+                calls.append(Call.of(signature, [self.array(value, turn) for _, value in signature.inputs]))
                 values.append([value for _, value in signature.outputs])
             if not signatures:
                 calls.append(Call([self.array(value, turn) for value in model.graphs[0].inputs]))

@@ -102,13 +102,7 @@ class Checker:
             outputs.append(main.outputs)
             for signature in (signature for signature in model.signatures if signature.graph is not main):
                 arrays = [feed(fed[value.id]) for _, value in signature.inputs]
-                calls.append(
-                    Call(
-                        arrays,
-                        signature.key,
-                        *([name for name, _ in side] for side in (signature.inputs, signature.outputs)),
-                    )
-                )
+                calls.append(Call.of(signature, arrays))
                 outputs.append([value for _, value in signature.outputs])
         return calls, outputs
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from service.ir.graph import Signature
 from service.ir.types import Array
 
 
@@ -17,6 +18,13 @@ class Call:
     signature: str | None = None
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
+
+    @staticmethod
+    def of(signature: Signature, arrays: Sequence[Array]) -> "Call":
+        """`arrays` are in the order of the signature's inputs."""
+        return Call(
+            arrays, signature.key, *([name for name, _ in side] for side in (signature.inputs, signature.outputs))
+        )
 
 
 def warm_up() -> Any:
