@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-extras: .cache/extras/installed
-	GRAPHOPT_TEST_EXTRAS=1 .cache/extras/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/extras
+	GRAPHOPT_TEST_EXTRAS=1 .cache/extras/bin/pytest -q -n auto --maxprocesses 4 tests/extras
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -44,6 +44,6 @@ $(BIN)/python:
 # The extras are over 2 GB and hold LiteRT and pydantic back, so they have an environment of their own.
 .cache/extras/installed: pyproject.toml constraints-extras.txt
 	$(PYTHON) -m venv .cache/extras
-	.cache/extras/bin/python -m pip install -q --no-compile -c constraints-extras.txt \
+	.cache/extras/bin/python -m pip install -q -c constraints-extras.txt \
 		-e '.[micro,ethos-u,quantize,mlir,tensorflow]' hypothesis jax psutil pytest pytest-xdist
 	touch $@

@@ -1,5 +1,6 @@
 import hashlib
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -90,7 +91,12 @@ def test_eviction_takes_the_least_recently_used_and_spares_a_running_job(serve):
     with serve(2, cache_bytes="1MB", cache_grace_seconds=2) as client:
         job_when(client, submit(client, endless_model()), is_checking)
         favourite, *others = (unique_model(seed, 200) for seed in range(6))
-        made = [client.post("/v1/optimize", content=model).content for model in (favourite, *others)]
+        made = [client.post("/v1/optimize", content=model).content for model in (favourite, others[0])]
+        # Uses are saved once a second, and those that are saved together are equally old.
+        time.sleep(1.5)
+        for model in others[1:]:
+            assert cache_status(client, favourite) == HIT
+            cache_status(client, model)
         wait_until(lambda: cache_status(client, favourite) and not blob(client, made[1]).exists())
         assert blob(client, endless_model()).exists()
         wait_until(
