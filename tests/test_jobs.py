@@ -1,5 +1,4 @@
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -150,14 +149,16 @@ def test_sigterm_finishes_the_job_in_hand(serve):
         [busy] = wait_until(lambda: busy_processes(client))
         [stopping] = client.workers or [client.api]
         stopping.popen.terminate()
-        # Ending each run of the endless loop only spares the wait for its time limit.
-        with suppress(psutil.NoSuchProcess):
-            while True:
+
+        def has_stopped():
+            # Ending each run of the endless loop only spares the wait for its time limit.
+            with suppress(psutil.NoSuchProcess):
                 for child in busy.children():
-                    with suppress(psutil.NoSuchProcess):
-                        child.send_signal(signal.SIGSEGV)
-                time.sleep(0.05)
-        assert stopping.popen.wait(30) in (0, -signal.SIGTERM)
+                    child.send_signal(signal.SIGSEGV)
+            return stopping.popen.poll() is not None
+
+        wait_until(has_stopped, seconds=120)
+        assert stopping.popen.returncode in (0, -signal.SIGTERM)
     with serve() as client:
         job = Job.model_validate_json(client.get(url).content)
         assert (job.status, job.attempts) == ("succeeded", 1)

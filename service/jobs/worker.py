@@ -15,6 +15,7 @@ from typing import Any
 
 import redis
 import rq
+from rq.exceptions import StopRequested
 from rq.executions import Execution
 from rq.job import Job
 from rq.serializers import JSONSerializer
@@ -74,6 +75,9 @@ class _Worker(rq.Worker):
         self._storage.store.put("workers", self._identity, json.dumps(keys.environment()).encode())
 
     def clean_registries(self) -> None:
+        if self.was_told_to_stop:
+            # An idle RQ worker stops by an exception from the signal's handler, which the code it lands in may swallow.
+            raise StopRequested
         # A worker that is killed while it holds one of these would stop all redelivery for minutes.
         [queue] = self.queues
         for lock in (queue.registry_cleaning_key, queue.started_job_registry.cleanup_lock_key):
