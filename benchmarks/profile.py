@@ -14,25 +14,25 @@ from benchmarks.common import models_in
 from service import sandbox
 from service.formats import tflite
 from service.ir.text import op_text
-from service.verify import inputs, litert, regions
+from service.runtimes.litert import XNNPACK
+from service.verify import regions
+from service.verify.feeds import Feed, Inputs, Style
 
 SHOWN = 6
 
 
 def timed(model, path):
     tflite.write(model, path)
-    interpreter = litert.load(path, xnnpack=True)
-    litert.feed(
-        interpreter, [inputs.generated(value, inputs.Style.POSITIVE, False) for value in model.graphs[0].inputs]
-    )
+    session = XNNPACK.load(path)
+    session.feed(Inputs(model).calls(model, [Feed(Style.POSITIVE)])[0])
     best, deadline = 1e9, time.perf_counter() + 0.01
     for turn in range(200):
         started = time.perf_counter()
-        interpreter.invoke()
+        session.invoke()
         best = min(best, time.perf_counter() - started)
         if turn and started > deadline:
             break
-    return best * 1e6, sum(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details())
+    return best * 1e6, sum(op["op_name"] == "DELEGATE" for op in session.interpreter._get_ops_details())
 
 
 def profile(source, folder):

@@ -7,13 +7,12 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from api_schemas import OptimizeOptions
-from benchmarks.common import PEER, models_in, seconds
-from service import sandbox
+from benchmarks.common import PEER, harness_for, models_in, opened, seconds
 from service.formats import tflite
 from service.optimize import optimize
-from service.verify import latency
+from service.runtimes.litert import XNNPACK
+from service.sandbox import Failed
 
-LIMITS = sandbox.Limits(20, 4 << 30)
 # Shorter runs measure the call, not the graph.
 SHORTEST_TIMED = 50e-6
 
@@ -29,11 +28,11 @@ def measured(source, folder):
     checked = seconds(optimize, source, ours, OptimizeOptions())
     peer = subprocess.run([*PEER, source, theirs], capture_output=True, text=True, timeout=120, check=False)
     results = [ours, source if peer.returncode else theirs]
-    model = tflite.read(source)
-    times = latency.measure(model, [source, *results], LIMITS)
-    if isinstance(times, str):
-        times = latency.measure(model, [source, ours, source], LIMITS)
-    timed = not isinstance(times, str) and times[0] > SHORTEST_TIMED
+    harness = harness_for(source, folder)
+    times = harness.time(XNNPACK, list(map(opened, [source, *results])))
+    if isinstance(times, Failed):
+        times = harness.time(XNNPACK, list(map(opened, [source, ours, source])))
+    timed = not isinstance(times, Failed) and times[0] > SHORTEST_TIMED
     return {
         "ops": op_count(source),
         "left": list(map(op_count, results)),

@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from api_schemas import OptimizeOptions
-from benchmarks.common import models_in
+from benchmarks.common import harness_for, models_in, opened
 from service import sandbox
 from service.errors import GraphoptError
 from service.formats import tflite
 from service.ir import dims
 from service.ir.types import DType
 from service.optimize import optimize
-from service.quantization.accuracy import Yardstick, worst
-from service.verify import latency
+from service.quantization.accuracy import FloatReference, worst
+from service.runtimes.litert import XNNPACK
 
 LIMITS = sandbox.Limits(120, 4 << 30)
 SAMPLES = 32
@@ -55,11 +55,13 @@ def measured(source, folder):
     outcome = sandbox.run(partial(alone, source, theirs, signature and signature.key, arrays), LIMITS)
     if isinstance(outcome, sandbox.Failed):
         return f"the quantizer alone fails: {outcome.reason}"
-    times = latency.measure(model, paths, LIMITS, 3)
-    if isinstance(times, str):
-        return f"a result does not run: {times}"
-    yardstick = Yardstick(model, source, [[list(feed)] for feed in zip(*map(stack, main.inputs), strict=True)], LIMITS)
-    errors = [worst(yardstick.errors(tflite.read(path), path)) for path in paths]
+    harness = harness_for(source, folder, {value.id: list(stack(value)) for value in main.inputs})
+    files = list(map(opened, paths))
+    times = harness.time(XNNPACK, files, 3)
+    if isinstance(times, sandbox.Failed):
+        return f"a result does not run: {times.reason}"
+    reference = FloatReference(harness, harness.original, harness.inputs.sample_feeds)
+    errors = [worst(reference.errors(file)) for file in files]
     return [path.stat().st_size for path in paths], times, errors
 
 

@@ -2,51 +2,63 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from api_schemas import Diff, Inspection, InspectOptions, NearMiss, RefusedOp, SignatureInfo, Totals
-from service.diagnosis import diagnose
-from service.diff import describe, models, nodes
+from api_schemas import (
+    AcceleratorReport,
+    Diff,
+    Inspection,
+    InspectOptions,
+    NearMiss,
+    OptimizeOptions,
+    RefusedOp,
+    SignatureInfo,
+    Totals,
+)
+from service.convert import table
+from service.engine.build import Candidate, build
+from service.engine.diagnosis import Diagnosis, diagnose, why_unavailable, with_fp16
+from service.engine.recipe import Recipe
+from service.engine.request import Request
+from service.engine.source import Source
+from service.engine.steps.interface import change_interface
 from service.errors import InvalidModel
-from service.formats import tflite
-from service.frontends import intake
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
+from service.report import accelerator
+from service.report.diff import describe, models, nodes
 from service.rewrite.journal import OpNote
-from service.rewriting import Rewriting
+from service.runtimes.runner import Runner
 from service.sandbox import DEFAULT_MEMORY_BYTES
 from service.targets import profiles
-from service.verify.checker import limits_for
+
+
+@contextmanager
+def _opened(
+    path: Path, options: InspectOptions, profile_file: Path | None, memory_bytes: int
+) -> Iterator[tuple[Request, Source]]:
+    with tempfile.TemporaryDirectory() as folder:
+        profile = profiles.read(profile_file) if profile_file else None
+        request = Request(OptimizeOptions(**dict(options)), Path(folder), Runner(memory_bytes), profile=profile)
+        yield request, request.source(table.as_tflite(path, options, request.folder, request.runner).path)
 
 
 def inspect(
-    source: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
+    path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> Inspection:
-    profile = profiles.read(profile_file) if profile_file else None
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        source = intake.take(source, options, folder, memory_bytes).path
-        rewriting, size = Rewriting(source, options, profile=profile), source.stat().st_size
+    with _opened(path, options, profile_file, memory_bytes) as (request, source):
+        size, source = source.file.size, change_interface(request, source)
+        rewritten = build(source, Recipe.first(request, source))
         # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
-        model = rewriting.load() if options.shape or options.static or options.io else tflite.read(source)
-        if rewriting.change_interface(model, folder):
-            model = rewriting.load()
-        rewritten = rewriting.load()
-        journal = rewriting.apply(rewritten)
-        accelerator = None
-        if rewriting.target.is_accelerator:
-            path = folder / "model.tflite" if model.edited else rewriting.source
-            if model.edited:
-                tflite.write(model, path)
-            limits = limits_for(model, size, memory_bytes)
-            accelerator = diagnose(rewriting.target, model, path, folder, limits, {})
-            if not any(map(rewriting.target.rejects, rewritten.ops())):
-                for fault in accelerator.ops:
-                    fault.advice = f"Optimize with target={rewriting.target.name}, which should rewrite it."
+        given = source if options.io else request.as_given(source)
+        verdict = _verdict(request, given, rewritten) if request.target.is_accelerator else None
+    model, journal, target = given.model, rewritten.journal, request.target
     packed = model.extras.packed_files
     return Inspection(
-        target=rewriting.target.name,
-        accelerator=accelerator,
+        target=target.name,
+        accelerator=verdict,
         inputs=list(map(describe.tensor_info, model.graphs[0].inputs)),
         outputs=list(map(describe.tensor_info, model.graphs[0].outputs)),
         signatures=[
@@ -66,7 +78,7 @@ def inspect(
             RefusedOp(subgraph=graph.id, op=describe.op_info(OpNote.of(op)), reason=reason)
             for graph in model.graphs
             for op in graph.ops
-            if (reason := rewriting.target.refuses(op))
+            if (reason := target.refuses(op))
         ],
         rewrites=Counter(rewrite.rule.name for rewrite in journal.rewrites),
         near_misses=[
@@ -78,17 +90,31 @@ def inspect(
     )
 
 
-def listing(source: Path, options: InspectOptions, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        return model_text(Rewriting(intake.take(source, options, Path(folder), memory_bytes).path, options).load())
+def _verdict(request: Request, given: Source, rewritten: Candidate) -> AcceleratorReport:
+    target = request.target
+    if reason := why_unavailable(target):
+        diagnosis = Diagnosis.unasked(reason)
+    else:
+        harness, file = request.harness(given), given.written()
+        diagnosis = with_fp16(diagnose(target, harness, file), target, harness, file)
+    verdict = accelerator.of_diagnosis(target, given.model, diagnosis, attempts=1)
+    if not any(map(target.rejects, rewritten.model.ops())):
+        for fault in verdict.ops:
+            fault.advice = f"Optimize with target={target.name}, which should rewrite it."
+    return verdict
+
+
+def listing(
+    path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
+) -> str:
+    with _opened(path, options, profile_file, memory_bytes) as (_, source):
+        return model_text(source.model)
 
 
 def _read(path: Path, role: str, memory_bytes: int) -> tuple[Model, Totals]:
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            path = intake.take(path, InspectOptions(), Path(folder), memory_bytes).path
-            model = tflite.read(path)
-            return model, describe.totals(model, path.stat().st_size)
+        with _opened(path, InspectOptions(), None, memory_bytes) as (_, source):
+            return source.model, describe.totals(source.model, source.file.size)
     except InvalidModel as error:
         raise InvalidModel(f"{role}: {error}") from error
 

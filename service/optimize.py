@@ -2,23 +2,28 @@
 
 import tempfile
 import time
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from api_schemas import Conversion, Diff, FileInfo, Latency, OptimizeOptions, Result
-from service import __version__, extras, quantizing, report, targets, tf_pipelines
-from service.diff import describe
-from service.errors import InvalidOption, RequirementNotMet
-from service.formats import tflite
-from service.frontends import delivery, intake, reference
+from api_schemas import Conversion, OptimizeOptions, Result
+from service import extras
+from service.convert import reference, table
+from service.convert.job import Imported
+from service.convert.mlir import delivery
+from service.convert.tensorflow import pipelines
+from service.engine import flow
+from service.engine.build import Candidate
+from service.engine.request import Progress, Request, ignore_progress
+from service.engine.source import Source
+from service.files import file_info
 from service.ir.pin import parse_shapes
-from service.passes import Pass, Progress
-from service.placement import plan
-from service.rewrite.driver import Pipeline
-from service.rewriting import Rewriting
+from service.report import requirements, tf_passes, timing
+from service.report import result as report
+from service.runtimes.runner import Runner
 from service.sandbox import DEFAULT_MEMORY_BYTES
 from service.targets import profiles
+from service.verify.harness import Harness
+from service.verify.samples import SampleFile
 
 
 def optimize(
@@ -28,137 +33,68 @@ def optimize(
     samples_file: Path | None = None,
     *,
     profile_file: Path | None = None,
-    progress: Progress = lambda stage: None,
+    progress: Progress = ignore_progress,
     memory_bytes: int = DEFAULT_MEMORY_BYTES,
-    pipeline: Pipeline | None = None,
 ) -> Result:
     """Write the optimized model to `destination`, whole or not at all."""
     started = time.perf_counter()
-    profile = profiles.read(profile_file) if profile_file else None
-    _require_coherent(options, samples_file)
-    input_format = intake.format_of(source, options)
-    progress("reading" if input_format == "tflite" else "converting")
-    if options.pipeline or input_format == "tf":
-        result = tf_pipelines.run(source, input_format, destination, options, memory_bytes)
-    else:
-        if options.format == "mlir":
-            extras.require("mlir", "format=mlir")
-        original = report.file_info(source)
-        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as name:
-            folder = Path(name)
-            is_static = options.static or targets.devices_for(options)[0].is_accelerator
-            calls = partial(reference.calls_for, parse_shapes(options.shape), is_static, samples_file)
-            taken = intake.take(source, options, folder, memory_bytes, calls if options.verify else None)
-            pinned = _with_pins(options, taken.pins)
-            job = _Job(Rewriting(taken.path, pinned, pipeline, profile), pinned, folder, memory_bytes, progress)
-            result = job.run(original, taken, samples_file).model_copy(update={"options": options})
-            job.made.replace(destination)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
+        samples = SampleFile(samples_file) if samples_file else None
+        profile = profiles.read(profile_file) if profile_file else None
+        request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress)
+        input_format = table.format_of(source, options)
+        progress("reading" if input_format == "tflite" else "converting")
+        if options.pipeline or input_format == "tf":
+            run = pipelines.run(source, input_format, options, request.folder, request.runner)
+            result = tf_passes.of_run(source, input_format, options, run)
+            run.texts[-1].replace(destination)
+        else:
+            result = _rewritten(request, source, destination)
     result.seconds = round(time.perf_counter() - started, 3)
     return result
 
 
-def _require_coherent(options: OptimizeOptions, samples_file: Path | None) -> None:
-    targets.pipeline_for(options)
-    is_accelerator = targets.devices_for(options)[0].is_accelerator
-    if not options.verify and (options.require or (samples_file and not options.quantize)):
-        raise InvalidOption("require and samples need the check. Leave out verify=false.")
-    if "full" in options.require and not is_accelerator:
-        raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
-    if options.max_error and not options.quantize:
-        raise InvalidOption("max_error is a budget for quantizing. Add quantize=int8, or another mode.")
+def _rewritten(request: Request, path: Path, destination: Path) -> Result:
+    options = request.options
+    if options.format == "mlir":
+        extras.require("mlir", "format=mlir")
+    calls = partial(reference.calls_for, parse_shapes(options.shape), request.is_static, request.samples)
+    imported = table.as_tflite(
+        path, options, request.folder, request.runner, calls if options.verify else reference.no_calls
+    )
+    request = request.with_pins(imported.pins)
+    source = request.source(imported.path)
+
+    candidate = flow.optimized(request, source)
+
+    result = report.of_candidate(request, source, candidate)
+    result.options, result.input = options, file_info(path)
+    result.conversion = _conversion(request, imported, source, candidate)
+    requirements.require(result, candidate)
+    if options.benchmark:
+        timing.add_latency(result, request, source, candidate)
+    made = _as_mlir(request, candidate, result) if options.format == "mlir" else candidate.file.path
+    report.note_limits(result, request.runner)
+    made.replace(destination)
+    return result
 
 
-def _with_pins(options: OptimizeOptions, pins: list[str]) -> OptimizeOptions:
-    """Pins that came in the graph ask for placement on their devices. The caller's own have the last word."""
-    if not pins:
-        return options
-    devices = dict.fromkeys([*(options.devices or [options.target]), *(pin.rpartition(":")[2] for pin in pins)])
-    if "micro" in devices:
-        devices.pop("cpu", None)
-    return options.model_copy(update={"devices": list(devices), "pin": pins + options.pin})
+def _conversion(request: Request, imported: Imported, source: Source, candidate: Candidate) -> Conversion | None:
+    """The framework is compared with the result or, if an option has changed that on purpose, with the import."""
+    if imported.input_format == "tflite":
+        return None
+    file = source.file if candidate.source.history or request.options.reround else candidate.file
+    return table.conversion(imported, Harness.of(request.runner, file, request.folder), request.options.tolerance)
 
 
-@dataclass
-class _Job:
-    rewriting: Rewriting
-    options: OptimizeOptions
-    folder: Path
-    memory_bytes: int
-    progress: Progress
-    made: Path = field(init=False)
-
-    def run(self, original: FileInfo, taken: intake.Intake, samples_file: Path | None) -> Result:
-        rewriting, options, progress = self.rewriting, self.options, self.progress
-        model = tflite.read(taken.path)
-        before = describe.totals(model, taken.path.stat().st_size)
-        graph_before = report.graph(model, rewriting.target)
-        progress("rewriting")
-        arguments = rewriting, model, options, self.folder, samples_file, self.memory_bytes
-        if options.quantize:
-            last, quantization = quantizing.run(*arguments, progress)
-        else:
-            last, quantization = Pass(*arguments), None
-            last.repair(progress)
-            last.check(progress)
-        accelerator, candidate = last.accelerator_report(), last.candidate
-        report.require_runtime(candidate.model, last.rewriting.options.runtime)
-        report.require(options, last.verification, accelerator)
-        conversion = self._conversion(taken, last)
-        timed, warnings = self._timing(last)
-        size = candidate.path.stat().st_size
-        if size > rewriting.largest_bytes:
-            warnings.append(f"The file is {size / before.bytes:.2f}x as large, as the target or an option demands.")
-        diff = Diff(
-            before=before,
-            after=describe.totals(candidate.model, size),
-            changes=last.changes(),
-            graph_before=graph_before,
-            graph_after=report.graph(candidate.model, rewriting.target, accelerator),
+def _as_mlir(request: Request, candidate: Candidate, result: Result) -> Path:
+    request.progress("writing MLIR")
+    path, options = request.folder / "result.mlir", request.options
+    devices = {int(node.id.removeprefix("op")): node.device for node in result.diff.graph_after if node.device}
+    result.warnings += delivery.write_mlir(candidate.model, devices, path, request.runner)
+    if options.verify:
+        result.warnings += delivery.read_back(
+            path, Harness.of(request.runner, candidate.file, request.folder), options.tolerance
         )
-        self.made = self.folder / "result.mlir" if options.format == "mlir" else candidate.path
-        if options.format == "mlir":
-            progress("writing MLIR")
-            devices = {int(node.id.removeprefix("op")): node.device for node in diff.graph_after if node.device}
-            warnings += delivery.write_mlir(candidate.model, devices, self.made, self.memory_bytes)
-            if options.verify:
-                warnings += delivery.read_back(self.made, candidate.path, options.tolerance, last.limits)
-        return Result(
-            key="",
-            version=__version__,
-            options=options,
-            input=original,
-            model=report.file_info(self.made),
-            format=options.format or "tflite",
-            conversion=conversion,
-            pinned=last.pinned,
-            interface_changes=last.interface_changes,
-            verification=last.verification,
-            accelerator=accelerator,
-            placement=plan.describe(candidate.model, rewriting.devices, last.split()) if options.devices else None,
-            quantization=quantization,
-            warnings=warnings + report.warnings(candidate, diff),
-            hints=report.hints(candidate.journal),
-            latency=timed,
-            reproducible=not (last.hit_limit or taken.hit_limit),
-            seconds=0,
-            diff=diff,
-        )
-
-    def _conversion(self, taken: intake.Intake, last: Pass) -> Conversion | None:
-        """The result is compared with the source, unless an option has changed it on purpose: then the input is."""
-        if taken.input_format == "tflite":
-            return None
-        options, candidate = self.options, last.candidate
-        changed = options.quantize or options.reround or last.interface_changes
-        model, path = (tflite.read(taken.path), taken.path) if changed else (candidate.model, candidate.path)
-        made = taken.conversion(model, path, options.tolerance, last.limits)
-        if "verified" in options.require and not made.compared and taken.input_format != "tfl":
-            raise RequirementNotMet(f"require=verified is not met. {made.sentence}")
-        return made
-
-    def _timing(self, last: Pass) -> tuple[Latency | None, list[str]]:
-        if not self.options.benchmark:
-            return None, []
-        self.progress("timing")
-        timed = report.timing(last.origin.load(), last.origin.source, last.candidate.path, self.memory_bytes)
-        return (None, [f"The model could not be timed: {timed}."]) if isinstance(timed, str) else (timed, [])
+    result.format, result.model = "mlir", file_info(path)
+    return path

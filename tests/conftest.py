@@ -1,6 +1,7 @@
 import os
 import shutil
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -10,10 +11,10 @@ import pytest
 from hypothesis import settings
 
 from api_schemas import OptimizeOptions
-from service import extras
+from service import extras, targets
 from service.formats import tflite
 from service.optimize import optimize
-from service.verify import accelerator
+from service.runtimes.gpu import adapter
 from tests.graphs import GraphMaker
 from tests.servers import redis_process, serving
 
@@ -111,7 +112,19 @@ def serve(request, tmp_path):
 
 @pytest.fixture
 def gpu():
-    need(accelerator.adapter(), "a Vulkan adapter")
+    need(adapter(), "a Vulkan adapter")
+
+
+@pytest.fixture
+def change_target(monkeypatch):
+    """Changes a target's fields for one test. Its pipeline may then hold rules that only the test has."""
+
+    def change(name, **fields):
+        monkeypatch.setitem(targets.TARGETS, name, changed := replace(targets.TARGETS[name], **fields))
+        for rule in changed.rules:
+            monkeypatch.setitem(targets.RULES, rule.name, rule)
+
+    return change
 
 
 @pytest.fixture

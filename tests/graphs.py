@@ -15,10 +15,11 @@ from service.ir.kinds import Kind
 from service.ir.table import TABLE, Trait
 from service.ir.types import Buffer, DType, Options, Padding, Quant
 from service.rewrite import Context, driver
-from service.verify import litert
+from service.runtimes.litert import Cpu
+from service.runtimes.protocol import Call
+from service.runtimes.runner import Runner
 
-litert.warm_up()
-LIMITS = sandbox.Limits(20, 4 << 30)
+SECONDS, MEMORY_BYTES = 20, 4 << 30
 _WINDOW = {"stride_h": 1, "stride_w": 1, "padding": Padding.SAME}
 _FILTER = {**_WINDOW, "dilation_h_factor": 1, "dilation_w_factor": 1}
 _DEFAULTS = {
@@ -230,8 +231,8 @@ def run(data, feeds, xnnpack=False):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.tflite")
         path.write_bytes(data)
-        outcome = sandbox.run(partial(litert.outputs, path, list(map(litert.Call, feeds)), xnnpack), LIMITS)
-    return outcome.value if isinstance(outcome, sandbox.Done) else outcome
+        outcome = Runner(MEMORY_BYTES).run(Cpu(xnnpack), path, list(map(Call, feeds)), SECONDS)
+    return outcome if isinstance(outcome, sandbox.Failed) else outcome.outputs
 
 
 def interface(model):

@@ -4,7 +4,6 @@ import os
 import sys
 import tempfile
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -15,8 +14,11 @@ from api_schemas import OptimizeOptions
 from service import sandbox
 from service.formats import tflite
 from service.optimize import optimize
-from service.verify import litert
-from tests.graphs import LIMITS, interface, random_inputs
+from service.runtimes.gpu import GPU_FLOAT32
+from service.runtimes.litert import Cpu
+from service.runtimes.protocol import Call
+from service.runtimes.runner import Runner
+from tests.graphs import MEMORY_BYTES, SECONDS, interface, random_inputs
 from tests.random_graphs import random_model
 
 SOUND, UNRUNNABLE = "sound", "the original does not run"
@@ -37,8 +39,8 @@ def nudged(feed, model, seed):
 
 
 def outputs(path, feeds, xnnpack):
-    outcome = sandbox.run(partial(litert.outputs, path, list(map(litert.Call, feeds)), xnnpack), LIMITS)
-    return outcome.value if isinstance(outcome, sandbox.Done) else outcome.reason
+    outcome = Runner(MEMORY_BYTES).run(Cpu(xnnpack), path, list(map(Call, feeds)), SECONDS)
+    return outcome.reason if isinstance(outcome, sandbox.Failed) else outcome.outputs
 
 
 def distance(a, b, rounds):
@@ -108,8 +110,8 @@ def gpu_verdict(seed, folder):
     feed = random_inputs(model, 0)
 
     def on_gpu(like):
-        outcome = sandbox.run(partial(litert.gpu_outputs, after, [(litert.Call(feed), like)], False), LIMITS)
-        return outcome.value[1] if isinstance(outcome, sandbox.Done) and outcome.value[0] else "not whole"
+        outcome = Runner(MEMORY_BYTES).run(GPU_FLOAT32, after, [Call(feed, output_templates=like)], SECONDS)
+        return "not whole" if isinstance(outcome, sandbox.Failed) or not outcome.is_whole else outcome.outputs
 
     wrong = difference(before, after, [feed], on_gpu, slack=GPU_SLACK)
     return f"called right, but {wrong}" if wrong else "right"

@@ -14,7 +14,7 @@ from api_schemas import OptimizeOptions
 from service import __version__
 from service.cli import main
 from service.client import Client, ClientError
-from service.diff import markdown
+from service.report import markdown
 from tests.calls import result_url, unique_model
 from tests.conftest import ROOT, need
 from tests.graphs import assert_same_results

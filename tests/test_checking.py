@@ -39,12 +39,14 @@ WRONG = [[fuse_activation, drop_abs, drop_minimum, sum_as_mean]]
 
 
 @pytest.fixture
-def checked(saved, tmp_path):
+def checked(saved, tmp_path, change_target):
+    change_target("cpu", pipeline=WRONG)
+
     def run(data, samples=None, **options):
         if samples is not None:
             np.savez(tmp_path / "samples.npz", **samples)
         given = None if samples is None else tmp_path / "samples.npz"
-        result = optimize(saved(data), tmp_path / "out", OptimizeOptions(**options), given, pipeline=WRONG)
+        result = optimize(saved(data), tmp_path / "out", OptimizeOptions(**options), given)
         return result.verification, kinds(tflite.read(tmp_path / "out"))
 
     return run
@@ -94,12 +96,12 @@ def test_an_error_in_a_branch_that_is_not_taken_is_found(g, checked):
     assert dropped(checked(g.file(y))[0]) == ["drop_abs"]
 
 
-def test_an_endless_loop_is_checked_in_parts_and_marked(g, saved, tmp_path):
+def test_an_endless_loop_is_checked_in_parts_and_marked(g, result_of):
     def body(g, x):
         return [g.relu(g.mul(x, 0.5))]
 
     [y] = g.loop(lambda g, x: [g.less(g.reduce_max(x, [0]), 1e9)], body, g.input(4))
-    result = optimize(saved(g.file(y)), tmp_path / "out", OptimizeOptions(), pipeline=WRONG)
+    result = result_of(g.file(y))
     assert result.verification.status == "verified"
     assert "did not finish" in result.verification.not_checked[0]
     assert not result.reproducible

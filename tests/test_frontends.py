@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
+from service.convert.recognize import format_of
+from service.convert.tensorflow import archive
 from service.errors import InvalidModel, InvalidOption, MissingExtra, RequirementNotMet, UnsafeGraph
-from service.frontends import archive
-from service.frontends.recognize import format_of
 from tests.conftest import ROOT
 from tests.test_without_extras import without
 

@@ -1,18 +1,16 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from api_schemas import InspectOptions
-from service import targets
 from service.errors import InvalidOption, RequirementNotMet
 from service.inspection import inspect
 from service.ir.kinds import Kind
 from service.ir.types import DType
-from service.targets import gpu_support
+from service.targets.gpu import support
 from tests.conftest import ROOT
 from tests.graphs import FLOAT, INT, int8, run, typed
 from tests.rules.test_kernels import grouped
@@ -93,9 +91,9 @@ def test_the_first_op_at_fault_is_named(gpu, g, saved):
     assert (report.verdict, [fault.op.kind for fault in report.ops]) == ("wrong", ["MUL"])
 
 
-@pytest.mark.parametrize("knows", [gpu_support.refuses, lambda op: None])
-def test_repair_learns_what_no_static_rule_knows(gpu, g, result_of, monkeypatch, knows):
-    monkeypatch.setitem(targets.TARGETS, "gpu", replace(targets.TARGETS["gpu"], rejects=knows, refuses=knows))
+@pytest.mark.parametrize("knows", [support.refuses, lambda op: None])
+def test_repair_learns_what_no_static_rule_knows(gpu, g, result_of, change_target, knows):
+    change_target("gpu", rejects=knows, refuses=knows)
     x = g.mul(g.sin(g.input(3, 4)), g.weights(3, 1))
     report = result_of(g.file(g.log_softmax(x)), target="gpu").accelerator
     assert (report.verdict, report.attempts > 1) == ("right", True)

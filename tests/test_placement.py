@@ -13,11 +13,12 @@ from service.errors import InvalidOption, InvalidProfile
 from service.formats import tflite
 from service.formats.tflite.metadata import PLACEMENT
 from service.placement import plan, solver
+from service.runtimes.runner import Runner
 from service.targets.gpu import GPU
-from service.verify.accelerator import Accelerator
+from service.verify.harness import Harness
 from tests.calls import JSON, problem
 from tests.conftest import ROOT
-from tests.graphs import LIMITS, int8, kinds
+from tests.graphs import int8, kinds
 
 DSP = (ROOT / "examples/dsp.toml").read_bytes()
 
@@ -87,7 +88,8 @@ def test_the_accelerator_takes_what_was_predicted(gpu, heavy, result_of):
 @pytest.mark.parametrize("name", ["mww_vad_v2", "tf_unet_int16x8", "einsum_16x8", "seanet_conv_16x8"])
 def test_predicted_partitions_of_shared_models(gpu, shared, result_of, made, tmp_path, name):
     result_of(shared(name).read_bytes(), target="gpu", verify=False)
-    actual = Accelerator(LIMITS, {}, True).ask(made(), tmp_path / "out.tflite").split
+    file = tflite.ModelFile(made(), tmp_path / "out.tflite")
+    actual = GPU.backend.ask(Harness.of(Runner(), file, tmp_path), file).split
     assert plan.predicted(made(), GPU, GPU.refuses) == actual
 
 

@@ -15,9 +15,10 @@ from pydantic import BaseModel, ByteSize, NonNegativeInt
 from api_schemas import OptimizeOptions, Result
 from service import __version__
 from service.cli.failures import Failure, explained
-from service.diff import markdown, render, summary
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats import c_array
+from service.report import markdown, summary
+from service.report.diff import render
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _AT_ONCE_ON_A_SERVER = 8
@@ -145,7 +146,7 @@ def _markdown(done: _Done) -> Iterable[str]:
 
 
 def _html(outcomes: list[_Done]) -> str:
-    from service.page import documents, views
+    from service.report.page import documents, views
 
     failed = [views.of_failure(done.model.name, str(done.failure)) for done in outcomes if done.failure]
     return documents.report(

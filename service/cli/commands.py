@@ -134,11 +134,11 @@ def _optimize(args: argparse.Namespace) -> int:
 def _inspect(args: argparse.Namespace) -> None:
     """Say what a model holds, and what a target would do with it."""
     from service import inspection
-    from service.diff import summary
+    from service.report import summary
 
     options = _options(InspectOptions, args)
     if args.format == "text":
-        print(inspection.listing(args.model, options), end="")
+        print(inspection.listing(args.model, options, args.profile), end="")
         return
     found = inspection.inspect(args.model, options, args.profile)
     print(found.model_dump_json(indent=1) + "\n" if args.format == "json" else summary.of_inspection(found), end="")
@@ -147,7 +147,7 @@ def _inspect(args: argparse.Namespace) -> None:
 def _diff(args: argparse.Namespace) -> int:
     """Say how two models differ."""
     from service import inspection
-    from service.page import documents
+    from service.report.page import documents
 
     diff = inspection.compare(args.before, args.after)
     print(documents.comparison(diff, args.format).rstrip())

@@ -11,7 +11,7 @@ import api_schemas
 import service
 from service import extras
 from service.jobs.tasks import Optimize
-from service.verify import accelerator
+from service.runtimes import gpu
 
 
 class Environment(NamedTuple):
@@ -31,4 +31,4 @@ def environment() -> Environment:
     for package in (service, api_schemas):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes())
-    return Environment(digest.hexdigest(), accelerator.adapter())
+    return Environment(digest.hexdigest(), gpu.adapter())

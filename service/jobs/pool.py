@@ -18,8 +18,8 @@ from service.jobs import keys, work
 from service.jobs.records import Run
 from service.jobs.storage import Storage
 from service.jobs.store import using_disk
+from service.runtimes import litert
 from service.settings import Settings
-from service.verify import litert
 
 _LOOK_SECONDS = 0.25
 _storage: Storage

@@ -10,15 +10,16 @@ from pathlib import Path
 import tenacity
 
 from api_schemas import JobResult, OptimizeOptions
-from service import inspection, logs, report
+from service import inspection, logs
 from service.errors import Bug, GraphoptError, JobDied, Unavailable, UploadNeeded
+from service.files import file_info
 from service.jobs import keys, tasks
 from service.jobs.cache import Record
 from service.jobs.records import HOOKS, Outcome, Run
 from service.jobs.storage import Storage
 from service.optimize import optimize
-from service.page import documents
 from service.registries import generic, mlflow
+from service.report.page import documents
 from service.settings import Settings
 
 # Long enough for Redis to restart, so that finished work is not thrown away.
@@ -79,14 +80,13 @@ class _Work:
             case tasks.Optimize():
                 record, from_cache = self._optimized(task, self._input)
                 return Outcome(results=[result_of(record, "model", task.options.target)], from_cache=from_cache)
-            case tasks.Inspect(format="text"):
-                return self._text(
-                    inspection.listing(self._input("model"), task.options, self._settings.job_memory_bytes)
-                )
             case tasks.Inspect():
                 profile = self._input("profile") if "profile" in task.files else None
-                found = inspection.inspect(self._input("model"), task.options, profile, self._settings.job_memory_bytes)
-                return self._text(found.model_dump_json())
+                given = self._input("model"), task.options, profile, self._settings.job_memory_bytes
+                is_text = task.format == "text"
+                return self._text(
+                    inspection.listing(*given) if is_text else inspection.inspect(*given).model_dump_json()
+                )
             case tasks.Compare():
                 diff = inspection.compare(self._input("before"), self._input("after"), self._settings.job_memory_bytes)
                 return self._text(documents.comparison(diff, task.format))
@@ -116,7 +116,7 @@ class _Work:
     def _text(self, text: str) -> Outcome:
         path = self._folder / "answer"
         path.write_text(text, "utf-8")
-        blob = report.file_info(path)
+        blob = file_info(path)
         self._cache.add_blob(path, blob)
         return Outcome(text=blob)
 
@@ -146,7 +146,7 @@ class _Work:
         return record, False
 
     def _optimized_file(self, model: Path, options: OptimizeOptions) -> Record:
-        task = tasks.Optimize(files={"model": report.file_info(model).sha256}, options=options)
+        task = tasks.Optimize(files={"model": file_info(model).sha256}, options=options)
         return self._optimized(task, lambda name: model)[0]
 
     def _mlflow(self, task: tasks.MlflowVersion) -> Outcome:

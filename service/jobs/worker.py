@@ -27,8 +27,8 @@ from service.jobs.queue import LEASE_SECONDS, queue_on
 from service.jobs.records import new_id
 from service.jobs.storage import Storage
 from service.logs import log
+from service.runtimes import litert
 from service.settings import Settings
-from service.verify import litert
 
 _REDIS_TROUBLE = (redis.RedisError, Unavailable)
 # What the forked child inherits from the worker that took its job.

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from api_schemas import InspectOptions
-from service import targets
 from service.errors import InvalidOption
 from service.ir.graph import Graph, Model, Op
 from service.ir.text import printable
@@ -25,18 +23,17 @@ class Placer:
     def __init__(
         self,
         load: Callable[[], Model],
-        options: InspectOptions,
         devices: Sequence[Target],
         contexts: dict[str, Context],
         pipeline: Pipeline,
+        pins: Sequence[str],
+        unrolls_first: bool,
     ) -> None:
-        """`pipeline` is the leading device's."""
-        self.load, self.options, self.devices, self.contexts = load, options, devices, contexts
+        """`pipeline` is the leading device's. Without `unrolls_first`, a loop is unrolled only once it is placed."""
+        self.load, self.pins, self.devices, self.contexts = load, pins, devices, contexts
         self.leader, self.host = devices[0], devices[solver.HOST]
         self.context, self.pipeline = contexts[self.leader.name], pipeline
-        # With a choice of devices, a loop is unrolled only once it is on one that needs that.
-        unroll = options.unroll if options.devices else self.context.unroll
-        self.first_context = replace(self.context, unroll=unroll, trades_rejected=not self.leader.is_host)
+        self.first_context = replace(self.context, unroll=unrolls_first, trades_rejected=not self.leader.is_host)
 
     def gainful_stages(self, model: Model) -> Iterator[Stage]:
         """For one target: lower only the ops that it then takes."""
@@ -53,7 +50,7 @@ class Placer:
         matched = self._pin(model)
         yield self.pipeline[0], self.first_context
         matched |= self._pin(model)
-        for pin in (pin for pin in self.options.pin if pin not in matched):
+        for pin in (pin for pin in self.pins if pin not in matched):
             raise InvalidOption(f"pin={pin} matches no op's kind or result. `inspect` with format=text lists them.")
         forms = {device.name: self._forms(device) for device in self.devices}
         for graph in model.graphs:
@@ -64,7 +61,7 @@ class Placer:
             # A delegate takes what it supports, whatever the plan says, so nothing may stay that it miscomputes.
             yield self._safeguard()
         self._settle(model)
-        yield targets.enabled([partitions.group_by_device], self.options), self.context
+        yield [partitions.group_by_device], self.context
         yield from ((stage, self.context) for stage in self.pipeline[2:])
 
     def _pin(self, model: Model) -> set[str]:
@@ -74,7 +71,7 @@ class Placer:
             for name in {op.kind.name, op.label, *(value.name for value in op.outputs)}:
                 named.setdefault(name, []).append(op)
         matched = set()
-        for pin in self.options.pin:
+        for pin in self.pins:
             pattern, _, device = pin.rpartition(":")
             names = [pattern] if pattern in named else [name for name in named if fnmatchcase(name, pattern)]
             for op in (op for name in names for op in named[name]):
@@ -83,7 +80,7 @@ class Placer:
         return matched
 
     def _lowering(self, device: Target, only: str | None) -> Stage:
-        return targets.enabled(device.lowering_stage, self.options), replace(self.contexts[device.name], device=only)
+        return device.lowering_stage, replace(self.contexts[device.name], device=only)
 
     def _safeguard(self) -> Stage:
         rules, context = self._lowering(self.leader, None)

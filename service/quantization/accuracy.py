@@ -1,101 +1,96 @@
 """What quantizing costs: the error of each output, and each layer's part in it."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from service import sandbox
 from service.formats import tflite
+from service.formats.tflite import ModelFile
 from service.ir.builder import Builder
-from service.ir.graph import Graph, Model, Op, Value, redirect_producer
+from service.ir.graph import Model, Op, Value, redirect_producer
 from service.ir.kinds import Kind
 from service.ir.text import printable
 from service.ir.types import Array, Buffer, DType
 from service.quantization import layers
 from service.quantization.carried import Ranges
 from service.rules import _linear
-from service.verify import compare, litert, samples
-from service.verify.litert import Call
+from service.runtimes import protocol
+from service.runtimes.litert import PLAIN, XNNPACK
+from service.runtimes.protocol import Call, Outputs
+from service.sandbox import Failed
+from service.verify import measure
+from service.verify.feeds import Feed, translated
+from service.verify.harness import Harness
 
-Feed = list[list[Array]]
-"""For each graph that an app calls, its inputs."""
+Errors = Mapping[str, float]
+"""The mean relative error of each output, by the output's name."""
 _TOTAL_LOSS = 1000.0
 
 
-def calls(model: Model, feeds: Sequence[Feed]) -> list[tuple[Graph, Call]]:
-    """Float samples are quantized for an integer input."""
-    found = []
-    for feed in feeds:
-        for graph, arrays in zip(model.entries(), feed, strict=True):
-            fed = {value: samples.quantized(array, value) for value, array in zip(graph.inputs, arrays, strict=True)}
-            call = Call(list(fed.values()))
-            if graph is not model.graphs[0]:
-                signature = next(each for each in model.signatures if each.graph is graph)
-                call = Call.of(signature, [fed[value] for _, value in signature.inputs])
-            found.append((graph, call))
-    return found
+def _output_names(model: Model, call: Call) -> list[str]:
+    if call.signature is not None:
+        return [f"{call.signature}/{name}" for name in call.output_names]
+    main = model.graphs[0]
+    names = {value: name for each in model.signatures if each.graph is main for name, value in each.outputs}
+    return [names.get(value) or value.name or f"output {at}" for at, value in enumerate(main.outputs)]
 
 
-def _named_outputs(model: Model, graph: Graph) -> list[tuple[str, Value]]:
-    signed = next((each.outputs for each in model.signatures if each.graph is graph), [])
-    if graph is not model.graphs[0]:
-        return [(f"{graph.name}/{name}", value) for name, value in signed]
-    names = {value: name for name, value in signed}
-    return [(names.get(value) or value.name or f"output {at}", value) for at, value in enumerate(graph.outputs)]
+class FloatReference:
+    """It runs a float model once on some feeds, and then measures how far other forms of the model are from it."""
 
-
-class Yardstick:
-    """The float model's outputs on some inputs."""
-
-    def __init__(self, model: Model, path: Path, feeds: Sequence[Feed], limits: sandbox.Limits) -> None:
-        self.feeds = feeds
-        self.limits = sandbox.Limits(limits.seconds * max(len(feeds) / 2, 1), limits.memory_bytes)
-        self.hit_limit, self.xnnpack = False, True
-        for self.xnnpack in (True, False):
-            self.expected = self._outputs(partial(self._run, model, path))
-            if not isinstance(self.expected, str):
+    def __init__(self, harness: Harness, file: ModelFile, feeds: Sequence[Feed]) -> None:
+        self._harness, self._model = harness, file.model
+        self._calls = harness.inputs.calls(file.model, feeds)
+        for self._runtime in (XNNPACK, PLAIN):
+            self._expected = harness.run(self._runtime, file, self._calls)
+            if not isinstance(self._expected, Failed):
                 break
 
-    def _run(self, model: Model, path: Path) -> list[tuple[str, Array]]:
-        made = calls(model, self.feeds)
-        results = litert.outputs(path, [call for _, call in made], self.xnnpack)
-        return [
-            (printable(name), value.quant.real(array).astype(np.float32) if value.quant else array)
-            for (graph, _), arrays in zip(made, results, strict=True)
-            for (name, value), array in zip(_named_outputs(model, graph), arrays, strict=True)
-        ]
+    @property
+    def failure(self) -> Failed | None:
+        """Why the float model does not run, if it does not."""
+        return self._expected if isinstance(self._expected, Failed) else None
 
-    def _outputs(self, run: partial[list[tuple[str, Array]]]) -> list[tuple[str, Array]] | str:
-        outcome = sandbox.run(run, self.limits)
-        self.hit_limit |= isinstance(outcome, sandbox.Failed) and outcome.hit_limit
-        return outcome.reason if isinstance(outcome, sandbox.Failed) else outcome.value
+    def errors(self, file: ModelFile) -> Errors | Failed:
+        """The file's inputs and outputs may be integers, where the float model's are not."""
+        run = self._harness.run(
+            self._runtime, file, [translated(call, self._model, file.model) for call in self._calls]
+        )
+        return run if isinstance(run, Failed) else self._errors(file.model, run.outputs)
 
-    def _errors(self, actual: list[tuple[str, Array]] | str) -> dict[str, float] | str:
-        if isinstance(self.expected, str) or isinstance(actual, str):
-            return self.expected if isinstance(self.expected, str) else str(actual)
+    def error_of_layer(self, layer: Op, mode: str, ranges: Ranges) -> float:
+        """The error of the worst output if this layer of the float model alone is rounded."""
+        path = self._harness.scratch / "rounded.tflite"
+
+        def run_rounded() -> Outputs:
+            # This changes only the sandbox's copy of the model.
+            _round(self._model, layer, mode, ranges)
+            tflite.write(self._model, path)
+            session = self._runtime.load(path)
+            return [protocol.run(session, call) for call in self._calls]
+
+        outcome = self._harness.runner.call(self._runtime.name, run_rounded, self._harness.seconds_for(self._calls))
+        return worst(outcome if isinstance(outcome, Failed) else self._errors(self._model, outcome.value))
+
+    def _errors(self, model: Model, actual: Outputs) -> Errors | Failed:
+        if isinstance(self._expected, Failed):
+            return self._expected
         errors: dict[str, list[float]] = {}
-        for (name, want), (_, got) in zip(self.expected, actual, strict=True):
-            errors.setdefault(name, []).append(min(compare.error(want, got, Value(DType.FLOAT32), True), _TOTAL_LOSS))
+        for call, wanted, got in zip(self._calls, self._expected.outputs, actual, strict=True):
+            wanted, got = _real(self._model, call, wanted), _real(model, call, got)
+            for name, want, have in zip(_output_names(self._model, call), wanted, got, strict=True):
+                error = measure.error(want, have, Value(DType.FLOAT32), True)
+                errors.setdefault(printable(name), []).append(min(error, _TOTAL_LOSS))
         return {name: float(np.mean(each)) for name, each in errors.items()}
 
-    def errors(self, model: Model, path: Path) -> dict[str, float] | str:
-        """Of each output, or why a model does not run."""
-        return self._errors(self._outputs(partial(self._run, model, path)))
 
-    def error_of_layer(self, model: Model, layer: Op, mode: str, ranges: Ranges, scratch: Path) -> float:
-        def rounded_run() -> list[tuple[str, Array]]:
-            # This changes only the sandbox's copy of the model.
-            _round(model, layer, mode, ranges)
-            tflite.write(model, scratch)
-            return self._run(model, scratch)
-
-        return worst(self._errors(self._outputs(partial(rounded_run))))
+def _real(model: Model, call: Call, outputs: list[Array]) -> list[Array]:
+    pairs = zip(call.output_values(model), outputs, strict=True)
+    return [value.quant.real(array).astype(np.float32) if value.quant else array for value, array in pairs]
 
 
-def worst(errors: Mapping[str, float] | str) -> float:
-    return _TOTAL_LOSS if isinstance(errors, str) else max(errors.values(), default=0)
+def worst(errors: Errors | Failed) -> float:
+    return _TOTAL_LOSS if isinstance(errors, Failed) else max(errors.values(), default=0)
 
 
 def _rounded_weights(layer: Op, value: Value, mode: str) -> Array:

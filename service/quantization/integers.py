@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from service import sandbox
 from service.errors import InvalidOption
 from service.formats import tflite
 from service.ir.graph import Model, Op, Signature, Value
@@ -22,6 +21,10 @@ from service.quantization.layers import STATIC_BITS
 from service.rewrite import Context, driver
 from service.rules import cleanup
 from service.rules._match import Interval
+from service.sandbox import Failed
+from service.verify.harness import Harness
+
+_TOOL_SECONDS = 60
 
 
 def _run(source: Path, destination: Path, mode: str, floats: list[str], ranges: dict[str, Interval]) -> None:
@@ -54,10 +57,9 @@ def quantize(
     chosen: Collection[Op],
     following: Collection[Op],
     ranges: Ranges,
-    folder: Path,
-    limits: sandbox.Limits,
+    harness: Harness,
 ) -> Model:
-    source, destination = folder / "numbered.tflite", folder / "integers.tflite"
+    source, destination = harness.scratch / "numbered.tflite", harness.scratch / "integers.tflite"
     destination.unlink(missing_ok=True)
     with numbered(model) as values:
         # The quantizer expects a signature.
@@ -68,8 +70,9 @@ def quantize(
     floats = [number_of(op.output) for op in model.ops() if op not in chosen and op.outputs]
     computed = (value for value in values.values() if value.buffer is None and mode in STATIC_BITS)
     statistics = {number_of(value): ranges.get(value, (0.0, 1.0)) for value in computed}
-    outcome = sandbox.run(partial(_run, source, destination, mode, floats, statistics), limits)
-    if isinstance(outcome, sandbox.Failed):
+    work = partial(_run, source, destination, mode, floats, statistics)
+    outcome = harness.runner.call("ai-edge-quantizer", work, _TOOL_SECONDS + 10 * harness.seconds)
+    if isinstance(outcome, Failed):
         raise InvalidOption(f"ai-edge-quantizer cannot make this model {mode}: {outcome.reason}. Try another mode.")
     made = tflite.read(destination)
     _mend_repeated_operands(made)

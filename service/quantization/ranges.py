@@ -13,8 +13,9 @@ from service.ir.types import Array
 from service.quantization.carried import Ranges
 from service.quantization.followers import keeps_scale
 from service.rules._match import CLAMP_OPS, Interval, overlap
-from service.verify import litert
-from service.verify.litert import Call
+from service.runtimes import protocol
+from service.runtimes.litert import InterpreterSession
+from service.runtimes.protocol import Call
 
 _BINS = 1024
 _STEPS = 255
@@ -25,15 +26,11 @@ _FIXED = {Kind.SOFTMAX: (0.0, 255 / 256), Kind.LOGISTIC: (0.0, 255 / 256), Kind.
 
 def _observed(path: Path, calls: Sequence[tuple[int, Call]], names: set[str]) -> Iterator[tuple[str, Array]]:
     """The named tensors after every call. Each call comes with the number of its subgraph."""
-    runtime = litert.warm_up()
-    interpreter = runtime.Interpreter(
-        model_path=str(path),
-        experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=True,
-    )
+    session = InterpreterSession(path, xnnpack=False, keeps_tensors=True)
+    interpreter = session.interpreter
     details: dict[int, list[dict[str, Any]]] = {}
     for subgraph, call in calls:
-        litert.run(interpreter, call)
+        protocol.run(session, call)
         for detail in details.get(subgraph) or details.setdefault(subgraph, interpreter.get_tensor_details(subgraph)):
             if detail["name"] in names:
                 try:

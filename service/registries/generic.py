@@ -4,8 +4,8 @@ from contextlib import closing
 from pathlib import Path
 
 from api_schemas import Callback, Job, ModelEvent
-from service import report
 from service.errors import InvalidModel, InvalidOption, RegistryRefused, Unavailable
+from service.files import file_info
 from service.registries import signatures
 from service.registries.outbound import Outbound
 from service.settings import Settings
@@ -14,7 +14,7 @@ from service.settings import Settings
 def fetch(settings: Settings, event: ModelEvent, destination: Path) -> Path:
     with closing(Outbound(settings.allowed_origins)) as outbound:
         outbound.download(event.model_url, destination, settings.max_upload_bytes)
-    if event.sha256 and (found := report.file_info(destination).sha256) != event.sha256:
+    if event.sha256 and (found := file_info(destination).sha256) != event.sha256:
         raise InvalidModel(f"The file at model_url has the SHA-256 {found}, not the event's.")
     return destination
 

@@ -14,9 +14,9 @@ from urllib.parse import quote, urlsplit
 
 from api_schemas import Job, OptimizeOptions, Result
 from service import queries
-from service.diff import markdown
 from service.errors import InvalidOption, RegistryRefused, TooLarge
 from service.registries.outbound import Outbound
+from service.report import markdown
 from service.settings import Settings
 
 EXPERIMENT = "graphopt"

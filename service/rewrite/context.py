@@ -8,7 +8,8 @@ from service.ir.releases import LATEST, Release
 from service.ir.table import MANY
 
 Site = tuple[str, int]
-"""A rule's name, and the id of its root op's first output, or -1 for everywhere."""
+"""A rule's name, and the id of its root op's first output or `EVERYWHERE`."""
+EVERYWHERE = -1
 
 Opinion = Callable[[Op], str | None]
 """What a back end has against an op, if anything."""

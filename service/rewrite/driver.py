@@ -9,7 +9,7 @@ from service.ir.infer import infer
 from service.ir.kinds import Kind
 from service.ir.shapes import ShapeError, Unknown
 from service.rewrite import judge
-from service.rewrite.context import Context
+from service.rewrite.context import EVERYWHERE, Context
 from service.rewrite.edit import BrokenRule, Edit
 from service.rewrite.journal import Journal, NearMiss, Rewrite
 from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder
@@ -71,7 +71,7 @@ class _Driver:
                 infer(self.model)
 
     def _try_on_model(self, rule: Rule) -> None:
-        if rule.on_model is not None and (rule.name, -1) not in self.context.banned:
+        if rule.on_model is not None and (rule.name, EVERYWHERE) not in self.context.banned:
             self._spend()
             if note := rule.on_model(self.model):
                 self.journal.rewrites.append(Rewrite(rule, note=note))
@@ -96,7 +96,7 @@ class _Driver:
     def _try_on_op(self, rule: Rule, op: Op, build: RuleBuilder) -> list[Op] | None:
         assert rule.on_op is not None
         site = rule.name, op.outputs[0].id if op.outputs else op.id
-        if self.context.banned and not self.context.banned.isdisjoint((site, (rule.name, -1))):
+        if self.context.banned and not self.context.banned.isdisjoint((site, (rule.name, EVERYWHERE))):
             return None
         if rule.lowers and not judge.is_rejected(op, self.context):
             return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from service.ir import text
 from service.ir.graph import ABSENT, Op, Value
-from service.rewrite.context import Site
+from service.rewrite.context import EVERYWHERE, Site
 from service.rewrite.rule import Rule
 
 
@@ -41,7 +41,7 @@ class OpNote(NamedTuple):
 class Rewrite:
     rule: Rule
     graph: int = 0
-    root: int = -1
+    root: int = EVERYWHERE
     removed: list[OpNote] = field(default_factory=list)
     added: list[OpNote] = field(default_factory=list)
     affected: list[int] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """The targets, and choosing a pipeline for a request."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from api_schemas import DeviceProfile, InspectOptions, RuleInfo, TargetInfo
 from service.errors import InvalidOption
@@ -42,38 +42,44 @@ def rules_named(name: str) -> list[Rule]:
     return found
 
 
+def device(name: str, npu: str, profile: DeviceProfile | None) -> Target:
+    """The target of that name. Two of them are shaped by the request: `ethos-u` by `npu`, and `profile` by its file."""
+    if name == "ethos-u":
+        return ethos_u.for_npu(npu)
+    return profiles.own(profile) if name == "profile" else find(name)
+
+
 def devices_for(options: InspectOptions, profile: DeviceProfile | None = None) -> list[Target]:
     """The target alone or, for placement, all devices: the leading one first, and the host last."""
-    own = {"ethos-u": ethos_u.for_npu(options.npu), "profile": profiles.own(profile)}
-    devices = [own.get(name) or find(name) for name in dict.fromkeys(options.devices or [options.target])]
+    devices = [device(name, options.npu, profile) for name in dict.fromkeys(options.devices or [options.target])]
     if not options.devices:
         if options.pin:
             raise InvalidOption("pin chooses among devices. Add devices=, such as devices=gpu,cpu.")
         return devices
     if options.target not in (CPU.name, *options.devices) or options.passes:
         raise InvalidOption("devices chooses the targets and their rules. Leave out target and passes.")
-    hosts = [device for device in devices if device.is_host] or [CPU]
+    hosts = [each for each in devices if each.is_host] or [CPU]
     if len(hosts) > 1:
         raise InvalidOption("cpu and micro are two runtimes for one processor. List one of them in devices.")
-    devices = [device for device in devices if not device.is_host] + hosts
-    names = [device.name for device in devices]
+    devices = [each for each in devices if not each.is_host] + hosts
+    names = [each.name for each in devices]
     for name in (name for pin in options.pin if (name := pin.rpartition(":")[2]) not in names):
         raise _unknown("device to pin to", name, names, f"The devices are: {', '.join(names)}.")
     return devices
 
 
-def enabled(stage: Sequence[Rule], options: InspectOptions) -> list[Rule]:
-    disabled = {rule for name in options.disable for rule in rules_named(name)}
-    return [rule for rule in stage if rule not in disabled]
+def validate(options: InspectOptions) -> None:
+    """Raise `InvalidOption` for a target, rule or family that does not exist, or devices that do not go together."""
+    devices_for(options)
+    for name in (*options.passes, *options.disable):
+        rules_named(name)
 
 
-def pipeline_for(options: InspectOptions) -> Pipeline:
-    """Raises `InvalidOption` for a name that does not exist, or options that do not go together."""
-    own = devices_for(options)[0].pipeline
-    stages = [*(map(rules_named, options.passes) if options.passes else own)]
+def pipeline_for(options: InspectOptions, target: Target) -> Pipeline:
+    """The target's own stages or those in `passes`, and after them what `strip` asks for."""
+    stages = [*(map(rules_named, options.passes) if options.passes else target.pipeline)]
     stages = [[rule for rule in stage if rule is not strip_names] for stage in stages]
-    stages += [[strip_names]] if options.strip or strip_names.name in options.passes else []
-    return [enabled(stage, options) for stage in stages]
+    return [*stages, [strip_names]] if options.strip or strip_names.name in options.passes else stages
 
 
 def describe_targets() -> list[TargetInfo]:

@@ -1,6 +1,6 @@
 """What a target is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from api_schemas import DeviceCosts
@@ -8,9 +8,7 @@ from service.ir.table import MANY
 from service.rewrite.context import Opinion, no_objection
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
-from service.sandbox import Limits
 from service.verify.backend import Backend
-from service.verify.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Target:
     max_rank: int = MANY
     max_partitions: int | None = None
     costs: DeviceCosts = field(default_factory=DeviceCosts)
-    backend: Callable[[Limits, Samples, bool], Backend] | None = None
+    backend: Backend | None = None
 
     @property
     def lowering_stage(self) -> Sequence[Rule]:

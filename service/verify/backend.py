@@ -1,133 +1,137 @@
-"""Asking a real back end whether it takes a model, and comparing its numbers with those of LiteRT on the CPU."""
+"""Asking a target's real back end whether it takes a model, and whether it gives the CPU's numbers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from api_schemas import Split
-from service import sandbox
-from service.ir.graph import Model, Op, Value
-from service.ir.types import Array
-from service.verify import compare, inputs
-from service.verify.inputs import Style
-from service.verify.litert import Call
-from service.verify.samples import Samples
-from service.verify.trial import SPREAD_FACTOR, Outputs, Runner
+from service.formats.tflite import ModelFile
+from service.ir.graph import Op, Value
+from service.runtimes.protocol import Call, Outputs, Runtime
+from service.sandbox import Failed
+from service.verify import measure
+from service.verify.comparison import Band, Difference, Reference
+from service.verify.feeds import Feed, Style
+from service.verify.harness import Harness
 
-_STYLES = (Style.NORMAL, Style.POSITIVE)
 _MOST_SAMPLES = 4
 # Compilers take long, and software drivers and reference kernels are slow.
-START_SECONDS = 60
+_START_SECONDS = 60
 _TIME_FACTOR = 10
 
 
 class State(IntEnum):
-    """Worst first: silently wrong numbers are worse than a model that does not load."""
+    """What became of a model on a back end, the worst first.
 
-    WRONG = 0
-    FAILS = 1
-    PARTIAL = 2
-    RIGHT = 3
+    Silently wrong numbers are worse than a model that does not load, and any answer is worth more than none.
+    """
+
+    UNASKED = 0
+    WRONG = 1
+    FAILS = 2
+    PARTIAL = 3
+    RIGHT = 4
 
 
-@dataclass
+class RefusedKind(NamedTuple):
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Answer:
     state: State
-    refusals: list[tuple[str, str]] = field(default_factory=list)
-    """A kind of op, and the accelerator's own words."""
     failure: str = ""
-    largest_error: float | None = None
-    wrong: list[Value] = field(default_factory=list)
-    overflowing: list[Value] = field(default_factory=list)
-    faults: dict[Op, str] = field(default_factory=dict)
-    """The ops that the back end pointed at itself."""
-    figures: dict[str, int] = field(default_factory=dict)
+    """Why the model does not run, or why the back end could not be asked."""
+    refusals: Sequence[RefusedKind] = ()
+    faults: Mapping[Op, str] = field(default_factory=dict)
+    """The ops that the back end pointed at itself, each with its reason."""
+    differences: Sequence[Difference] = ()
+    doubt: str = ""
+    """Why the numbers were not judged, although the back end took the model."""
+    outputs: Outputs = field(default_factory=list)
+    figures: Mapping[str, int] = field(default_factory=dict)
     cost: tuple[int, ...] = ()
     """The figures that no result may make worse, the most important first."""
-    op_resolver: list[str] = field(default_factory=list)
+    op_resolver: Sequence[str] = ()
     split: Split | None = None
 
+    @property
+    def is_broken(self) -> bool:
+        return self.state in (State.WRONG, State.FAILS)
 
-class CannotAsk(Exception):
-    """The back end is not there, or there are no results to compare with."""
+    @property
+    def wrong_outputs(self) -> list[Value]:
+        return [each.value for each in self.differences if each.is_wrong]
+
+    def judged_by(self, differences: Sequence[Difference]) -> "Answer":
+        is_wrong = any(each.is_wrong for each in differences)
+        return replace(self, state=State.WRONG if is_wrong else self.state, differences=differences)
+
+
+@dataclass(frozen=True)
+class Fp16Answer:
+    """What became of a model at fp16, on a back end that computes at that precision by default."""
+
+    answer: Answer
+    overflows: Mapping[Op, str]
+    """The ops where numbers first leave the range of fp16, each with what was seen there."""
+
+
+class Expectation(NamedTuple):
+    """Some calls, and what LiteRT gives for them on the CPU."""
+
+    calls: list[Call]
+    reference: Reference
 
 
 class Backend(ABC):
     title: ClassVar[str]
-    """As the subject of a sentence."""
+    """Its name, as the subject of a sentence."""
     success: ClassVar[str]
     missing: ClassVar[str]
-    """Why it cannot be asked without an adapter, and the cure."""
+    """Why it cannot be asked on a machine where it has no fingerprint, and the cure."""
     figure_labels: ClassVar[dict[str, str]] = {}
+    """The figures that it counts itself. A back end that has any is also asked about the model as it came."""
     float_tolerance: ClassVar[float] = 2e-3
-    quantized_tolerance: ClassVar[float] = compare.QUANTIZED_TOLERANCE
-    calls_signatures: ClassVar[bool] = True
-
-    def __init__(self, limits: sandbox.Limits, samples: Samples, quantized: bool) -> None:
-        self.cpu = Runner(limits)
-        self.limits = sandbox.Limits(START_SECONDS + _TIME_FACTOR * limits.seconds, limits.memory_bytes)
-        self.samples, self.quantized = samples, quantized
-        sampled = range(min(max(map(len, samples.values()), default=0), _MOST_SAMPLES))
-        self.turns: list[int | Style] = [*sampled, *_STYLES]
-        self.tolerance = self.quantized_tolerance if quantized else self.float_tolerance
-
-    @property
-    def hit_limit(self) -> bool:
-        return self.cpu.hit_limit
+    quantized_tolerance: ClassVar[float] = measure.QUANTIZED_TOLERANCE
 
     @abstractmethod
-    def adapter(self) -> str | None:
-        """What answers on this machine, if anything does."""
+    def fingerprint(self) -> str | None:
+        """The release or the device that answers on this machine, or None if nothing does."""
 
     @abstractmethod
-    def ask(self, model: Model, path: Path) -> Answer:
-        """`path` holds `model`."""
+    def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
+        """Compile or run the file. `baseline` is the answer for the model as it came."""
 
-    def _compare(self, answer: Answer, values: list[list[Value]], expected: Sequence[Outputs], actual: Outputs) -> None:
-        runs: dict[Value, list[tuple[Array, Array, Array]]] = {}
-        for call in zip(values, *expected, actual, strict=True):
-            for value, plain, delegated, got in zip(*call, strict=True):
-                runs.setdefault(value, []).append((plain, delegated, got))
-        for value, arrays in runs.items():
-            error = max(compare.error(plain, got, value, self.quantized, twin) for plain, twin, got in arrays)
-            spread = max(compare.spread(plain, twin, value, self.quantized) for plain, twin, _ in arrays)
-            answer.largest_error = max(answer.largest_error or 0, error)
-            if error > max(self.tolerance, SPREAD_FACTOR * spread):
-                answer.state = State.WRONG
-                answer.wrong.append(value)
-            if any(compare.overflows(plain, got) for plain, _, got in arrays):
-                answer.overflowing.append(value)
+    def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer | None:
+        """There is no answer from a back end that does not compute in fp16."""
+        return None
 
-    def array(self, value: Value, turn: int | Style) -> Array:
-        """One of the caller's samples, or a seeded input."""
-        given = self.samples.get(value.id)
-        if isinstance(turn, Style) or not given:
-            return inputs.generated(value, turn if isinstance(turn, Style) else Style.NORMAL, grown=False)
-        return given[turn % len(given)]
+    def _differences(self, runtime: Runtime, file: ModelFile, expected: Expectation, got: Outputs) -> list[Difference]:
+        quantized = measure.computes_quantized(file.model)
+        band = Band(self.quantized_tolerance if quantized else self.float_tolerance, quantized)
+        values = [call.output_values(file.model) for call in expected.calls]
+        return expected.reference.differences(runtime, got, values, band)
 
-    def _calls(self, model: Model, turns: Sequence[int | Style]) -> tuple[list[Call], list[list[Value]]]:
-        """Runs of every signature, and the outputs of each."""
-        calls, values = [], []
-        signatures = model.signatures if self.calls_signatures else []
-        for turn in turns:
-            for signature in signatures:
-                calls.append(Call.of(signature, [self.array(value, turn) for _, value in signature.inputs]))
-                values.append([value for _, value in signature.outputs])
-            if not signatures:
-                calls.append(Call([self.array(value, turn) for value in model.graphs[0].inputs]))
-                values.append(model.graphs[0].outputs)
-        return calls, values
 
-    def _on_cpu(self, model: Model, path: Path) -> tuple[list[Call], list[list[Value]], list[Outputs]]:
-        if not inputs.can_feed_all([value for graph in model.entries() for value in graph.inputs]):
-            raise CannotAsk("its inputs are too large, or of a type that cannot be made up")
-        for turns in (self.turns, [Style.ONES]):
-            calls, values = self._calls(model, turns)
-            plain = self.cpu.outputs(path, calls, xnnpack=False)
-            if not isinstance(plain, str):
-                delegated = self.cpu.outputs(path, calls, xnnpack=True)
-                return calls, values, [plain, plain if isinstance(delegated, str) else delegated]
-        raise CannotAsk(f"it does not run on the CPU: {plain}")
+def time_limit(harness: Harness) -> float:
+    return _START_SECONDS + _TIME_FACTOR * harness.seconds
+
+
+def feeds_for(harness: Harness) -> list[Feed]:
+    return [*harness.inputs.sample_feeds[:_MOST_SAMPLES], Feed(Style.NORMAL), Feed(Style.POSITIVE)]
+
+
+def expectation(harness: Harness, file: ModelFile, by_signature: bool) -> Expectation | Failed:
+    """Run the file on the CPU, with inputs of ones if it does not run on the usual feeds."""
+
+    def on(chosen: list[Feed]) -> Expectation | Failed:
+        calls = harness.inputs.calls(file.model, chosen, by_signature)
+        reference = harness.reference(file, calls)
+        return reference if isinstance(reference, Failed) else Expectation(calls, reference)
+
+    usual = on(feeds_for(harness))
+    return on([Feed(Style.ONES)]) if isinstance(usual, Failed) else usual

@@ -10,7 +10,8 @@ from service.verify.regions import Probe, is_barrier
 def _changed_operands(op: Op, original: Op | None) -> list[Probe]:
     if original is None:
         return []
-    return [(old, new) for old, new in zip(original.inputs, op.inputs, strict=True) if old.id != new.id or old.producer]
+    operands = zip(original.inputs, op.inputs, strict=True)
+    return [Probe(old, new) for old, new in operands if old.id != new.id or old.producer]
 
 
 def probes(before: Graph, after: Graph, affected: Collection[int]) -> list[Probe]:
@@ -30,7 +31,7 @@ def probes(before: Graph, after: Graph, affected: Collection[int]) -> list[Probe
                 else:
                     suspect.add(value)
     found |= {value: old_values[value.id] for value in after.outputs if value.id in affected and value.id in old_values}
-    return [(old, new) for new, old in found.items() if new.dtype.numpy is not None and not new.variable]
+    return [Probe(old, new) for new, old in found.items() if new.dtype.numpy is not None and not new.variable]
 
 
 def checked(

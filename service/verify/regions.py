@@ -1,15 +1,20 @@
 """Parts of a subgraph as models of their own, with inner tensors for outputs."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from service.ir.graph import ABSENT, Graph, Model, Op, Value, reachable
 from service.ir.kinds import Kind
-from service.verify.inputs import can_feed
+from service.verify.feeds import can_feed
 
 _T = TypeVar("_T")
-Probe = tuple[Value, Value]
-"""A tensor of the original, and the tensor of the result that should equal it."""
+
+
+class Probe(NamedTuple):
+    """A tensor of the original, and the tensor of the result that should equal it."""
+
+    old: Value
+    new: Value
 
 
 def is_barrier(op: Op) -> bool:

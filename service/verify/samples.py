@@ -2,6 +2,8 @@
 
 import zipfile
 import zlib
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,25 +18,52 @@ MAX_SAMPLES = 64
 MAX_UNPACKED_BYTES = 2 << 30
 
 Samples = dict[int, list[Array]]
-"""For an input's id, its samples."""
+"""The samples of each input, by the input's id."""
 
 
-def load(path: Path, model: Model, most: int = MAX_SAMPLES) -> Samples:
-    """Each array is named after an input, and is one sample or a stack of them."""
-    inputs = {value: model.input_names(graph, value) for graph in model.entries() for value in graph.inputs}
-    arrays = _arrays(path)
-    if len(inputs) == 1 and list(arrays) == ["arr_0"]:
-        arrays = {next(iter(inputs.values()))[0]: arrays["arr_0"]}
-    samples: Samples = {}
-    for name, array in arrays.items():
-        named = [value for value, names in inputs.items() if name in names]
-        if not named:
-            listed = ", ".join(repr(printable(names[0])) for names in inputs.values()) or "none"
-            raise InvalidSamples(
-                f"The samples have an array {name!r}, and the model no such input. Its inputs: {listed}."
+@dataclass(frozen=True)
+class SampleFile:
+    """Each of its arrays is named after an input, and is one sample or a stack of them. It is read once."""
+
+    path: Path
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        return _arrays(self.path)
+
+    def fitted(self, model: Model, most: int = MAX_SAMPLES) -> Samples:
+        """The first `most` samples, in the types of the model's inputs. Raises `InvalidSamples` if they do not fit."""
+        inputs = {value: model.input_names(graph, value) for graph in model.entries() for value in graph.inputs}
+        arrays = self.arrays
+        if len(inputs) == 1 and list(arrays) == ["arr_0"]:
+            arrays = {next(iter(inputs.values()))[0]: arrays["arr_0"]}
+        given: dict[Value, tuple[str, Array]] = {}
+        for name, array in arrays.items():
+            named = [value for value, names in inputs.items() if name in names]
+            if not named:
+                listed = ", ".join(repr(printable(names[0])) for names in inputs.values()) or "none"
+                raise InvalidSamples(
+                    f"The samples have an array {name!r}, and the model no such input. Its inputs: {listed}."
+                )
+            given |= dict.fromkeys(named, (name, array))
+        # Arrays that fit as they are, and share the length of a dynamic first axis, are a batch of samples.
+        is_batch = len({len(array) for value, (_, array) in given.items() if _is_batch(array, value)}) == 1
+        return {
+            value.id: _fitted(
+                name, _in_rows(array, value) if is_batch and _is_batch(array, value) else array, value, most
             )
-        samples |= {value.id: _fitted(name, array, value, most) for value in named}
-    return samples
+            for value, (name, array) in given.items()
+        }
+
+
+def _is_batch(array: Array, value: Value) -> bool:
+    return value.rank > 1 and not isinstance(value.shape[0], int) and dims.may_be_equal(array.shape, value.shape)
+
+
+def _in_rows(batch: Array, value: Value) -> Array:
+    """A stack of batches of the size that the file stores, which is nearly always 1."""
+    size = min(dims.example(value.shape)[0], len(batch)) or 1
+    return batch[: len(batch) // size * size].reshape(len(batch) // size, size, *batch.shape[1:])
 
 
 def _arrays(path: Path) -> dict[str, Array]:

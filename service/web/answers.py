@@ -14,10 +14,10 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from api_schemas import Job, Result
-from service.diff import render
 from service.formats import c_array
 from service.jobs.cache import Record
 from service.jobs.jobs import Content, Held
+from service.report.diff import render
 
 MODEL, JSON, ZIP = "application/octet-stream", "application/json", "application/zip"
 C_SOURCE = "text/x-c"

@@ -103,7 +103,7 @@ async def generic_hook(request: Request, response: Response) -> HookReceipt:
     body = await bodies.event(request)
     delivery = signatures.verify_standard(secret, request.headers, body)
     event = _parsed(ModelEvent, body)
-    targets.pipeline_for(event.options)
+    targets.validate(event.options)
     for url in (event.model_url, event.callback_url):
         outbound.require_allowed(url, settings.allowed_origins)
     return await _once(request, response, f"generic {delivery}", lambda job: tasks.GenericEvent(job=job, event=event))

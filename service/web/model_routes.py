@@ -93,7 +93,7 @@ async def _text(jobs: Jobs, task: tasks.Inspect | tasks.Compare, inbox: Inbox) -
 async def inspect(request: Request, query: Annotated[_InspectQuery, Query()]) -> Response:
     """Say what a model holds, what the target refuses, and which rules would fire."""
     options = InspectOptions(**query.model_dump(exclude={"format"}))
-    targets.pipeline_for(options)
+    targets.validate(options)
     async with bodies.received(request, ["model"], ["profile"]) as inbox:
         return await _text(
             jobs_of(request), tasks.Inspect(files=inbox.files, options=options, format=query.format), inbox

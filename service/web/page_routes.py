@@ -4,7 +4,7 @@ from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from service.page import documents
+from service.report.page import documents
 
 
 def install(app: FastAPI) -> None:

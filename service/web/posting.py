@@ -47,7 +47,7 @@ REQUEST = bodies.documented(["model"], list(FILES)) | {"parameters": PARAMETERS}
 def _parsed(query_string: bytes) -> tuple[OptimizeOptions, Mapping[str, str | None]]:
     query = queries.parse(_Query, query_string.decode("latin-1"))
     options = OptimizeOptions(**query.model_dump(include=set(OptimizeOptions.model_fields)))
-    targets.pipeline_for(options)
+    targets.validate(options)
     return options, {name: getattr(query, f"{name}_sha256") for name in ("model", *FILES)}
 
 

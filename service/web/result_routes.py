@@ -7,10 +7,11 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from api_schemas import Diff, Result
 from service import errors
-from service.diff import markdown, render
 from service.jobs import tasks
 from service.jobs.blobs import SHA256
-from service.page import documents, views
+from service.report import markdown
+from service.report.diff import render
+from service.report.page import documents, views
 from service.web import access, answers, problems
 from service.web.state import jobs_of
 

@@ -27,7 +27,7 @@ def _check(settings: Settings, host: str) -> None:
         )
     wanted = list(map(mlflow.options_of, settings.mlflow_targets))
     for options in wanted:
-        targets.pipeline_for(options)
+        targets.validate(options)
     if len({options.target for options in wanted}) < len(wanted):
         raise InvalidOption("GRAPHOPT_MLFLOW_TARGETS names a target twice, and one result would replace the other.")
 

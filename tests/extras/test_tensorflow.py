@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
+from service.convert.tensorflow.passes import PASSES, PIPELINES
 from service.errors import CannotConvert, InvalidModel, InvalidOption, UnsafeGraph
-from service.frontends.tf_passes import PASSES, PIPELINES
 from tests.calls import result_url
 from tests.conftest import ROOT, need_extra
 from tests.extras import exports

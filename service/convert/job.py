@@ -1,0 +1,31 @@
+"""What every importer is given, and what it returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from api_schemas import InspectOptions
+from service.convert.reference import FrameworkRun, MakeCalls, NotCompared
+from service.runtimes.runner import Runner
+
+
+@dataclass(frozen=True)
+class ImportJob:
+    source: Path
+    input_format: str
+    destination: Path
+    """The .tflite goes here. Other files of the job may go beside it."""
+    options: InspectOptions
+    runner: Runner
+    make_calls: MakeCalls
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A graph as a .tflite file, with what is needed to answer for the conversion."""
+
+    path: Path
+    input_format: str
+    expected: FrameworkRun | NotCompared
+    pins: Sequence[str] = ()
+    """The devices that the graph names for its ops, in the form of the option `pin`."""

@@ -1,0 +1,1 @@
+"""MLIR in the tfl, StableHLO and MHLO dialects, by litert-converter."""

@@ -1,0 +1,94 @@
+"""Comparing a converted model with what its own framework computes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from service.errors import CannotConvert
+from service.formats import tflite
+from service.ir.pin import pin
+from service.runtimes.litert import PLAIN
+from service.runtimes.protocol import Call, Outputs
+from service.sandbox import Failed
+from service.verify import feeds, measure
+from service.verify.comparison import Band, Reference
+from service.verify.feeds import Feed, Inputs, Style
+from service.verify.harness import Harness
+from service.verify.samples import SampleFile
+
+# Other kernels sum in another order.
+_FLOAT_TOLERANCE = 1e-3
+_MOST_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class NotCompared:
+    reason: str
+
+
+@dataclass(frozen=True)
+class FrameworkRun:
+    """What the framework that a graph came from gave for some calls."""
+
+    framework: str
+    calls: list[Call]
+    outputs: Outputs
+
+
+@dataclass(frozen=True)
+class Agreement:
+    framework: str
+    error: float
+    tolerance: float
+
+
+MakeCalls = Callable[[Path], list[Call] | NotCompared]
+"""It gives the calls to compare a converted model on."""
+
+
+def no_calls(path: Path) -> NotCompared:
+    return NotCompared("verify=false")
+
+
+def calls_for(
+    shapes: Mapping[str, tuple[int, ...]], static: bool, samples: SampleFile | None, path: Path
+) -> list[Call] | NotCompared:
+    """Calls of every signature, on the caller's samples and on seeded inputs, the last of them with a larger batch."""
+    model = tflite.read(path)
+    pin(model, shapes, static)
+    if reason := feeds.why_not_compared(model):
+        return NotCompared(reason)
+    inputs = Inputs(model, samples.fitted(model, _MOST_SAMPLES) if samples else {})
+    only_batch = all(isinstance(dim, int) for each in model.entries() for v in each.inputs for dim in v.shape[1:])
+    chosen = [*inputs.sample_feeds, Feed(Style.NORMAL), Feed(Style.POSITIVE, grown=only_batch)]
+    return inputs.calls(model, chosen, by_signature=True)
+
+
+def agreement(
+    expected: FrameworkRun | NotCompared, harness: Harness, tolerance: float | None
+) -> Agreement | NotCompared:
+    """Run the harness's original on the framework's calls. Raises `CannotConvert` if the results are too far apart."""
+    if isinstance(expected, NotCompared):
+        return expected
+    file, framework = harness.original, expected.framework
+    run = harness.run(PLAIN, file, expected.calls)
+    if isinstance(run, Failed):
+        if run.hit_limit:
+            return NotCompared(f"LiteRT ran past a limit: {run.reason}")
+        raise CannotConvert(f"After conversion, LiteRT does not run what {framework} does: {run.reason}")
+    quantized = measure.computes_quantized(file.model)
+    usual = measure.QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
+    band = Band(usual if tolerance is None else tolerance, quantized)
+    # Text comes back as objects from one side and as bytes from the other.
+    wanted = [
+        [want.astype(got.dtype) if want.dtype == object else want for want, got in zip(*call, strict=True)]
+        for call in zip(expected.outputs, run.outputs, strict=True)
+    ]
+    values = [call.output_values(file.model) for call in expected.calls]
+    differences = Reference({PLAIN: wanted}).differences(PLAIN, run.outputs, values, band)
+    if wrong := next((each for each in differences if each.is_wrong), None):
+        raise CannotConvert(
+            f"After conversion, the output {wrong.name!r} is off from {framework}'s by {wrong.error:.3g}, and "
+            f"{band.tolerance:g} is allowed. If that is acceptable, raise tolerance."
+        )
+    return Agreement(framework, max((each.error for each in differences), default=0), band.tolerance)

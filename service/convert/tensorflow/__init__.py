@@ -1,0 +1,1 @@
+"""SavedModels, GraphDefs and tf-dialect MLIR, by TensorFlow."""

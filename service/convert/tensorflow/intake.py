@@ -1,0 +1,21 @@
+"""SavedModels and GraphDefs as import jobs."""
+
+from functools import partial
+
+from service.convert import isolation
+from service.convert.job import Imported, ImportJob
+from service.convert.tensorflow import archive, importer
+from service.ir.pin import parse_shapes
+
+
+def from_graphdef(job: ImportJob) -> Imported:
+    names, shapes = (job.options.inputs, job.options.outputs), parse_shapes(job.options.shape)
+    convert = partial(importer.from_graphdef, job.source, names, shapes, job.destination, job.make_calls)
+    return Imported(job.destination, job.input_format, isolation.run(job.runner, "TensorFlow", convert, job.source))
+
+
+def from_saved_model(job: ImportJob) -> Imported:
+    folder = job.destination.parent
+    unpacked = archive.unpack(job.source, folder / "unpacked")
+    convert = partial(importer.from_saved_model, unpacked, folder / "saved", job.destination, job.make_calls)
+    return Imported(job.destination, job.input_format, isolation.run(job.runner, "TensorFlow", convert, job.source))

@@ -1,0 +1,107 @@
+"""Building a candidate from a source and a recipe."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from api_schemas import Quantization
+from service import targets
+from service.engine.diagnosis import Diagnosis
+from service.engine.recipe import Recipe, demanded_bytes
+from service.engine.source import Dropped, Revision, Source
+from service.formats.tflite import ModelFile
+from service.ir.graph import Model, Op
+from service.placement.placer import Placer
+from service.rewrite import Context, driver
+from service.rewrite.context import Opinion, no_objection
+from service.rewrite.journal import Journal
+from service.targets.target import Target
+from service.verify.blame import form
+from service.verify.checker import Check
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A possible result, in a file of its own. What was observed about it never passes to another candidate."""
+
+    source: Source
+    recipe: Recipe
+    file: ModelFile
+    journal: Journal
+    check: Check | None = None
+    diagnosis: Diagnosis | None = None
+    quantization: Quantization | None = None
+    dropped: tuple[Dropped, ...] = ()
+    """The rewrites that the check has had banned so far."""
+    attempts: int = 0
+    """How many versions of the model the back end has been asked about so far."""
+
+    @property
+    def model(self) -> Model:
+        return self.file.model
+
+    @property
+    def revisions(self) -> tuple[Revision, ...]:
+        """Every change from the caller's model to this one, the earliest first."""
+        return *self.source.history, Revision(self.journal, self.check, self.dropped, self.source.pinned)
+
+    def rebuilt(self, recipe: Recipe) -> "Candidate":
+        """The candidate that another recipe gives, in the same search."""
+        return replace(build(self.source, recipe), dropped=self.dropped, attempts=self.attempts)
+
+
+def build(source: Source, recipe: Recipe) -> Candidate:
+    """Rewrite a fresh copy of the source as the recipe says, and write it to a new file."""
+    model = source.load()
+    if model.untouchable:
+        journal = Journal(warnings=[f"{reason}, so the model is left as it is." for reason in model.untouchable])
+    else:
+        journal = driver.run_stages(model, _stages(source, recipe, model))
+    return Candidate(source, recipe, ModelFile.temporary(model, source.folder, read_from=source.path), journal)
+
+
+def rejections(recipe: Recipe) -> Opinion:
+    """What the leading device has against an op, by its static rules and by what the recipe has learnt."""
+    by_rule = no_objection if recipe.lowering == "none" else _devices(recipe)[0].rejects
+    kinds, reasons = {each.kind for each in recipe.learnt}, {each.form: each.reason for each in recipe.learnt}
+
+    def rejects(op: Op) -> str | None:
+        return by_rule(op) or (reasons.get(form(op)) if op.kind.name in kinds else None)
+
+    return rejects if recipe.learnt else by_rule
+
+
+def _devices(recipe: Recipe) -> list[Target]:
+    return [targets.device(name, recipe.npu, recipe.profile) for name in recipe.devices]
+
+
+def _stages(source: Source, recipe: Recipe, model: Model) -> Iterable[driver.Stage]:
+    devices = _devices(recipe)
+    pipeline = [[targets.RULES[name] for name in stage] for stage in recipe.stages]
+    contexts = {device.name: _context(source, recipe, device) for device in devices}
+    contexts[devices[0].name] = leading = replace(
+        contexts[devices[0].name],
+        rejects=rejections(recipe),
+        lowering_bytes=recipe.lowering_bytes,
+        may_grow=recipe.may_grow,
+    )
+    if recipe.lowering == "placed":
+        return Placer(source.load, devices, contexts, pipeline, recipe.pins, recipe.unroll).stages(model)
+    if recipe.lowering == "gainful":
+        return Placer(source.load, devices, contexts, pipeline, recipe.pins, leading.unroll).gainful_stages(model)
+    return [(stage, leading) for stage in pipeline]
+
+
+def _context(source: Source, recipe: Recipe, device: Target) -> Context:
+    size = source.file.size
+    return Context(
+        runtime=recipe.runtime,
+        rejects=device.rejects,
+        dislikes=device.dislikes,
+        rejects_pairs=device.is_accelerator,
+        max_rank=device.max_rank,
+        lowering_bytes=demanded_bytes(size) if device.is_accelerator else source.largest_bytes - size,
+        reround=recipe.reround,
+        unroll=recipe.unroll or device.unrolls,
+        banned=frozenset(recipe.banned),
+        limit=recipe.limit,
+    )

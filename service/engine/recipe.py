@@ -1,0 +1,91 @@
+"""A recipe holds every decision that shapes a candidate. Each search is a loop over recipes."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel
+
+from api_schemas import DeviceProfile
+from service import targets
+from service.engine.request import Request
+from service.engine.source import Source
+from service.ir.graph import Model
+from service.ir.releases import LATEST, Release, oldest_runtime, parse_release
+from service.rewrite.context import EVERYWHERE, Site
+from service.rewrite.driver import Pipeline
+
+DEFAULT_RUNTIME = (2, 9, 0)
+_DEMANDED_BYTES = 64 << 20
+
+
+class LearntRefusal(NamedTuple):
+    """The back end refused or miscomputed an op of this kind and form, so all that are like it count as rejected."""
+
+    kind: str
+    form: str
+    reason: str
+
+
+class Recipe(BaseModel, frozen=True, defer_build=True):
+    """With the same source, the same recipe gives the same bytes. It names rules and devices, so it has a JSON form."""
+
+    devices: tuple[str, ...]
+    """The target or, for placement, all devices with the leading one first."""
+    npu: str
+    profile: DeviceProfile | None
+    stages: tuple[tuple[str, ...], ...]
+    lowering: Literal["all", "gainful", "placed", "none"]
+    """Which of the ops that a device rejects get another form: all of them, those that it then takes, those that
+    placement puts on it, or none."""
+    pins: tuple[str, ...]
+    runtime: Release
+    reround: bool
+    unroll: bool
+    lowering_bytes: int
+    """The most bytes of constants that one lowering may add."""
+    may_grow: bool = True
+    """Whether any other rewrite may add a few bytes of constants."""
+    banned: tuple[Site, ...] = ()
+    learnt: tuple[LearntRefusal, ...] = ()
+    limit: int | None = None
+    """Rewriting stops after this many rewrites."""
+
+    @classmethod
+    def first(cls, request: Request, source: Source) -> Self:
+        """The recipe that the options ask for, before any search has changed it."""
+        options, target, size = request.options, request.target, source.file.size
+        is_gainful = target.lowers_only_to_gain and not options.passes
+        return cls(
+            devices=tuple(device.name for device in request.devices),
+            npu=options.npu,
+            profile=request.profile,
+            stages=stage_names(targets.pipeline_for(options, target)),
+            lowering="placed" if options.devices else "gainful" if is_gainful else "all",
+            pins=tuple(options.pin),
+            runtime=runtime_for(options.runtime, source.model),
+            reround=options.reround,
+            unroll=options.unroll,
+            lowering_bytes=demanded_bytes(size) if target.is_accelerator else source.largest_bytes - size,
+        ).banning((rule.name, EVERYWHERE) for name in options.disable for rule in targets.rules_named(name))
+
+    def changed(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def banning(self, sites: Iterable[Site]) -> Self:
+        return self.changed(banned=tuple(sorted({*self.banned, *sites})))
+
+
+def stage_names(pipeline: Pipeline) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(rule.name for rule in stage) for stage in pipeline)
+
+
+def demanded_bytes(file_bytes: int) -> int:
+    """The most bytes that a lowering may add for an accelerator, which would not run the op otherwise."""
+    return _DEMANDED_BYTES + 4 * file_bytes
+
+
+def runtime_for(option: str | None, model: Model) -> Release:
+    """The oldest LiteRT that must load the result, by the option `runtime`."""
+    needed = oldest_runtime(model.ops())
+    named = {None: max(DEFAULT_RUNTIME, needed), "keep": needed, "latest": LATEST}
+    return named[option] if option in named else parse_release(str(option))

@@ -1,0 +1,88 @@
+"""One request: its options, devices, samples and limits, validated once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from api_schemas import DeviceProfile, OptimizeOptions
+from service import targets
+from service.engine.source import Source
+from service.errors import InvalidOption
+from service.ir.pin import parse_shapes
+from service.runtimes.runner import Runner
+from service.targets.target import Target
+from service.verify.harness import Harness
+from service.verify.samples import MAX_SAMPLES, SampleFile
+
+Progress = Callable[[str], object]
+"""It is told, in a few words, each stage that the work reaches."""
+
+
+def ignore_progress(stage: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    """Making one raises `InvalidOption` unless its parts go together."""
+
+    options: OptimizeOptions
+    folder: Path
+    """Files that last as long as the request go here."""
+    runner: Runner
+    samples: SampleFile | None = None
+    profile: DeviceProfile | None = None
+    progress: Progress = ignore_progress
+
+    def __post_init__(self) -> None:
+        options = self.options
+        targets.validate(options)
+        if not options.verify and (options.require or (self.samples and not options.quantize)):
+            raise InvalidOption("require and samples need the check. Leave out verify=false.")
+        if "full" in options.require and not self.target.is_accelerator:
+            raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
+        if options.max_error and not options.quantize:
+            raise InvalidOption("max_error is a budget for quantizing. Add quantize=int8, or another mode.")
+        if any(device.name == "profile" for device in self.devices) != (self.profile is not None):
+            raise InvalidOption(
+                "The file `profile` describes the device of that name. Send it, and add target=profile or "
+                "devices=profile,cpu; or do neither."
+            )
+
+    @cached_property
+    def devices(self) -> list[Target]:
+        return targets.devices_for(self.options, self.profile)
+
+    @property
+    def target(self) -> Target:
+        """The only device or, with placement, the leading one."""
+        return self.devices[0]
+
+    @property
+    def is_static(self) -> bool:
+        """Whether every dynamic dimension is to be fixed."""
+        return self.options.static or self.target.is_accelerator
+
+    def with_options(self, **changes: object) -> "Request":
+        return replace(self, options=self.options.model_copy(update=changes))
+
+    def with_pins(self, pins: Sequence[str]) -> "Request":
+        """Pins that came in the graph ask for placement on their devices. The caller's own have the last word."""
+        if not pins:
+            return self
+        named = [*(self.options.devices or [self.options.target]), *(pin.rpartition(":")[2] for pin in pins)]
+        devices = [name for name in dict.fromkeys(named) if name != "cpu" or "micro" not in named]
+        return self.with_options(devices=devices, pin=[*pins, *self.options.pin])
+
+    def source(self, path: Path) -> Source:
+        """The model in `path`, with the sizes that the options or the target fix."""
+        return Source(path, self.folder, parse_shapes(self.options.shape), self.is_static)
+
+    def as_given(self, source: Source) -> Source:
+        """The source with the sizes that the caller chose, and without those that the target would fix by itself."""
+        return source if source.shapes or self.options.static else replace(source, is_static=False)
+
+    def harness(self, source: Source, most_samples: int = MAX_SAMPLES) -> Harness:
+        samples = self.samples.fitted(source.model, most_samples) if self.samples else {}
+        return Harness.of(self.runner, source.file, self.folder, samples)

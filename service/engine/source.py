@@ -1,0 +1,84 @@
+"""The model that candidates are built from, and the record of how it came to be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from service.formats import tflite
+from service.formats.tflite import ModelFile
+from service.ir.graph import Model, Value
+from service.ir.pin import pin
+from service.rewrite.journal import Journal, Rewrite
+from service.verify.checker import Check
+
+
+class Dropped(NamedTuple):
+    rewrite: Rewrite
+    reason: str
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One change on the way from the caller's model to the result, with what was observed about it."""
+
+    journal: Journal = field(default_factory=Journal)
+    check: Check | None = None
+    dropped: Sequence[Dropped] = ()
+    pinned: Sequence[Value] = ()
+    """The inputs whose dynamic dimensions it fixed."""
+    interface_changes: Sequence[str] = ()
+
+
+class _Loaded(NamedTuple):
+    model: Model
+    pinned: list[Value]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    folder: Path
+    """The files of its candidates go here."""
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    is_static: bool = False
+    """Whether the dynamic dimensions that `shapes` leaves open are fixed at their stored sizes."""
+    first_id: int = 0
+    history: tuple[Revision, ...] = ()
+    """The revisions that made it from the caller's model, the earliest first."""
+
+    def load(self) -> Model:
+        """A fresh copy of the model, to be edited. Every copy gives the same ids to its ops and tensors."""
+        return self._load().model
+
+    @property
+    def model(self) -> Model:
+        """A copy that is shared, and so must not be edited."""
+        return self._shared.model
+
+    @property
+    def pinned(self) -> list[Value]:
+        return self._shared.pinned
+
+    @cached_property
+    def file(self) -> ModelFile:
+        """The model with its own file. Pins are not in that file, so a run resizes its inputs as an app would."""
+        return ModelFile(self.model, self.path)
+
+    def written(self) -> ModelFile:
+        """The model with a file that has its pins too."""
+        return ModelFile.temporary(self.model, self.folder) if self.model.edited else self.file
+
+    @property
+    def largest_bytes(self) -> int:
+        """The size that a result may grow to, unless the target or an option demands more."""
+        return self.file.size + self.file.size // 10 + 4096
+
+    @cached_property
+    def _shared(self) -> _Loaded:
+        return self._load()
+
+    def _load(self) -> _Loaded:
+        model = tflite.read(self.path, self.first_id)
+        return _Loaded(model, [] if model.untouchable else pin(model, self.shapes, self.is_static))

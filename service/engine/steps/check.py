@@ -1,0 +1,52 @@
+"""Checking a candidate on LiteRT, and dropping the rewrites that change its results."""
+
+import bisect
+from dataclasses import replace
+
+from service.engine.build import Candidate
+from service.engine.request import Request
+from service.engine.source import Dropped
+from service.errors import InvalidOption
+from service.rewrite.context import EVERYWHERE
+from service.verify.checker import Checker
+
+_MOST_DROPPED = 8
+_STRIKES = 2
+
+
+def check(request: Request, candidate: Candidate) -> Candidate:
+    """The most rewritten candidate that passes the check, with what the check observed."""
+    options = request.options
+    if not (options.verify and candidate.model.edited):
+        return candidate
+    request.progress("checking on LiteRT")
+    checker = Checker(request.harness(candidate.source), options.tolerance, options.reround)
+    while candidate.model.edited:
+        found = checker.check(candidate.file, candidate.journal.rewrites)
+        if found.mismatch is None:
+            return replace(candidate, check=found)
+        if not candidate.journal.rewrites:
+            raise InvalidOption(f"Fixing the model's sizes changes its results: {found.mismatch}. Try other sizes.")
+        candidate = _without_culprit(candidate, found.mismatch, checker)
+    return candidate
+
+
+def _without_culprit(failing: Candidate, mismatch: str, checker: Checker) -> Candidate:
+    """Bisect for the first wrong rewrite, and rebuild without it. A rule that is dropped twice is banned everywhere."""
+    rewrites, recipe = failing.journal.rewrites, failing.recipe
+    reasons = {len(rewrites) - 1: mismatch}
+
+    def is_wrong_after(index: int) -> bool:
+        prefix = failing.rebuilt(recipe.changed(limit=index + 1))
+        if reason := checker.check(prefix.file, prefix.journal.rewrites).mismatch:
+            reasons[index] = reason
+        return index in reasons
+
+    index = bisect.bisect_left(range(len(rewrites) - 1), True, key=is_wrong_after)
+    culprit = rewrites[index]
+    dropped = (*failing.dropped, Dropped(culprit, reasons[index]))
+    strikes = sum(each.rewrite.rule is culprit.rule for each in dropped)
+    recipe = recipe.banning([culprit.site if strikes < _STRIKES else (culprit.rule.name, EVERYWHERE)])
+    if len(dropped) >= _MOST_DROPPED:
+        recipe = recipe.changed(limit=index)
+    return replace(failing.rebuilt(recipe), dropped=dropped)

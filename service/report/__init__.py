@@ -1,0 +1,1 @@
+"""Results in the API's terms, in words and in pictures."""

@@ -1,0 +1,129 @@
+"""A back end's diagnosis in the API's terms, with advice for each op at fault."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from api_schemas import AcceleratorReport, Figure, HalfPrecision, OpAtFault
+from service.engine.diagnosis import Diagnosis
+from service.ir.graph import Graph, Model, Op
+from service.ir.kinds import Kind
+from service.ir.table import Trait
+from service.ir.types import DType
+from service.report.diff import describe
+from service.rewrite.journal import OpNote
+from service.targets.target import Target
+from service.verify.backend import Answer, Backend, Fp16Answer, State
+
+_VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
+_MOST_LISTED = 200
+_FP16_CURE = "Scale it down before this op, or have the app ask for float32 (enforce_f32)."
+
+
+def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: int) -> AcceleratorReport:
+    answer, backend, baseline = diagnosis.answer, target.backend, diagnosis.baseline
+    if backend is None or answer.state is State.UNASKED:
+        return _by_static_rules(target, model, answer.failure)
+    is_wrong = answer.state is State.WRONG
+    return AcceleratorReport.model_validate(
+        {
+            "verdict": "unasked" if answer.state is State.RIGHT and answer.doubt else answer.state.name.lower(),
+            "sentence": _sentence(model, diagnosis, backend) + _rescue_sentence(baseline, answer),
+            "adapter": backend.fingerprint(),
+            "ops": _described(model, diagnosis.faults, lambda op: _advice(op, target, is_wrong)),
+            "largest_error": _largest_error(answer),
+            "tolerance": next((each.tolerance for each in answer.differences), None),
+            "fp16": diagnosis.fp16 and _in_fp16(model, diagnosis.fp16),
+            "attempts": attempts,
+            "figures": {
+                name: Figure(label=label, before=(baseline or answer).figures.get(name), after=answer.figures.get(name))
+                for name, label in backend.figure_labels.items()
+            },
+            "op_resolver": answer.op_resolver,
+        }
+    )
+
+
+def _by_static_rules(target: Target, model: Model, why: str) -> AcceleratorReport:
+    expected = {op: reason for graph in model.graphs for op in graph.schedule() if (reason := target.rejects(op))}
+    outlook = f"{_ops(len(expected))} would be refused or miscomputed" if expected else "it would take every op"
+    return AcceleratorReport(
+        verdict="unasked",
+        sentence=f"The back end was not asked: {why}. By the static rules alone, {outlook}.",
+        adapter=None,
+        ops=_described(model, expected, lambda op: _advice(op, target, is_wrong=False)),
+    )
+
+
+def _in_fp16(model: Model, found: Fp16Answer) -> HalfPrecision:
+    return HalfPrecision(
+        largest_error=_largest_error(found.answer), overflows=_described(model, found.overflows, lambda op: _FP16_CURE)
+    )
+
+
+def _largest_error(answer: Answer) -> float | None:
+    error = max((each.error for each in answer.differences), default=math.inf)
+    return error if math.isfinite(error) else None
+
+
+def _ops(count: int) -> str:
+    return f"{count} op{'s' * (count != 1)}"
+
+
+def _sentence(model: Model, diagnosis: Diagnosis, backend: Backend) -> str:
+    answer, faults = diagnosis.answer, diagnosis.faults
+    if answer.state is State.RIGHT:
+        if answer.doubt:
+            return f"{backend.title} takes the whole model, but its numbers were not judged: {answer.doubt}."
+        return backend.success
+    if answer.state is State.PARTIAL:
+        kinds = ", ".join(dict.fromkeys([each.kind for each in answer.refusals] or [op.label for op in faults]))
+        share = f"{len(faults) or 'some'} of {_ops(sum(len(graph.ops) for graph in model.graphs))}"
+        return f"{backend.title} refuses {share} ({kinds}), so part of the model runs on the CPU."
+    culprit = next((f", from a {op.label} on" for op in faults), "")
+    if answer.state is State.WRONG:
+        return f"{backend.title} gives wrong numbers{culprit}. Do not run this model on it."
+    return f"{backend.title} cannot run the model{culprit}: {answer.failure}"
+
+
+def _rescue_sentence(before: Answer | None, after: Answer) -> str:
+    if before is not None and before.state is State.FAILS and after.state > State.FAILS:
+        return f" On the input it failed: {before.failure.rstrip('.')}."
+    return ""
+
+
+def _advice(op: Op, target: Target, is_wrong: bool) -> str:
+    if advice := target.advice(op):
+        return advice
+    tensors = op.inputs + op.outputs
+    outer = [value for value in tensors if value.is_output or (value.producer is None and value.buffer is None)]
+    cures = [
+        (op.kind in _VARIABLES, "io=state makes the variables inputs and outputs."),
+        (any(value.dtype is DType.INT64 for value in outer), "io=narrow makes int64 inputs and outputs int32."),
+        (any(value.rank > 4 for value in outer), "io=flatten gives inputs and outputs rank 4."),
+        (any(value.variable for value in tensors), "Export the layer unrolled, with its state as inputs and outputs."),
+        (op.kind is Kind.CUSTOM, "Do this step in the app, or export it with built-in ops."),
+        (
+            op.kind in (Kind.WHILE, Kind.IF),
+            "Export it without control flow, or with a fixed count of at most 64 turns.",
+        ),
+        (any(value.dtype is DType.INT16 for value in tensors), "Export this step with 8-bit activations, or in float."),
+        (any(value.dtype is DType.INT64 for value in tensors), "Use int32 in the source model."),
+        (
+            not all(value.is_static for value in op.outputs),
+            "Fix its sizes: with shape=, or in the source if they depend on data.",
+        ),
+        (op.has(Trait.PURE) and is_wrong, "Compute this step another way, or on the CPU."),
+    ]
+    return next(
+        (cure for applies, cure in cures if applies), "Export this step with other ops, or leave it to the CPU."
+    )
+
+
+def _described(model: Model, reasons: Mapping[Op, str], advice: Callable[[Op], str]) -> list[OpAtFault]:
+    def home(op: Op) -> Graph:
+        return next(graph for graph in model.graphs if op in graph.ops)
+
+    return [
+        OpAtFault(subgraph=home(op).id, op=describe.op_info(OpNote.of(op)), reason=reason, advice=advice(op))
+        for op, reason in list(reasons.items())[:_MOST_LISTED]
+    ]

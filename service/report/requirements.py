@@ -1,0 +1,46 @@
+"""The gates that `require` and `runtime` put on a result."""
+
+from collections import Counter
+
+from api_schemas import AcceleratorReport, Result
+from service.engine.build import Candidate
+from service.errors import RequirementNotMet
+from service.ir.graph import Model
+from service.ir.releases import first_release, parse_release, release_text
+from service.report import summary
+
+_MOST_LISTED = 10
+
+
+def _require_runtime(model: Model, option: str) -> None:
+    wanted = parse_release(option)
+    needs = Counter((first_release(op.kind, op.version), op.kind.name, op.version) for op in model.ops())
+    too_new = [
+        f"{kind} version {version} needs {release_text(release)} ({count} op{'s' * (count > 1)})"
+        for (release, kind, version), count in sorted(needs.items(), reverse=True)
+        if release > wanted
+    ]
+    if too_new:
+        raise RequirementNotMet(f"runtime={option}, and these have no older form: {'; '.join(too_new)}.")
+
+
+def require(result: Result, candidate: Candidate) -> None:
+    """Raise `RequirementNotMet` unless the result is all that its options `require` and `runtime` name."""
+    if (runtime := result.options.runtime) not in (None, "keep", "latest"):
+        _require_runtime(candidate.model, str(runtime))
+    check, conversion = result.verification, result.conversion
+    if "verified" in result.options.require:
+        if check.status not in ("verified", "unchanged"):
+            raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(check.not_checked)}")
+        if conversion and not conversion.compared and conversion.input_format != "tfl":
+            raise RequirementNotMet(f"require=verified is not met. {conversion.sentence}")
+    if "full" in result.options.require and result.accelerator and (causes := _short_of_full(result.accelerator)):
+        raise RequirementNotMet(" ".join(["require=full is not met.", *causes[: _MOST_LISTED + 1]]))
+
+
+def _short_of_full(found: AcceleratorReport) -> list[str]:
+    if found.verdict != "right":
+        return [found.sentence, *summary.fault_lines(found.ops)]
+    if found.fp16 and found.fp16.overflows:
+        return ["Numbers overflow in fp16.", *summary.fault_lines(found.fp16.overflows)]
+    return []

@@ -1,0 +1,106 @@
+"""Putting the report of a result together, from the final candidate and the record of what ran."""
+
+from collections import Counter
+
+from api_schemas import AcceleratorReport, Diff, GraphNode, Hint, Result
+from service import __version__
+from service.engine.build import Candidate
+from service.engine.request import Request
+from service.engine.source import Source
+from service.files import file_info
+from service.formats import tflite
+from service.formats.tflite.metadata import MEMORY_PLAN
+from service.ir.graph import Model, Op
+from service.ir.releases import parse_release
+from service.placement import plan
+from service.report import accelerator, verification
+from service.report.diff import describe, nodes
+from service.rewrite.journal import Journal
+from service.runtimes.runner import Runner
+from service.targets.target import Target
+
+_MAX_WARNINGS = 100
+
+
+def of_candidate(request: Request, source: Source, candidate: Candidate) -> Result:
+    """`source` is the caller's model, as a .tflite."""
+    target, model, diagnosis, revisions = request.target, candidate.model, candidate.diagnosis, candidate.revisions
+    given = tflite.read(source.path) if source.pinned else source.model
+    verdict = accelerator.of_diagnosis(target, model, diagnosis, candidate.attempts) if diagnosis else None
+    diff = Diff(
+        before=describe.totals(given, source.file.size),
+        after=describe.totals(model, candidate.file.size),
+        changes=[
+            change
+            for each in revisions
+            for change in describe.changes(each.journal.rewrites, each.check.rewrites_checked if each.check else None)
+        ],
+        graph_before=_graph(given, target),
+        graph_after=_graph(model, target, verdict),
+    )
+    taken = diagnosis.answer.split if diagnosis else None
+    return Result(
+        key="",
+        version=__version__,
+        options=request.options,
+        input=file_info(source.path),
+        model=file_info(candidate.file.path),
+        pinned=[describe.tensor_info(value) for each in revisions for value in each.pinned],
+        interface_changes=[note for each in revisions for note in each.interface_changes],
+        verification=verification.of_candidate(candidate, request.options.verify),
+        accelerator=verdict,
+        placement=plan.describe(model, request.devices, taken) if request.options.devices else None,
+        quantization=candidate.quantization,
+        warnings=_warnings(source, candidate, diff),
+        hints=_hints(candidate.journal),
+        reproducible=not request.runner.limits_hit,
+        seconds=0,
+        diff=diff,
+    )
+
+
+def note_limits(result: Result, runner: Runner) -> None:
+    """Mark a result that a limit on time or memory shaped. Call it after the request's last native run."""
+    result.reproducible = not runner.limits_hit
+
+
+def _graph(model: Model, target: Target, asked: AcceleratorReport | None = None) -> list[GraphNode]:
+    """Where the accelerator was asked, it has the last word on each op; elsewhere the static rules do."""
+    named = {fault.op.id: fault.reason for fault in asked.ops} if asked else {}
+
+    def place(op: Op) -> nodes.Place:
+        if not target.is_accelerator:
+            return nodes.Place(op.device or None, target.refuses(op))
+        refusal = named.get(op.id) or (None if asked and asked.verdict == "right" else target.rejects(op))
+        assumed = None if target.is_host else "cpu" if refusal else target.name
+        return nodes.Place(op.device or assumed, refusal)
+
+    return nodes.of_model(model, place)
+
+
+def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
+    model, before, after = candidate.model, diff.before, diff.after
+    found = [warning for revision in candidate.revisions for warning in revision.journal.warnings]
+    if after.bytes > source.largest_bytes:
+        found.insert(0, f"The file is {after.bytes / before.bytes:.2f}x as large, as the target or an option demands.")
+    if parse_release(after.oldest_runtime) > parse_release(before.oldest_runtime):
+        found.append(f"The result needs LiteRT {after.oldest_runtime}; the input needed {before.oldest_runtime}.")
+    if model.edited and not model.graphs[0].offsets and any(name == MEMORY_PLAN for name, _ in model.metadata):
+        found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
+    more = len(model.warnings) - _MAX_WARNINGS
+    return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
+
+
+def _hints(journal: Journal) -> list[Hint]:
+    unlocked: dict[str, Counter[str]] = {}
+    for miss in journal.near_misses.values():
+        if miss.option:
+            unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
+    return [
+        Hint(
+            option=option,
+            rewrites=counts,
+            sentence=f"{option} would allow " + ", ".join(f"{name} ({count}x)" for name, count in counts.items()) + ".",
+        )
+        for option, counts in unlocked.items()
+    ]

@@ -1,0 +1,202 @@
+"""Results and inspections in a few lines, for a terminal."""
+
+from collections import Counter
+
+from api_schemas import (
+    AcceleratorReport,
+    Inspection,
+    Latency,
+    OpAtFault,
+    Partition,
+    Placement,
+    Quantization,
+    Result,
+    TensorInfo,
+    Verification,
+)
+from service.report.diff.render import totals_lines
+
+_MOST_KINDS, _MOST_PARTITIONS, _MOST_LAYERS = 4, 12, 5
+_LONGEST_NAME = 80
+_STATUS = {
+    "verified": "Every rewrite was checked on {runtime}.",
+    "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
+    "unchecked": "No rewrite could be checked on {runtime}.",
+    "skipped": "Not checked, as asked.",
+    "unchanged": "Nothing to gain: the graph is unchanged.",
+}
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []
+
+
+def _counted(counts: dict[str, int]) -> list[str]:
+    return [f"{count:5}  {name}" for name, count in Counter(counts).most_common()]
+
+
+def _tensors(tensors: dict[str, TensorInfo]) -> list[str]:
+    return [f"{name}: {tensor.type}" for name, tensor in tensors.items()]
+
+
+def _by_name(tensors: list[TensorInfo]) -> list[str]:
+    return _tensors({tensor.name or f"%{tensor.id}": tensor for tensor in tensors})
+
+
+def latency_sentence(times: Latency) -> str:
+    ratio = times.before_ms / times.after_ms
+    return f"Latency {times.before_ms:.4g} ms -> {times.after_ms:.4g} ms, {ratio:.2f}x. {times.method}"
+
+
+def fault_lines(faults: list[OpAtFault]) -> list[str]:
+    alike: dict[tuple[str, str], list[OpAtFault]] = {}
+    for fault in faults:
+        alike.setdefault((fault.op.kind, fault.advice), []).append(fault)
+    return [
+        f"{kind}{f' ({len(group)}x)' * (len(group) > 1)}: {group[0].reason.rstrip('.')}. {advice}"
+        for (kind, advice), group in alike.items()
+    ]
+
+
+def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
+    return {
+        "At fault": fault_lines(found.ops),
+        "Overflow in fp16": fault_lines(found.fp16.overflows if found.fp16 else []),
+    }
+
+
+def accelerator_errors(found: AcceleratorReport) -> str:
+    if found.fp16 is None:
+        return "" if found.largest_error is None else f"{found.largest_error:.2g}"
+    errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error}
+    return ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
+
+
+def count_text(count: int | None) -> str:
+    return "none" if count is None else f"{count:,}"
+
+
+def figure_lines(found: AcceleratorReport | None) -> list[str]:
+    figures = (figure for figure in found.figures.values() if figure.after is not None) if found else ()
+    return [f"{figure.label}: {count_text(figure.before)} -> {count_text(figure.after)}" for figure in figures]
+
+
+def destination(result: Result) -> str:
+    if not result.diff.after.oldest_runtime:
+        return "TensorFlow"
+    return " and ".join(result.placement.devices) if result.placement else result.options.target
+
+
+def step_sentences(result: Result) -> list[str]:
+    """What the steps that were asked for did."""
+    return [step.sentence for step in (result.conversion, result.quantization, result.placement) if step]
+
+
+def _partition_lines(plan: Placement) -> list[str]:
+    def line(partition: Partition) -> str:
+        kinds = ", ".join(kind for kind, _ in Counter(op.kind for op in partition.ops).most_common(_MOST_KINDS))
+        return f"{partition.device}: {len(partition.ops):,} ops, about {partition.estimated_us:,.0f} µs ({kinds})"
+
+    more = len(plan.partitions) - _MOST_PARTITIONS
+    splits = {"should take": plan.predicted, "took": plan.actual}
+    return [
+        *map(line, plan.partitions[:_MOST_PARTITIONS]),
+        *([f"and {more:,} more"] if more > 0 else []),
+        *(
+            f"The {plan.devices[0]} delegate {verb} {split.ops:,} ops, in partitions: {split.partitions}."
+            for verb, split in splits.items()
+            if split
+        ),
+    ]
+
+
+def _quantization_notes(found: Quantization) -> dict[str, list[str]]:
+    return {
+        "Error of each output": [f"{name}: {error:.3g}" for name, error in found.errors.items()],
+        "Layers that cause most error": [
+            f"{layer.kind} {layer.name.partition(';')[0][-_LONGEST_NAME:]}: {layer.error:.2g}"
+            + ", kept float" * layer.kept_float
+            for layer in found.layers[:_MOST_LAYERS]
+        ],
+    }
+
+
+def accelerator_sentence(found: AcceleratorReport) -> str:
+    measured = accelerator_errors(found)
+    return found.sentence + (f" Largest error {measured}." if measured else "")
+
+
+def _accelerator(found: AcceleratorReport | None) -> list[str]:
+    if found is None:
+        return []
+    return [
+        *(line for title, lines in accelerator_notes(found).items() for line in _section(title, lines)),
+        *figure_lines(found),
+        *([f"Adapter: {found.adapter}."] if found.adapter else []),
+        accelerator_sentence(found),
+    ]
+
+
+def check_sentence(check: Verification) -> str:
+    sentence = _STATUS[check.status].format(**check.model_dump())
+    if check.largest_error is not None:
+        sentence += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
+    return sentence
+
+
+def notes(result: Result) -> dict[str, list[str]]:
+    """What the caller should know, by heading."""
+    check = result.verification
+    return {
+        "Pinned": _by_name(result.pinned),
+        "Interface changes": result.interface_changes,
+        **(_quantization_notes(result.quantization) if result.quantization else {}),
+        "Partitions": _partition_lines(result.placement) if result.placement else [],
+        "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
+        "Dropped, because they changed results": [f"{each.rule}: {each.reason}" for each in check.dropped],
+        "Not checked": check.not_checked,
+        "Warnings": result.warnings,
+        "More to gain": [hint.sentence for hint in result.hints],
+    }
+
+
+def of_result(result: Result) -> str:
+    check = result.verification
+    lines = [
+        *(totals_lines(result.diff) if check.status != "unchanged" else []),
+        *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
+        *(line for title, lines in notes(result).items() for line in _section(title, lines)),
+        *([latency_sentence(result.latency)] if result.latency else []),
+        *step_sentences(result),
+        check_sentence(check),
+        *_accelerator(result.accelerator),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def of_inspection(found: Inspection) -> str:
+    totals = found.totals
+    lines = [
+        f"{totals.ops:,} ops in {found.subgraphs} subgraph{'s' * (found.subgraphs > 1)}, {totals.bytes:,} bytes, "
+        f"{totals.multiply_adds:,} multiply-adds. Needs LiteRT {totals.oldest_runtime}.",
+        *_section("Inputs", _by_name(found.inputs)),
+        *_section("Outputs", _by_name(found.outputs)),
+    ]
+    for signature in found.signatures:
+        sides = [f"in  {line}" for line in _tensors(signature.inputs)] + [
+            f"out {line}" for line in _tensors(signature.outputs)
+        ]
+        lines += _section(f"Signature {signature.key}", sides)
+    lines += [
+        *_section("Metadata", found.metadata),
+        *_section("Packed files", found.packed_files),
+        *_section("Ops", _counted(totals.ops_by_kind)),
+        *_section(
+            f"Refused by {found.target}", _counted(Counter(f"{each.op.kind}: {each.reason}" for each in found.refused))
+        ),
+        *_section("Rules that would fire", _counted(found.rewrites)),
+        *_section("Near misses", _counted(Counter(f"{each.rule}: {each.reason}" for each in found.near_misses))),
+        *_section("Warnings", found.warnings),
+        *_accelerator(found.accelerator),
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,100 @@
+"""Running a model on TFLite Micro's interpreter, built for this machine, and measuring its arena."""
+
+import re
+from dataclasses import replace
+from typing import ClassVar
+
+from service import extras
+from service.formats.tflite import ModelFile
+from service.ir.graph import Model, Op
+from service.ir.kinds import Kind
+from service.runtimes.micro import Micro
+from service.sandbox import Failed
+from service.verify import backend, feeds
+from service.verify.backend import Answer, Backend, Expectation, State
+from service.verify.comparison import Reference
+from service.verify.harness import Harness
+
+_SPARE_ARENA_BYTES = 8 << 20
+_LARGEST_ARENA_BYTES = (1 << 31) - 1
+_ARENA = re.compile(r"allocation total (\d+)")
+_NODE = re.compile(r"Node (\S+) \(number (\d+)\w?\) failed to (\w+)")
+_UNREGISTERED = re.compile(r"(?:for builtin opcode '|registration from op code )(\w+)")
+_SOURCE_PLACE = re.compile(r"^\S+\.(?:cc|h)(?::\d+)? ")
+_ODD_SPELLINGS = {"2d": "2D", "Matmul": "MatMul", "Cumsum": "CumSum", "Padv2": "PadV2", "Lstm": "LSTM"}
+_SIGNAL_OPS = (
+    *("Delay", "Energy", "FftAutoScale", "FilterBank", "FilterBankLog", "FilterBankSquareRoot", "Framer", "Irfft"),
+    *("FilterBankSpectralSubtraction", "OverlapAdd", "PCAN", "Rfft", "Stacker", "Window"),
+)
+CUSTOM_KERNELS = {
+    "CIRCULAR_BUFFER": "CircularBuffer",
+    "TFLM_DECODE": "Decode",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+    "ethos-u": "EthosU",
+    **{f"Signal{name}": name for name in _SIGNAL_OPS},
+}
+
+
+def _registration(op: Op) -> str:
+    if op.kind is Kind.CUSTOM:
+        return CUSTOM_KERNELS.get(op.custom_name, "Custom")
+    name = "".join(word.capitalize() for word in op.kind.name.split("_"))
+    return re.sub("|".join(_ODD_SPELLINGS), lambda found: _ODD_SPELLINGS[found[0]], name)
+
+
+class MicroBackend(Backend):
+    title = "TFLite Micro"
+    success = "The whole model runs on TFLite Micro, with the same numbers."
+    missing = f"it needs {extras.how_to_install('micro')}"
+    figure_labels: ClassVar = {"arena_bytes": "Arena bytes"}
+
+    def fingerprint(self) -> str | None:
+        return Micro().fingerprint()
+
+    def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
+        model = file.model
+        # TFLite Micro has no signatures, and calls the main graph alone.
+        main = ModelFile(replace(model, signatures=[]), file.path)
+        if reason := feeds.why_not_fed(main.model):
+            return Answer(State.UNASKED, reason)
+        expected = backend.expectation(harness, main, by_signature=False)
+        calls = (
+            harness.inputs.calls(main.model, backend.feeds_for(harness))
+            if isinstance(expected, Failed)
+            else expected.calls
+        )
+        computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
+        runtime = Micro(
+            min(2 * computed + file.size + _SPARE_ARENA_BYTES, _LARGEST_ARENA_BYTES), len(model.graphs[0].outputs)
+        )
+        run = harness.runner.run(runtime, file.path, calls, backend.time_limit(harness))
+        if isinstance(run, Failed):
+            return _failure(model, run)
+        figures = {"arena_bytes": int(arena[1])} if (arena := _ARENA.search(run.log)) else {}
+        answer = Answer(
+            State.RIGHT,
+            outputs=run.outputs,
+            figures=figures,
+            cost=tuple(figures.values()),
+            op_resolver=sorted({f"Add{_registration(op)}()" for op in model.ops()}),
+        )
+        if isinstance(expected, Failed):
+            # Where only TFLite Micro runs a model, the model as it came sets the right numbers.
+            if baseline is None or len(baseline.outputs) != len(calls):
+                return replace(
+                    answer, doubt=f"there is nothing to compare with, as LiteRT does not run it: {expected.reason}"
+                )
+            expected = Expectation(calls, Reference({runtime: baseline.outputs}))
+        return answer.judged_by(self._differences(runtime, file, expected, run.outputs))
+
+
+def _failure(model: Model, outcome: Failed) -> Answer:
+    lines = [_SOURCE_PLACE.sub("", line).strip() for line in outcome.log.splitlines()]
+    failure = next(filter(None, lines), outcome.reason)[:300]
+    if node := _NODE.search(outcome.log):
+        orders = (graph.schedule()[int(node[2]) :][:1] for graph in model.graphs)
+        suspects = [op for order in orders for op in order if node[1] in (op.kind.name, op.custom_name)]
+    else:
+        kinds = _UNREGISTERED.findall(outcome.log)
+        suspects = [op for op in model.ops() if op.kind.name in kinds and op.custom_name not in CUSTOM_KERNELS]
+    return Answer(State.FAILS, failure, faults=dict.fromkeys(suspects, failure))

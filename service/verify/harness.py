@@ -1,0 +1,62 @@
+"""What it takes to run a model and its rewritten versions side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from service.formats.tflite import ModelFile
+from service.ir.cost import multiply_adds
+from service.ir.graph import Model
+from service.runtimes.litert import PLAIN, XNNPACK
+from service.runtimes.protocol import Call, Runtime
+from service.runtimes.runner import Execution, Runner
+from service.sandbox import Failed
+from service.verify.comparison import Reference
+from service.verify.feeds import Feed, Inputs, why_not_fed
+from service.verify.samples import Samples
+
+_CALLS_IN_ONE_LIMIT = 8
+
+
+@dataclass(frozen=True)
+class Harness:
+    runner: Runner
+    original: ModelFile
+    inputs: Inputs
+    scratch: Path
+
+    @staticmethod
+    def of(runner: Runner, original: ModelFile, scratch: Path, samples: Samples | None = None) -> "Harness":
+        return Harness(runner, original, Inputs(original.model, samples or {}), scratch)
+
+    @cached_property
+    def seconds(self) -> float:
+        """The time limit for a few calls, on the slowest kernels."""
+        model = self.original.model
+        work = sum(map(multiply_adds, model.ops())) / 2e7 + self.original.size / 1e7
+        return 5 + work + sum(len(graph.ops) for graph in model.graphs) / 500
+
+    def seconds_for(self, calls: Sequence[Call]) -> float:
+        return self.seconds * max(len(calls) / _CALLS_IN_ONE_LIMIT, 1)
+
+    def write(self, model: Model) -> ModelFile:
+        return ModelFile.temporary(model, self.scratch)
+
+    def run(self, runtime: Runtime, file: ModelFile, calls: Sequence[Call]) -> Execution | Failed:
+        return self.runner.run(runtime, file.path, calls, self.seconds_for(calls))
+
+    def time(self, runtime: Runtime, files: Sequence[ModelFile], duration: float = 1) -> list[float] | Failed:
+        """The best time of each file's main graph, in seconds, on seeded inputs of the sizes that the file has."""
+        if reason := why_not_fed(self.original.model):
+            return Failed(reason, log="")
+        entrants = [(file.path, Inputs(file.model).calls(file.model, [Feed()])[0]) for file in files]
+        return self.runner.time(runtime, entrants, self.seconds, duration)
+
+    def reference(self, file: ModelFile, calls: Sequence[Call]) -> Reference | Failed:
+        """The file's outputs on LiteRT's plain kernels and, if it runs there too, on XNNPACK."""
+        plain = self.run(PLAIN, file, calls)
+        if isinstance(plain, Failed):
+            return plain
+        runs = {PLAIN: plain, XNNPACK: self.run(XNNPACK, file, calls)}
+        return Reference({runtime: run.outputs for runtime, run in runs.items() if isinstance(run, Execution)})
