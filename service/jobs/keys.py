@@ -19,8 +19,8 @@ class Environment(NamedTuple):
     adapter: str | None
 
     def result_key(self, task: Optimize) -> str:
-        adapter = self.adapter if "gpu" in (task.options.target, *task.options.devices) else None
-        return hashlib.sha256(f"{self.fingerprint} {adapter} {task.identity()}".encode()).hexdigest()
+        """The adapter always counts, since a graph's own pins can bring in the GPU whatever the options say."""
+        return hashlib.sha256(f"{self.fingerprint} {self.adapter} {task.identity()}".encode()).hexdigest()
 
 
 @cache

@@ -10,7 +10,7 @@ from api_schemas import InspectOptions, ModelEvent, OptimizeOptions
 
 DiffFormat = Literal["json", "text", "dot", "html"]
 InspectFormat = Literal["json", "text"]
-_UNORDERED = ("shape", "disable", "require", "io")
+_UNORDERED = ("disable", "require", "io")
 
 
 class _Task(BaseModel):
