@@ -12,7 +12,7 @@ from service.formats.tflite import ModelFile
 from service.ir.graph import Model, Op
 from service.placement.placer import Placer
 from service.rewrite import Context, driver
-from service.rewrite.context import Opinion, no_objection
+from service.rewrite.context import EVERYWHERE, Opinion, no_objection
 from service.rewrite.journal import Journal
 from service.targets.target import Target
 from service.verify.blame import form
@@ -55,7 +55,12 @@ def build(source: Source, recipe: Recipe) -> Candidate:
     if model.untouchable:
         journal = Journal(warnings=[f"{reason}, so the model is left as it is." for reason in model.untouchable])
     else:
-        journal = driver.run_stages(model, _stages(source, recipe, model))
+        try:
+            journal = driver.run_stages(model, _stages(source, recipe, model))
+        except driver.RuleCrashed as crash:
+            without = build(source, recipe.banning([(crash.rule.name, EVERYWHERE)]))
+            without.journal.warn(str(crash))
+            return replace(without, recipe=recipe)
     return Candidate(source, recipe, ModelFile.temporary(model, source.folder, read_from=source.path), journal)
 
 

@@ -1,16 +1,17 @@
 """Applying rules until none fires."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from service.ir.builder import CannotBuild
 from service.ir.graph import Graph, Model, Op, Value
 from service.ir.infer import infer
 from service.ir.kinds import Kind
-from service.ir.shapes import ShapeError, Unknown
+from service.ir.shapes import Unknown
 from service.rewrite import judge
 from service.rewrite.context import EVERYWHERE, Context
-from service.rewrite.edit import BrokenRule, Edit
+from service.rewrite.edit import Edit
 from service.rewrite.journal import Journal, NearMiss, Rewrite
 from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder
 
@@ -20,6 +21,24 @@ Stage = tuple[Sequence[Rule], Context]
 
 _REWRITES_PER_OP = 30
 _SPARE_REWRITES = 5000
+
+
+class RuleCrashed(Exception):
+    """A rule raised an error while it was changing the model, which may now be half changed."""
+
+    def __init__(self, rule: Rule, error: Exception) -> None:
+        super().__init__(f"The rule {rule.name} failed and was left out: {error!r}.")
+        self.rule = rule
+
+
+@contextmanager
+def _changing(rule: Rule) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise RuleCrashed(rule, error) from error
 
 
 class _Stop(Exception):
@@ -73,7 +92,9 @@ class _Driver:
     def _try_on_model(self, rule: Rule) -> None:
         if rule.on_model is not None and (rule.name, EVERYWHERE) not in self.context.banned:
             self._spend()
-            if note := rule.on_model(self.model):
+            with _changing(rule):
+                note = rule.on_model(self.model)
+            if note:
                 self.journal.rewrites.append(Rewrite(rule, note=note))
                 self.model.edited = True
 
@@ -113,7 +134,9 @@ class _Driver:
             return None
         except CannotBuild as error:
             outcome = Refusal(error.reason, error.option)
-        except (BrokenRule, ShapeError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:
             # Nothing has changed yet, so a fault in one rule need not cost the caller the others.
             self.journal.warn(f"The rule {rule.name} failed on a {op.kind.name} and left it alone: {error!r}.")
             return None
@@ -126,7 +149,8 @@ class _Driver:
         self.journal.rewrites.append(record)
         self.model.edited = True
         self.budget += _REWRITES_PER_OP * sum(op.is_clone for op in edit.added)
-        return edit.commit(self.model, record)
+        with _changing(rule):
+            return edit.commit(self.model, record)
 
     def _spend(self) -> None:
         rewrites = self.journal.rewrites
