@@ -1,10 +1,11 @@
 """One attempt at a run, inside a worker process. The same code serves the embedded pool and RQ."""
 
+import errno
 import hashlib
 import secrets
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tenacity
@@ -44,6 +45,17 @@ def result_of(record: Record, name: str, target: str) -> JobResult:
     return JobResult(name=name, target=target, key=record.key, url=f"/v1/results/{record.key}", model=record.model)
 
 
+@contextmanager
+def _needing_space() -> Iterator[None]:
+    """A full disk is the machine's fault and may pass, so the run is put off and no result is stored."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Unavailable("The worker's data folder or temporary folder is full. The operator can free it.") from error
+
+
 def attempt(storage: Storage, run_id: str, folder: Path) -> None:
     """Errors are recorded, not raised: only the death of this process is worth a retry."""
     ledger = storage.ledger
@@ -53,7 +65,8 @@ def attempt(storage: Storage, run_id: str, folder: Path) -> None:
     logs.request_id.set(run.request_id)
     logs.log.info("run began", extra={"run": run.id, "kind": run.task.kind, "attempt": run.attempts, "jobs": run.jobs})
     try:
-        outcome = _Work(storage, run, folder).perform()
+        with _needing_space():
+            outcome = _Work(storage, run, folder).perform()
     except Unavailable as error:
         logs.log.warning("run put off", extra={"run": run.id, "error": str(error)})
         _patiently(ledger.put_off)(run_id, error)

@@ -1,6 +1,7 @@
 """Running native code in a forked child, under limits. A crash or a hang there is an answer, not the end."""
 
 import ctypes
+import errno
 import os
 import pickle
 import resource
@@ -11,10 +12,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Generic, NoReturn, TypeVar
 
+from service.errors import JobDied
+
 DEFAULT_MEMORY_BYTES = 8 << 30
 _T = TypeVar("_T")
 _PR_SET_PDEATHSIG = 1
 _LOG_BYTES = 1 << 20
+_ANSWER_NOT_WRITTEN = 74
 _OUT_OF_MEMORY = ("MemoryError", "bad_alloc", "Failed to allocate", "Cannot allocate memory")
 
 
@@ -37,6 +41,11 @@ class Failed:
     hit_limit: bool = False
     """Time or memory ran out, so another try might end otherwise."""
 
+    def raise_for_limit(self, work: str) -> None:
+        """Raise `JobDied` if a limit was the cause, so that the caller does not go on to blame the model."""
+        if self.hit_limit:
+            raise JobDied(f"{work} ran past a limit: {self.reason}.")
+
 
 def confine(memory_bytes: int) -> None:
     """Cap this process's memory, and have it die with its parent. Only Linux enforces either."""
@@ -48,7 +57,10 @@ def confine(memory_bytes: int) -> None:
 
 
 def run(function: Callable[[], _T], limits: Limits, fresh: bool = False) -> Done[_T] | Failed:
-    """With `fresh` the child starts a new interpreter, for libraries that cannot share a process with LiteRT."""
+    """With `fresh` the child starts a new interpreter, for libraries that cannot share a process with LiteRT.
+
+    A full disk says nothing about the function, so it raises `OSError` and is no answer.
+    """
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log_file:
         child = os.fork()
         if child == 0:
@@ -57,13 +69,21 @@ def run(function: Callable[[], _T], limits: Limits, fresh: bool = False) -> Done
         answer.seek(0)
         log_file.seek(0)
         log = log_file.read(_LOG_BYTES).decode(errors="replace")
+        if status == _ANSWER_NOT_WRITTEN:
+            raise _no_space()
         if status == -signal.SIGALRM:
             return Failed(f"it did not finish in {limits.seconds:.0f} s", log, hit_limit=True)
         if status != 0:
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             return Failed(f"it crashed ({cause})", log, status == -signal.SIGKILL or "bad_alloc" in log)
         succeeded, value = pickle.load(answer)
+    if not succeeded and os.strerror(errno.ENOSPC) in value:
+        raise _no_space()
     return Done(value, log) if succeeded else Failed(value, log, any(sign in value for sign in _OUT_OF_MEMORY))
+
+
+def _no_space() -> OSError:
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
 
 
 def _be_the_child(
@@ -82,6 +102,8 @@ def _be_the_child(
             _start_afresh(function, answer)
         _answer(function, answer)
         status = 0
+    except OSError:
+        status = _ANSWER_NOT_WRITTEN
     finally:
         os._exit(status)
 
