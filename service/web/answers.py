@@ -14,6 +14,7 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from api_schemas import Job, Result
+from service.errors import InvalidOption
 from service.formats import c_array
 from service.jobs.cache import Record
 from service.jobs.jobs import Content, Held
@@ -96,10 +97,15 @@ async def of_result(held: Held, media_type: str, headers: dict[str, str]) -> Res
 
 
 def as_c_array(held: Held) -> Response:
+    result = held.record.result()
+    if result.format != "tflite":
+        held.close()
+        raise InvalidOption("format=c is for a .tflite, and this result is MLIR. Leave it out.")
+
     def pieces() -> Iterator[str]:
         with closing(held):
             file = io.BytesIO(held.content) if isinstance(held.content, bytes) else held.content
-            yield from c_array.source(file, "model", held.record.result())
+            yield from c_array.source(file, "model", result)
 
     return StreamingResponse(pieces(), 200, {"Content-Disposition": 'attachment; filename="model.cc"'}, C_SOURCE)
 
