@@ -18,6 +18,7 @@ class HalfPrecision(Schema):
 
     largest_error: float | None = Field(description="Null if an output was not finite, or the run failed.")
     overflows: list[OpAtFault] = Field(description="Where numbers first leave the range of fp16.")
+    failure: str | None = Field(default=None, description="Why the run gave no numbers, if it gave none.")
 
 
 class Figure(Schema):
@@ -31,13 +32,18 @@ class Figure(Schema):
 class AcceleratorReport(Schema):
     verdict: Literal["right", "partial", "wrong", "fails", "unasked"] = Field(
         description="`right`: wholly on the accelerator, with the CPU's numbers. `partial`: some ops stay on the CPU. "
-        "`wrong`: it gives other numbers. `fails`: it does not compile or run. `unasked`: only static rules ran."
+        "`wrong`: it gives other numbers. `fails`: it does not compile or run. `unasked`: its numbers were not judged, "
+        "and the sentence says why."
     )
     sentence: str
     adapter: str | None = Field(description="The device, driver and back end that answered.")
     ops: list[OpAtFault] = Field(description="Those that stay on the CPU, are miscomputed, or make it fail.")
     largest_error: float | None = Field(default=None, description="Against the CPU, with the accelerator in float32.")
     tolerance: float | None = None
+    kernel_noise: float | None = Field(
+        default=None,
+        description="If the largest error is over the tolerance: what LiteRT's own CPU kernels differ by there.",
+    )
     fp16: HalfPrecision | None = None
     attempts: int = Field(default=0, description="How many versions of the model were compiled.")
     figures: dict[str, Figure] = Field(

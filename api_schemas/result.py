@@ -33,6 +33,12 @@ class Verification(Schema):
     unchecked_rewrites: int = 0
     largest_error: float | None = Field(default=None, description="The largest relative error of any output.")
     tolerance: float | None = None
+    kernel_noise: float | None = Field(
+        default=None,
+        description="If the largest error is over the tolerance: what LiteRT's own kernels differ by there, on the "
+        "original. Three times that is allowed.",
+    )
+    used_samples: bool = Field(default=False, description="Whether any comparison ran on the caller's samples.")
     dropped: list[DroppedRewrite] = Field(default=[], description="Rewrites that changed results, and were left out.")
 
 
@@ -69,6 +75,9 @@ class Result(Schema):
     accelerator: AcceleratorReport | None = Field(default=None, description="For every target but `cpu`.")
     placement: Placement | None = Field(default=None, description="With `devices`.")
     quantization: Quantization | None = Field(default=None, description="With `quantize`.")
+    cautions: list[str] = Field(
+        default=[], description="The warnings that could stop you from shipping. They lead every form of the report."
+    )
     warnings: list[str]
     hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
     latency: Latency | None = Field(default=None, description="With benchmark=true.")

@@ -16,7 +16,8 @@ from service.formats import tflite
 from service.ir.text import op_text
 from service.runtimes.litert import XNNPACK
 from service.verify import regions
-from service.verify.feeds import Feed, Inputs, Style
+from service.verify.feeds import Feed, Inputs
+from service.verify.seeded import Style
 
 SHOWN = 6
 

@@ -17,7 +17,7 @@ from service.engine.request import Progress, Request, ignore_progress
 from service.engine.source import Source
 from service.files import file_info
 from service.ir.pin import parse_shapes
-from service.report import requirements, tf_passes, timing
+from service.report import cautions, requirements, tf_passes, timing
 from service.report import result as report
 from service.runtimes.runner import Runner
 from service.sandbox import DEFAULT_MEMORY_BYTES
@@ -70,11 +70,11 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
     result = report.of_candidate(request, source, candidate)
     result.options, result.input = options, file_info(path)
     result.conversion = _conversion(request, imported, source, candidate)
-    requirements.require(result, candidate)
+    requirements.require(request, candidate, result)
     if options.benchmark:
         timing.add_latency(result, request, source, candidate)
     made = _as_mlir(request, candidate, result) if options.format == "mlir" else candidate.file.path
-    report.note_limits(result, request.runner)
+    cautions.add(result, request, source, candidate)
     made.replace(destination)
     return result
 

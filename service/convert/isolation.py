@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from service import sandbox
-from service.errors import CannotConvert, GraphoptError, JobDied
+from service.errors import CannotConvert, GraphoptError
 from service.runtimes.runner import Runner
 
 _T = TypeVar("_T")
@@ -39,8 +39,7 @@ def run(runner: Runner, tool: str, function: Callable[[], _T], source: Path) -> 
     """Run the function, which reads `source`, in a new interpreter."""
     outcome = runner.call(tool, partial(_caught, function), seconds_for(source), fresh=True)
     if isinstance(outcome, sandbox.Failed):
-        if outcome.hit_limit:
-            raise JobDied(f"{tool} ran past a limit: {outcome.reason}.")
+        outcome.raise_for_limit(tool)
         said = next((line for line in outcome.log.splitlines() if "error" in line.lower()), "")
         raise CannotConvert(f"{tool} failed on this graph: {outcome.reason}. {diagnostic(said)}".strip())
     if isinstance(outcome.value, GraphoptError):

@@ -11,10 +11,12 @@ from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed
 from service.verify import feeds, measure
-from service.verify.comparison import Band, Reference
-from service.verify.feeds import Feed, Inputs, Style
+from service.verify.comparison import Reference
+from service.verify.feeds import Feed, Inputs
 from service.verify.harness import Harness
+from service.verify.measure import Band
 from service.verify.samples import SampleFile
+from service.verify.seeded import Style
 
 # Other kernels sum in another order.
 _FLOAT_TOLERANCE = 1e-3

@@ -62,6 +62,11 @@ class Source:
         return self._shared.pinned
 
     @cached_property
+    def unpinned(self) -> Model:
+        """A shared copy with the dynamic dimensions that the file has."""
+        return tflite.read(self.path, self.first_id) if self.pinned else self.model
+
+    @cached_property
     def file(self) -> ModelFile:
         """The model with its own file. Pins are not in that file, so a run resizes its inputs as an app would."""
         return ModelFile(self.model, self.path)

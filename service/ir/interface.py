@@ -1,6 +1,7 @@
 """Changes to a model's inputs and outputs that a caller asks for. Each returns what the app must now do otherwise."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from service.errors import InvalidOption
 from service.ir import dims
@@ -11,20 +12,31 @@ from service.ir.kinds import Kind
 from service.ir.text import printable, type_text
 from service.ir.types import DType
 
+STATE_IN, STATE_OUT = "_in", "_out"
 _RANK = 4
+
+
+@dataclass(frozen=True)
+class Note:
+    """One thing that the app must now do otherwise."""
+
+    sentence: str
+    initial_state: Mapping[str, float] = field(default_factory=dict)
+    """A new input that was a variable, by name, with the number that fills it for the first call."""
+
 
 Conversion = Callable[[Value, Value], Value]
 """Makes, from a tensor, one that is like another."""
 
 
-def narrow(model: Model) -> list[str]:
+def narrow(model: Model) -> list[Note]:
     def outer(value: Value) -> Value | None:
         return Value(DType.INT32, value.shape) if value.dtype is DType.INT64 and value.quant is None else None
 
     return list(_converted(model, outer, lambda value, like: Builder().op(Kind.CAST, value, like=like)))
 
 
-def flatten(model: Model) -> list[str]:
+def flatten(model: Model) -> list[Note]:
     def outer(value: Value) -> Value | None:
         shape = (dims.product(value.shape[: 1 - _RANK]), *value.shape[1 - _RANK :])
         return Value(value.dtype, shape, value.quant) if value.rank > _RANK else None
@@ -32,7 +44,7 @@ def flatten(model: Model) -> list[str]:
     return list(_converted(model, outer, lambda value, like: Builder().reshape_op(value, like.shape)))
 
 
-def quantize(model: Model) -> list[str]:
+def quantize(model: Model) -> list[Note]:
     notes = []
     for graph in model.entries():
         for value in dict.fromkeys(graph.inputs + graph.outputs):
@@ -44,7 +56,7 @@ def quantize(model: Model) -> list[str]:
             if inner.quant is None or inner.is_output or inner.producer is None or (value.users and not is_input):
                 continue
             side = "Input" if is_input else "Output"
-            notes.append(f"{side} {printable(value.name)!r} is {type_text(inner)}, and was {type_text(value)}.")
+            notes.append(_retyped(side, value, inner))
             graph.remove(op)
             value.dtype, value.quant, value.extras = inner.dtype, inner.quant, None
             redirect_users(inner, value)
@@ -55,14 +67,18 @@ def quantize(model: Model) -> list[str]:
     return notes
 
 
-def _converted(model: Model, outer: Callable[[Value], Value | None], convert: Conversion) -> Iterator[str]:
+def _retyped(side: str, old: Value, new: Value) -> Note:
+    return Note(f"{side} {printable(old.name)!r} is {type_text(new)}, and was {type_text(old)}.")
+
+
+def _converted(model: Model, outer: Callable[[Value], Value | None], convert: Conversion) -> Iterator[Note]:
     for graph in model.entries():
         for value in dict.fromkeys(graph.inputs + graph.outputs):
             wanted = outer(value) if value.ranked and value.buffer is None else None
             if wanted is None:
                 continue
             side = "Input" if value.producer is None else "Output"
-            yield f"{side} {printable(value.name)!r} is {type_text(wanted)}, and was {type_text(value)}."
+            yield _retyped(side, value, wanted)
             inner = Value(value.dtype, value.shape, value.quant, name=f"{value.name}_inner", id=model.new_id())
             redirect_users(value, inner)
             if value.producer is not None:
@@ -97,7 +113,7 @@ def _accesses(graph: Graph) -> list[Op]:
     return [op for op in graph.schedule() if op.kind in (Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE)]
 
 
-def state(model: Model) -> list[str]:
+def state(model: Model) -> list[Note]:
     starters = [op for graph in model.entries() for op in graph.ops if op.kind is Kind.CALL_ONCE]
     initial = {_variable(op.inputs[0]): op.inputs[1] for call in starters for op in _accesses(call.graphs[0])}
     callees = reachable(g for graph in model.entries() for op in graph.ops if op not in starters for g in op.graphs)
@@ -115,7 +131,7 @@ def state(model: Model) -> list[str]:
     return notes
 
 
-def _state_of(model: Model, graph: Graph, initial: dict[str, Value]) -> Iterator[str]:
+def _state_of(model: Model, graph: Graph, initial: dict[str, Value]) -> Iterator[Note]:
     current: dict[str, Value] = {}
     given: dict[str, Value] = {}
     signatures = [signature for signature in model.signatures if signature.graph is graph]
@@ -133,29 +149,33 @@ def _state_of(model: Model, graph: Graph, initial: dict[str, Value]) -> Iterator
             current[name] = op.inputs[1]
             continue
         if name not in current:
-            current[name] = given[name] = fresh(f"{name}_in", op.output)
+            current[name] = given[name] = fresh(name + STATE_IN, op.output)
             graph.inputs.append(given[name])
             for signature in signatures:
                 signature.inputs.append((given[name].name, given[name]))
-            yield f"Input {printable(given[name].name)!r} is new, {type_text(op.output)}. {_start(initial.get(name))}"
+            start, new_name = _start(initial.get(name)), given[name].name
+            sentence = f"Input {printable(new_name)!r} is new, {type_text(op.output)}."
+            yield Note(f"{sentence} Fill it with {start} for the first call.", {new_name: start})
         _connect(model, graph, copy, current[name], op.output)
     for name, value in current.items():
         if value is not given.get(name):
-            _connect(model, graph, copy, value, result := fresh(f"{name}_out", value))
+            _connect(model, graph, copy, value, result := fresh(name + STATE_OUT, value))
             graph.set_outputs([*graph.outputs, result])
             for signature in signatures:
                 signature.outputs.append((result.name, result))
-            yield f"Output {printable(result.name)!r} is new: pass it as {printable(name + '_in')!r} on the next call."
+            taken_as = printable(name + STATE_IN)
+            yield Note(f"Output {printable(result.name)!r} is new: pass it as {taken_as!r} on the next call.")
 
 
-def _start(value: Value | None) -> str:
+def _start(value: Value | None) -> float:
     data = None if value is None else value.data
     if data is None or not data.size or data.min() != data.max():
         raise InvalidOption("io=state needs variables that start with one number throughout, which the report gives.")
-    return f"Fill it with {data.flat[0]} for the first call."
+    start: float = data.flat[0]
+    return start
 
 
-CHANGES: dict[str, Callable[[Model], list[str]]] = {
+CHANGES: dict[str, Callable[[Model], list[Note]]] = {
     "state": state,
     "narrow": narrow,
     "flatten": flatten,

@@ -10,7 +10,7 @@ from service.ir.builder import Builder
 from service.ir.graph import Model, Op, Value, redirect_producer
 from service.ir.kinds import Kind
 from service.ir.text import printable
-from service.ir.types import Array, Buffer, DType
+from service.ir.types import Array, Buffer
 from service.quantization import layers
 from service.quantization.carried import Ranges
 from service.rules import _linear
@@ -79,8 +79,7 @@ class FloatReference:
         for call, wanted, got in zip(self._calls, self._expected.outputs, actual, strict=True):
             wanted, got = _real(self._model, call, wanted), _real(model, call, got)
             for name, want, have in zip(_output_names(self._model, call), wanted, got, strict=True):
-                error = measure.error(want, have, Value(DType.FLOAT32), True)
-                errors.setdefault(printable(name), []).append(min(error, _TOTAL_LOSS))
+                errors.setdefault(printable(name), []).append(min(measure.relative_norm(want, have), _TOTAL_LOSS))
         return {name: float(np.mean(each)) for name, each in errors.items()}
 
 

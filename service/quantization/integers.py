@@ -73,6 +73,7 @@ def quantize(
     work = partial(_run, source, destination, mode, floats, statistics)
     outcome = harness.runner.call("ai-edge-quantizer", work, _TOOL_SECONDS + 10 * harness.seconds)
     if isinstance(outcome, Failed):
+        outcome.raise_for_limit("ai-edge-quantizer")
         raise InvalidOption(f"ai-edge-quantizer cannot make this model {mode}: {outcome.reason}. Try another mode.")
     made = tflite.read(destination)
     _mend_repeated_operands(made)

@@ -20,8 +20,9 @@ from service.quantization.accuracy import Errors, FloatReference, worst
 from service.quantization.carried import Ranges
 from service.runtimes.litert import PLAIN
 from service.sandbox import Failed
-from service.verify.feeds import Feed, Style
+from service.verify.feeds import Feed
 from service.verify.harness import Harness
+from service.verify.seeded import Style
 
 _EVERY_NTH_HELD_OUT = 4
 _RANKING_SAMPLES, _CHOOSING_SAMPLES = 2, 8
@@ -65,6 +66,7 @@ class Quantizer:
         calibrate = partial(ranges.calibrate, file.path, calls, names)
         outcome = harness.runner.call(PLAIN.name, calibrate, harness.seconds * (len(calls) + 1))
         if isinstance(outcome, Failed):
+            outcome.raise_for_limit("Calibration")
             raise InvalidSamples(f"The model does not run on the samples, so it cannot be calibrated: {outcome.reason}")
         extremes, clipped = ({values[name]: limits for name, limits in each.items()} for each in outcome.value)
         # An output's largest numbers are often the ones that matter.
@@ -127,6 +129,7 @@ class Quantizer:
             return max_error is None or worst(self.test.errors(keeping(count))) <= max_error
 
         if max_error is not None and self.test.failure:
+            self.test.failure.raise_for_limit("Measuring the error")
             raise InvalidOption(
                 f"max_error needs the model to run on LiteRT, and it does not: {self.test.failure.reason}"
             )

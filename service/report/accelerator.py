@@ -10,6 +10,7 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 from service.report.diff import describe
+from service.report.verification import excusing_noise, noise_clause
 from service.rewrite.journal import OpNote
 from service.targets.target import Target
 from service.verify.backend import Answer, Backend, Fp16Answer, State
@@ -32,6 +33,7 @@ def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: i
             "ops": _described(model, diagnosis.faults, lambda op: _advice(op, target, is_wrong)),
             "largest_error": _largest_error(answer),
             "tolerance": next((each.tolerance for each in answer.differences), None),
+            "kernel_noise": excusing_noise(answer.differences),
             "fp16": diagnosis.fp16 and _in_fp16(model, diagnosis.fp16),
             "attempts": attempts,
             "figures": {
@@ -56,7 +58,9 @@ def _by_static_rules(target: Target, model: Model, why: str) -> AcceleratorRepor
 
 def _in_fp16(model: Model, found: Fp16Answer) -> HalfPrecision:
     return HalfPrecision(
-        largest_error=_largest_error(found.answer), overflows=_described(model, found.overflows, lambda op: _FP16_CURE)
+        largest_error=_largest_error(found.answer),
+        overflows=_described(model, found.overflows, lambda op: _FP16_CURE),
+        failure=found.answer.failure or None,
     )
 
 
@@ -74,6 +78,8 @@ def _sentence(model: Model, diagnosis: Diagnosis, backend: Backend) -> str:
     if answer.state is State.RIGHT:
         if answer.doubt:
             return f"{backend.title} takes the whole model, but its numbers were not judged: {answer.doubt}."
+        if noisy := next((each for each in answer.differences if each.is_noisy), None):
+            return f"{backend.title} takes the whole model, but it is too noisy to check well: {noise_clause(noisy)}."
         return backend.success
     if answer.state is State.PARTIAL:
         kinds = ", ".join(dict.fromkeys([each.kind for each in answer.refusals] or [op.label for op in faults]))

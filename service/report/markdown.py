@@ -43,6 +43,7 @@ def _rewrites(result: Result) -> list[str]:
 def of_result(name: str, result: Result) -> str:
     before, after, accelerator = result.diff.before, result.diff.after, result.accelerator
     sentences = [
+        *result.cautions,
         *([summary.accelerator_sentence(accelerator)] if accelerator else []),
         *summary.step_sentences(result),
         summary.check_sentence(result.verification),

@@ -4,6 +4,7 @@ from collections import Counter
 
 from api_schemas import AcceleratorReport, Result
 from service.engine.build import Candidate
+from service.engine.request import Request
 from service.errors import RequirementNotMet
 from service.ir.graph import Model
 from service.ir.releases import first_release, parse_release, release_text
@@ -24,7 +25,7 @@ def _require_runtime(model: Model, option: str) -> None:
         raise RequirementNotMet(f"runtime={option}, and these have no older form: {'; '.join(too_new)}.")
 
 
-def require(result: Result, candidate: Candidate) -> None:
+def require(request: Request, candidate: Candidate, result: Result) -> None:
     """Raise `RequirementNotMet` unless the result is all that its options `require` and `runtime` name."""
     if (runtime := result.options.runtime) not in (None, "keep", "latest"):
         _require_runtime(candidate.model, str(runtime))
@@ -32,6 +33,8 @@ def require(result: Result, candidate: Candidate) -> None:
     if "verified" in result.options.require:
         if check.status not in ("verified", "unchanged"):
             raise RequirementNotMet(f"require=verified, and this went unchecked: {' '.join(check.not_checked)}")
+        if request.samples and check.status == "verified" and not check.used_samples:
+            raise RequirementNotMet(f"require=verified, and the samples did not run: {' '.join(check.not_checked)}")
         if conversion and not conversion.compared and conversion.input_format != "tfl":
             raise RequirementNotMet(f"require=verified is not met. {conversion.sentence}")
     if "full" in result.options.require and result.accelerator and (causes := _short_of_full(result.accelerator)):
@@ -41,6 +44,8 @@ def require(result: Result, candidate: Candidate) -> None:
 def _short_of_full(found: AcceleratorReport) -> list[str]:
     if found.verdict != "right":
         return [found.sentence, *summary.fault_lines(found.ops)]
+    if found.fp16 and found.fp16.failure:
+        return [f"There are no numbers from fp16, the accelerator's default precision: {found.fp16.failure}"]
     if found.fp16 and found.fp16.overflows:
         return ["Numbers overflow in fp16.", *summary.fault_lines(found.fp16.overflows)]
     return []

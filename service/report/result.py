@@ -8,7 +8,6 @@ from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
 from service.files import file_info
-from service.formats import tflite
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model, Op
 from service.ir.releases import parse_release
@@ -16,7 +15,6 @@ from service.placement import plan
 from service.report import accelerator, verification
 from service.report.diff import describe, nodes
 from service.rewrite.journal import Journal
-from service.runtimes.runner import Runner
 from service.targets.target import Target
 
 _MAX_WARNINGS = 100
@@ -25,17 +23,16 @@ _MAX_WARNINGS = 100
 def of_candidate(request: Request, source: Source, candidate: Candidate) -> Result:
     """`source` is the caller's model, as a .tflite."""
     target, model, diagnosis, revisions = request.target, candidate.model, candidate.diagnosis, candidate.revisions
-    given = tflite.read(source.path) if source.pinned else source.model
     verdict = accelerator.of_diagnosis(target, model, diagnosis, candidate.attempts) if diagnosis else None
     diff = Diff(
-        before=describe.totals(given, source.file.size),
+        before=describe.totals(source.unpinned, source.file.size),
         after=describe.totals(model, candidate.file.size),
         changes=[
             change
             for each in revisions
             for change in describe.changes(each.journal.rewrites, each.check.rewrites_checked if each.check else None)
         ],
-        graph_before=_graph(given, target),
+        graph_before=_graph(source.unpinned, target),
         graph_after=_graph(model, target, verdict),
     )
     taken = diagnosis.answer.split if diagnosis else None
@@ -57,11 +54,6 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         seconds=0,
         diff=diff,
     )
-
-
-def note_limits(result: Result, runner: Runner) -> None:
-    """Mark a result that a limit on time or memory shaped. Call it after the request's last native run."""
-    result.reproducible = not runner.limits_hit
 
 
 def _graph(model: Model, target: Target, asked: AcceleratorReport | None = None) -> list[GraphNode]:

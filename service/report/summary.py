@@ -141,6 +141,8 @@ def check_sentence(check: Verification) -> str:
     sentence = _STATUS[check.status].format(**check.model_dump())
     if check.largest_error is not None:
         sentence += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
+    if check.kernel_noise is not None:
+        sentence += f" That passes because LiteRT's own kernels differ by {check.kernel_noise:.2g} on the original."
     return sentence
 
 
@@ -153,9 +155,9 @@ def notes(result: Result) -> dict[str, list[str]]:
         **(_quantization_notes(result.quantization) if result.quantization else {}),
         "Partitions": _partition_lines(result.placement) if result.placement else [],
         "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
-        "Dropped, because they changed results": [f"{each.rule}: {each.reason}" for each in check.dropped],
+        "Dropped by the check": [f"{each.rule}: {each.reason}" for each in check.dropped],
         "Not checked": check.not_checked,
-        "Warnings": result.warnings,
+        "Warnings": [warning for warning in result.warnings if warning not in result.cautions],
         "More to gain": [hint.sentence for hint in result.hints],
     }
 
@@ -163,6 +165,7 @@ def notes(result: Result) -> dict[str, list[str]]:
 def of_result(result: Result) -> str:
     check = result.verification
     lines = [
+        *result.cautions,
         *(totals_lines(result.diff) if check.status != "unchanged" else []),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *(line for title, lines in notes(result).items() for line in _section(title, lines)),

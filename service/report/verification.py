@@ -7,6 +7,7 @@ from service.engine.build import Candidate
 from service.engine.source import Revision
 from service.runtimes.litert import PLAIN
 from service.verify.checker import Check
+from service.verify.comparison import Difference
 
 
 def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
@@ -30,10 +31,11 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         checked += ["The error of quantizing, for every output."] if quantization.errors else []
     if unchecked := covered.count(False):
         not_checked.append(
-            f"{unchecked} rewrites: the tensors that they affect could not be computed, or were saturated on every "
-            "input. Samples of real inputs may help."
+            f"{unchecked} rewrites: the tensors that they affect could not be computed, were saturated on every "
+            "input, or are too noisy. Samples of real inputs may help."
         )
-    outputs = [each for check in checks for whole in check.comparisons if whole.inputs for each in whole.differences]
+    outputs = of_outputs(candidate)
+    used_samples = any(each.used_samples for check in checks for each in check.comparisons)
     return Verification(
         status="unchecked" if not any(covered) else "partial" if unchecked else "verified",
         runtime=PLAIN.fingerprint(),
@@ -42,13 +44,37 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         unchecked_rewrites=unchecked,
         largest_error=max((each.error for each in outputs), default=None),
         tolerance=checks[-1].tolerance if checks else None,
+        kernel_noise=excusing_noise(outputs),
+        used_samples=used_samples or bool(quantization and quantization.test_samples and quantization.errors),
         dropped=dropped,
+    )
+
+
+def of_outputs(candidate: Candidate) -> list[Difference]:
+    """Every comparison of an output on the way to the candidate."""
+    checks = (revision.check for revision in candidate.revisions if revision.check)
+    return [each for check in checks for comparison in check.of_outputs for each in comparison.differences]
+
+
+def excusing_noise(differences: Sequence[Difference]) -> float | None:
+    """The noise that lets the largest error pass, if that is over the tolerance and passes."""
+    worst = max(differences, key=lambda each: each.error, default=None)
+    return worst.noise if worst and worst.error > worst.tolerance and not worst.is_wrong else None
+
+
+def noise_clause(noisy: Difference) -> str:
+    return (
+        f"the output {noisy.name!r} is off by {noisy.error:.2g}, and LiteRT's own CPU kernels differ by "
+        f"{noisy.noise:.2g} on it"
     )
 
 
 def _coverage(revision: Revision) -> Sequence[bool]:
     """For each edit of the revision, whether a comparison could have seen it go wrong."""
-    return revision.check.rewrites_checked or [bool(revision.check.comparisons)] if revision.check else []
+    if revision.check is None:
+        return []
+    edits_the_ends = bool(revision.pinned or revision.interface_changes)
+    return [*revision.check.rewrites_checked, *[revision.check.saw_outputs] * edits_the_ends]
 
 
 def _checked_lines(check: Check) -> Iterator[str]:

@@ -1,6 +1,27 @@
 """Rules as data, and the one driver that applies them."""
 
 from service.rewrite.context import Context
-from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder, lowering, model_rule, rule, safeguard
+from service.rewrite.rule import (
+    Outcome,
+    Refusal,
+    Rule,
+    RuleBuilder,
+    ignored_by_litert,
+    lowering,
+    model_rule,
+    rule,
+    safeguard,
+)
 
-__all__ = ["Context", "Outcome", "Refusal", "Rule", "RuleBuilder", "lowering", "model_rule", "rule", "safeguard"]
+__all__ = [
+    "Context",
+    "Outcome",
+    "Refusal",
+    "Rule",
+    "RuleBuilder",
+    "ignored_by_litert",
+    "lowering",
+    "model_rule",
+    "rule",
+    "safeguard",
+]

@@ -46,6 +46,8 @@ class Rule:
     lowers: bool = False
     guards_results: bool = False
     """Results depend on it, so no objection about speed, size or devices stops it."""
+    is_ignored_by_litert: bool = False
+    """Only the target's own runtime reads what it writes, so only a run on that runtime can check it."""
 
 
 def _described(function: Callable[..., Any]) -> tuple[str, str, str]:
@@ -71,3 +73,7 @@ def safeguard(*roots: Kind | Trait) -> Callable[[Callable[[Op, RuleBuilder], Out
 def model_rule(function: Callable[[Model], str | None]) -> Rule:
     """A change to how the model is stored or ordered, which replaces no op. It returns what it did, if anything."""
     return Rule(*_described(function), on_model=function)
+
+
+def ignored_by_litert(made: Rule) -> Rule:
+    return replace(made, is_ignored_by_litert=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model
 from service.ir.types import Buffer
-from service.rewrite import model_rule
+from service.rewrite import ignored_by_litert, model_rule
 from service.rules import _arena
 from service.rules._arena import Block
 
@@ -44,6 +44,7 @@ def order_for_memory(model: Model) -> str | None:
     return f"The peak is {saved:,} bytes lower." if saved else None
 
 
+@ignored_by_litert
 @model_rule
 def plan_memory(model: Model) -> str | None:
     """The file says where each tensor lies in the arena, if that packs them tighter than TFLite Micro's planner."""

@@ -12,11 +12,15 @@ from service.ir.graph import Op, Value
 from service.runtimes.protocol import Call, Outputs, Runtime
 from service.sandbox import Failed
 from service.verify import measure
-from service.verify.comparison import Band, Difference, Reference
-from service.verify.feeds import Feed, Style
+from service.verify.comparison import Difference, Reference
+from service.verify.feeds import Feed
 from service.verify.harness import Harness
+from service.verify.measure import Band
+from service.verify.seeded import Style
 
 _MOST_SAMPLES = 4
+# The tolerance is wider than on the CPU, so a small channel can be measured more closely before rounding shows.
+_CHANNEL_FLOOR = 0.001
 # Compilers take long, and software drivers and reference kernels are slow.
 _START_SECONDS = 60
 _TIME_FACTOR = 10
@@ -66,9 +70,21 @@ class Answer:
     def wrong_outputs(self) -> list[Value]:
         return [each.value for each in self.differences if each.is_wrong]
 
+    @property
+    def has_right_numbers(self) -> bool:
+        return bool(self.differences) and not self.is_broken and not self.doubt
+
+    @staticmethod
+    def cut_short(failure: Failed) -> "Answer":
+        """A run that hit a limit on time or memory says nothing about the model."""
+        return Answer(State.UNASKED, f"it ran past a limit on this machine ({failure.reason})")
+
     def judged_by(self, differences: Sequence[Difference]) -> "Answer":
-        is_wrong = any(each.is_wrong for each in differences)
-        return replace(self, state=State.WRONG if is_wrong else self.state, differences=differences)
+        if any(each.is_wrong for each in differences):
+            return replace(self, state=State.WRONG, differences=differences)
+        blind = next((each.name for each in differences if not each.varies), None)
+        doubt = f"the output {blind!r}, or a part of it, was saturated on every input. Send samples of real inputs"
+        return replace(self, differences=differences, doubt="" if blind is None else doubt)
 
 
 @dataclass(frozen=True)
@@ -112,7 +128,7 @@ class Backend(ABC):
 
     def _differences(self, runtime: Runtime, file: ModelFile, expected: Expectation, got: Outputs) -> list[Difference]:
         quantized = measure.computes_quantized(file.model)
-        band = Band(self.quantized_tolerance if quantized else self.float_tolerance, quantized)
+        band = Band(self.quantized_tolerance if quantized else self.float_tolerance, quantized, _CHANNEL_FLOOR)
         values = [call.output_values(file.model) for call in expected.calls]
         return expected.reference.differences(runtime, got, values, band)
 
@@ -121,17 +137,27 @@ def time_limit(harness: Harness) -> float:
     return _START_SECONDS + _TIME_FACTOR * harness.seconds
 
 
-def feeds_for(harness: Harness) -> list[Feed]:
-    return [*harness.inputs.sample_feeds[:_MOST_SAMPLES], Feed(Style.NORMAL), Feed(Style.POSITIVE)]
+def realistic_feeds(harness: Harness) -> list[Feed]:
+    """The feeds whose numbers are of a size that the model may well meet in use."""
+    inputs = harness.inputs
+    suited = inputs.suited_feeds([Style.CENTRED, Style.PADDED])
+    return [*inputs.sample_feeds[:_MOST_SAMPLES], Feed(Style.NORMAL), Feed(Style.POSITIVE), *suited]
 
 
-def expectation(harness: Harness, file: ModelFile, by_signature: bool) -> Expectation | Failed:
-    """Run the file on the CPU, with inputs of ones if it does not run on the usual feeds."""
+def all_feeds(harness: Harness) -> list[Feed]:
+    return [*realistic_feeds(harness), *harness.inputs.suited_feeds([Style.WIDE, Style.PIXELS, Style.FAINT])]
 
-    def on(chosen: list[Feed]) -> Expectation | Failed:
-        calls = harness.inputs.calls(file.model, chosen, by_signature)
+
+def expectation(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Expectation | Failed:
+    """Run the file on the CPU: on the chosen feeds or, failing that, on the plainest of them, or on inputs of ones."""
+
+    def on(feeds: list[Feed]) -> Expectation | Failed:
+        calls = harness.inputs.calls(file.model, feeds, by_signature)
         reference = harness.reference(file, calls)
         return reference if isinstance(reference, Failed) else Expectation(calls, reference)
 
-    usual = on(feeds_for(harness))
-    return on([Feed(Style.ONES)]) if isinstance(usual, Failed) else usual
+    plainest = [feed for feed in chosen if feed.style in (Style.NORMAL, Style.POSITIVE)]
+    found = on(chosen)
+    for fewer in (plainest, [Feed(Style.ONES)]):
+        found = on(fewer) if isinstance(found, Failed) and fewer != chosen else found
+    return found

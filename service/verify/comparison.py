@@ -6,31 +6,24 @@ from dataclasses import dataclass
 from service.ir.graph import Value
 from service.ir.text import printable
 from service.runtimes.protocol import Outputs, Runtime
-from service.verify import measure
+from service.verify.measure import Band
+from service.verify.tally import Tally
 
 NOISE_FACTOR = 3
-
-
-@dataclass(frozen=True)
-class Band:
-    """How errors are measured, and how large they may be."""
-
-    tolerance: float
-    quantized: bool
+# An error beyond this that only noise excuses could as well be a wrong rewrite.
+_LARGEST_CONCLUSIVE = 0.01
 
 
 @dataclass(frozen=True)
 class Difference:
-    """How far one tensor is from the reference, at worst, on one runtime."""
+    """How far one tensor is from the reference, at worst, on one runtime. `Reading` explains the figures."""
 
     value: Value
     runtime: Runtime
-    error: float
     tolerance: float
+    error: float
     noise: float
-    """What LiteRT's own two sets of kernels differ by here. It is measured only for an error over the tolerance."""
     varies: bool
-    """False for a tensor that is saturated, or not finite, on every input: it would hide an error."""
     overflows: bool
 
     @property
@@ -42,11 +35,48 @@ class Difference:
         return self.error > self.allowed
 
     @property
+    def is_noisy(self) -> bool:
+        """Whether it passes only because LiteRT's own kernels differ by so much that little could be seen."""
+        return not self.is_wrong and self.error > max(self.tolerance, _LARGEST_CONCLUSIVE)
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether an error in this tensor would have shown."""
+        return self.varies and not self.is_noisy
+
+    @property
     def name(self) -> str:
         return printable(self.value.name) or f"%{self.value.id}"
 
     def __str__(self) -> str:
         return f"{self.name!r} is off by {self.error:.3g} on {self.runtime.name}, and {self.allowed:.3g} is allowed"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The record of running one model, or one region, beside its original."""
+
+    differences: Sequence[Difference] = ()
+    failure: str | None = None
+    """Why the rewritten model did not run where the original did."""
+    inputs: str = ""
+    """The inputs in words, if the whole model ran."""
+    used_samples: bool = False
+    subgraph: int | None = None
+    """The subgraph whose inner tensors were compared, if those and not the outputs were."""
+
+    @property
+    def mismatch(self) -> str | None:
+        return self.failure or next((str(each) for each in self.differences if each.is_wrong), None)
+
+    @property
+    def runtimes(self) -> list[Runtime]:
+        return list(dict.fromkeys(each.runtime for each in self.differences))
+
+    @property
+    def seen(self) -> set[Value]:
+        """The tensors in which an error would have shown."""
+        return {each.value for each in self.differences if each.is_conclusive}
 
 
 @dataclass(frozen=True)
@@ -61,17 +91,8 @@ class Reference:
         """Compare with the reference from the same runtime, or else with the first. `values` names the outputs."""
         expected = self.outputs.get(runtime) or next(iter(self.outputs.values()))
         other = next((each for each in self.outputs.values() if each is not expected), expected)
-        places: dict[Value, list[tuple[int, int]]] = {}
-        for call, outputs in enumerate(values):
-            for index, value in enumerate(outputs):
-                places.setdefault(value, []).append((call, index))
-        found = []
-        for value, where in places.items():
-            runs = [(expected[call][at], actual[call][at], other[call][at]) for call, at in where]
-            error = max(measure.error(want, got, value, band.quantized, twin) for want, got, twin in runs)
-            suspect = runs if error > band.tolerance else []
-            noise = max((measure.noise(want, twin, value, band.quantized) for want, _, twin in suspect), default=0)
-            varies = measure.varies([want for want, _, _ in runs], value)
-            overflows = any(measure.overflows(want, got) for want, got, _ in suspect)
-            found.append(Difference(value, runtime, error, band.tolerance, noise, varies, overflows))
-        return found
+        tallies = {value: Tally(value, band) for outputs in values for value in outputs}
+        for call in zip(values, expected, actual, other, strict=True):
+            for value, want, got, twin in zip(*call, strict=True):
+                tallies[value].add(want, got, twin)
+        return [Difference(value, runtime, band.tolerance, *tally.reading()) for value, tally in tallies.items()]

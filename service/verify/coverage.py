@@ -35,29 +35,32 @@ def probes(before: Graph, after: Graph, affected: Collection[int]) -> list[Probe
 
 
 def checked(
-    before: Model, after: Model, rewrites: Sequence[Rewrite], seen: Collection[Value], ran_whole: bool
+    before: Model, after: Model, rewrites: Sequence[Rewrite], seen: Collection[int], ran_whole: bool
 ) -> list[bool]:
-    """For each rewrite, whether everything that it affected reached a tensor in `seen`."""
+    """For each rewrite, whether everything that it affected reached a tensor whose id is in `seen`.
+
+    A rewrite that affects no tensor in particular, such as one of the whole model, counts if the whole model ran.
+    """
     visible = _visible(before, after, seen, ran_whole)
     verdicts = []
     for rewrite in reversed(rewrites):
         # What a later rewrite took away is as visible as what that one left.
-        verdict = all(visible.get(node, False) for node in rewrite.affected)
+        verdict = all(visible.get(node, False) for node in rewrite.affected) if rewrite.affected else ran_whole
         visible |= dict.fromkeys(rewrite.retired, verdict)
         verdicts.append(verdict)
     return verdicts[::-1]
 
 
-def _visible(before: Model, after: Model, seen: Collection[Value], ran_whole: bool) -> dict[int, bool]:
+def _visible(before: Model, after: Model, seen: Collection[int], ran_whole: bool) -> dict[int, bool]:
     old_ops = {op.id: op for op in before.ops()}
     old_values = {value.id for graph in before.graphs for value in graph.values()}
-    visible = {value.id: True for value in seen}
+    visible = dict.fromkeys(seen, True)
 
     def walk(graph: Graph, results_visible: bool) -> None:
         for op in reversed(graph.schedule()):
             for value in op.outputs:
                 # A tensor that could be compared and showed nothing is not rescued by what follows it.
-                if value not in seen and (value.id not in old_values or value.is_weight):
+                if value.id not in seen and (value.id not in old_values or value.is_weight):
                     onward = any(visible[user.id] for user in value.users)
                     visible[value.id] = onward or (value.is_output and results_visible)
             visible[op.id] = any(visible.get(value.id, False) for value in op.outputs)
@@ -67,7 +70,7 @@ def _visible(before: Model, after: Model, seen: Collection[Value], ran_whole: bo
                         walk(callee, ran_whole and visible[op.id])
                 operands = _changed_operands(op, old_ops.get(op.id))
                 visible[op.id] = (ran_whole and visible[op.id]) or (
-                    bool(operands) and all(new in seen for _, new in operands)
+                    bool(operands) and all(new.id in seen for _, new in operands)
                 )
 
     for graph in after.graphs:

@@ -1,22 +1,24 @@
 """What it takes to run a model and its rewritten versions side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from service.formats.tflite import ModelFile
 from service.ir.cost import multiply_adds
-from service.ir.graph import Model
+from service.ir.graph import Model, Value
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Runtime
 from service.runtimes.runner import Execution, Runner
 from service.sandbox import Failed
-from service.verify.comparison import Reference
+from service.verify.comparison import Comparison, Difference, Reference
 from service.verify.feeds import Feed, Inputs, why_not_fed
+from service.verify.measure import Band
 from service.verify.samples import Samples
 
 _CALLS_IN_ONE_LIMIT = 8
+_PATIENCE = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Harness:
         work = sum(map(multiply_adds, model.ops())) / 2e7 + self.original.size / 1e7
         return 5 + work + sum(len(graph.ops) for graph in model.graphs) / 500
 
-    def seconds_for(self, calls: Sequence[Call]) -> float:
+    def seconds_for(self, calls: Sized) -> float:
         return self.seconds * max(len(calls) / _CALLS_IN_ONE_LIMIT, 1)
 
     def write(self, model: Model) -> ModelFile:
@@ -60,3 +62,25 @@ class Harness:
             return plain
         runs = {PLAIN: plain, XNNPACK: self.run(XNNPACK, file, calls)}
         return Reference({runtime: run.outputs for runtime, run in runs.items() if isinstance(run, Execution)})
+
+    def compare(
+        self,
+        reference: Reference,
+        file: ModelFile,
+        calls: Sequence[Call],
+        values: Sequence[Sequence[Value]],
+        band: Band,
+    ) -> Comparison:
+        """Run the file on each runtime that the reference is from, until one disagrees. `values` names the outputs."""
+        differences: list[Difference] = []
+        for runtime in reference.outputs:
+            run = self.run(runtime, file, calls)
+            if isinstance(run, Failed) and run.hit_limit:
+                # The original kept to the limit, but a busy machine is a likelier cause than a rewrite.
+                run = self.runner.run(runtime, file.path, calls, _PATIENCE * self.seconds_for(calls))
+            if isinstance(run, Failed):
+                return Comparison(failure=f"the result does not run on {runtime.name}: {run.reason}")
+            differences += reference.differences(runtime, run.outputs, values, band)
+            if any(each.is_wrong for each in differences):
+                break
+        return Comparison(differences)

@@ -1,6 +1,7 @@
 """Parts of a subgraph as models of their own, with inner tensors for outputs."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from service.ir.graph import ABSENT, Graph, Model, Op, Value, reachable
@@ -47,6 +48,33 @@ def region(graph: Graph, outputs: Sequence[Value], cuts: Collection[int] | None)
         ops, needed = needed_for(outputs, cuts)
         fed = [value for value in graph.inputs if value in needed] + [value for value in needed if value.id in cuts]
         view = Graph(graph.name, inputs=fed, outputs=list(outputs), ops=ops)
+    return Model(reachable([view]), edited=True)
+
+
+def shared_tensors(before: Graph, after: Graph) -> set[int]:
+    """The computed tensors that both graphs have, and that a region can take as inputs."""
+
+    def feedable(graph: Graph) -> set[int]:
+        results = (value for op in graph.ops for value in op.outputs if value.ranked and value.dtype.numpy is not None)
+        return {value.id for value in results if not (value.is_weight or value.variable or value.known is not None)}
+
+    return feedable(before) & feedable(after)
+
+
+def last_steps(graph: Graph, outputs: Sequence[Value], cuts: Collection[int]) -> Model:
+    """The ops that make each output from the nearest cuts before it, and all ops with effects, as one model.
+
+    Every op reads a cut from an input of the model, even if another op of the model computes it. So no error carries
+    over from one output to the next. The model is only for writing.
+    """
+    roots = [*filter(None, (value.producer for value in outputs)), *(op for op in graph.ops if op.ordered)]
+    ops, needed = needed_for((value for op in roots for value in op.inputs), cuts)
+    kept = {*roots, *ops}
+    fed = {value: replace(value, producer=None, users={}) for value in needed if value.id in cuts}
+    order = (op for op in graph.schedule() if op in kept)
+    copies = [replace(op, inputs=tuple(fed.get(v, v) for v in op.inputs), position=at) for at, op in enumerate(order)]
+    inputs = [*(value for value in graph.inputs if value in needed or value in outputs), *fed.values()]
+    view = Graph(graph.name, inputs=inputs, outputs=list(outputs), ops=dict.fromkeys(copies))
     return Model(reachable([view]), edited=True)
 
 

@@ -8,7 +8,8 @@ from service.engine.request import Request
 from service.engine.source import Dropped
 from service.errors import InvalidOption
 from service.rewrite.context import EVERYWHERE
-from service.verify.checker import Checker
+from service.verify import batch
+from service.verify.checker import Check, Checker
 
 _MOST_DROPPED = 8
 _STRIKES = 2
@@ -20,15 +21,25 @@ def check(request: Request, candidate: Candidate) -> Candidate:
     if not (options.verify and candidate.model.edited):
         return candidate
     request.progress("checking on LiteRT")
-    checker = Checker(request.harness(candidate.source), options.tolerance, options.reround)
+    harness = request.harness(candidate.source)
+    checker = Checker(harness, options.tolerance, options.reround)
     while candidate.model.edited:
         found = checker.check(candidate.file, candidate.journal.rewrites)
         if found.mismatch is None:
+            lost_batch = batch.lost(harness, candidate.file, checker.band) if found.of_outputs else None
+            found = replace(found, rewrites_checked=_with_back_end(candidate, found), lost_batch=lost_batch)
             return replace(candidate, check=found)
         if not candidate.journal.rewrites:
             raise InvalidOption(f"Fixing the model's sizes changes its results: {found.mismatch}. Try other sizes.")
         candidate = _without_culprit(candidate, found.mismatch, checker)
     return candidate
+
+
+def _with_back_end(candidate: Candidate, found: Check) -> list[bool]:
+    """A rewrite that LiteRT on the CPU ignores is checked only if the target's back end gave the right numbers."""
+    agreed = candidate.diagnosis is not None and candidate.diagnosis.answer.has_right_numbers
+    flags = zip(candidate.journal.rewrites, found.rewrites_checked, strict=True)
+    return [agreed if rewrite.rule.is_ignored_by_litert else checked for rewrite, checked in flags]
 
 
 def _without_culprit(failing: Candidate, mismatch: str, checker: Checker) -> Candidate:

@@ -34,7 +34,8 @@ def quantize(request: Request, in_float: Candidate, finish: Callable[[Source], C
         revision = Revision(Journal(_as_rewrites(in_float.model, source.model, mode)))
         candidate = finish(replace(source, history=(*in_float.revisions, revision)))
         errors = quantizer.test.errors(candidate.file)
-        if isinstance(errors, Failed) and not errors.hit_limit and quantizer.test.failure is None:
+        if isinstance(errors, Failed) and quantizer.test.failure is None:
+            errors.raise_for_limit("Measuring the error")
             raise RequirementNotMet(
                 f"LiteRT does not run the model as {mode}: {errors.reason.rstrip('.')}. Try another mode."
             )

@@ -126,7 +126,9 @@ def _answer(result: Result) -> tuple[Mood, list[str]]:
 
 
 def of_result(name: str, result: Result) -> View:
-    mood, (verdict, *sentences) = _answer(result)
+    mood, sentences = _answer(result)
+    verdict, *sentences = sentences + result.cautions if mood == "bad" else result.cautions + sentences
+    mood = "warn" if result.cautions and mood != "bad" else mood
     accelerator, times = result.accelerator, result.latency
     timed = [_tile("Latency", times.before_ms, times.after_ms, "{:.3g} ms".format)] if times else []
     timed += [_figure_tile(*entry) for entry in accelerator.figures.items()] if accelerator else []

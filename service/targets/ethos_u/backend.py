@@ -67,6 +67,8 @@ class Vela(Backend):
                 NUMBERED, lambda name: printable(values[name[0]].name) if name[0] in values else name[0], text
             )
 
+        if isinstance(outcome, Failed) and outcome.hit_limit:
+            return Answer.cut_short(outcome)
         if isinstance(outcome, Failed):
             said = [line.strip() for line in outcome.log.splitlines() if "error" in line.lower()]
             return Answer(State.FAILS, failure=with_names(said[-1] if said else outcome.reason)[:300])

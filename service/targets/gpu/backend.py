@@ -13,6 +13,7 @@ from service.sandbox import Failed
 from service.targets.gpu import fp16
 from service.verify import backend, feeds
 from service.verify.backend import Answer, Backend, Fp16Answer, RefusedKind, State
+from service.verify.feeds import Feed
 from service.verify.harness import Harness
 
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the CPU", re.DOTALL)
@@ -38,18 +39,20 @@ class Accelerator(Backend):
         return self.in_float32.fingerprint()
 
     def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
-        return self._ask(self.in_float32, harness, file)
+        return self._ask(self.in_float32, harness, file, backend.all_feeds(harness))
 
     def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer:
-        answer = self._ask(self.in_fp16, harness, file)
+        answer = self._ask(self.in_fp16, harness, file, backend.realistic_feeds(harness))
         lost = [each.value.producer for each in answer.differences if each.overflows]
         at_outputs = dict.fromkeys(filter(None, lost), "this output is not finite in fp16")
         return Fp16Answer(answer, fp16.overflows(harness, file.model) or at_outputs)
 
-    def _ask(self, runtime: Runtime, harness: Harness, file: ModelFile) -> Answer:
+    def _ask(self, runtime: Runtime, harness: Harness, file: ModelFile, chosen: list[Feed]) -> Answer:
         if reason := feeds.why_not_fed(file.model):
             return Answer(State.UNASKED, reason)
-        expected = backend.expectation(harness, file, by_signature=True)
+        expected = backend.expectation(harness, file, chosen, by_signature=True)
+        if isinstance(expected, Failed) and expected.hit_limit:
+            return Answer.cut_short(expected)
         if isinstance(expected, Failed):
             return Answer(State.UNASKED, f"it does not run on the CPU: {expected.reason}")
         on_cpu = zip(expected.calls, expected.reference.outputs[PLAIN], strict=True)
@@ -57,6 +60,8 @@ class Accelerator(Backend):
         can_run = all(array.dtype.name in BUFFER_TYPES for c in calls for array in (*c.inputs, *c.output_templates))
         run = harness.runner.run(runtime, file.path, calls if can_run else [], backend.time_limit(harness))
         refusals = _refusals(run.log)
+        if isinstance(run, Failed) and run.hit_limit:
+            return Answer.cut_short(run)
         if isinstance(run, Failed):
             complaint = _COMPLAINT.search(run.log)
             return Answer(

@@ -51,7 +51,7 @@ def overflows(harness: Harness, model: Model) -> dict[Op, str]:
 
 
 def _overflows_in(harness: Harness, graph: Graph) -> dict[Op, float]:
-    calls = harness.inputs.calls(regions.region(graph, graph.outputs, None), backend.feeds_for(harness))
+    calls = harness.inputs.calls(regions.region(graph, graph.outputs, None), backend.realistic_feeds(harness))
     floats = [value for value in graph.values() if value.dtype is DType.FLOAT32]
     spans = {
         value: (float(kept.min(initial=0)), float(kept.max(initial=0)))

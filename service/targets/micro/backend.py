@@ -57,19 +57,16 @@ class MicroBackend(Backend):
         main = ModelFile(replace(model, signatures=[]), file.path)
         if reason := feeds.why_not_fed(main.model):
             return Answer(State.UNASKED, reason)
-        expected = backend.expectation(harness, main, by_signature=False)
-        calls = (
-            harness.inputs.calls(main.model, backend.feeds_for(harness))
-            if isinstance(expected, Failed)
-            else expected.calls
-        )
+        chosen = backend.all_feeds(harness)
+        expected = backend.expectation(harness, main, chosen, by_signature=False)
+        calls = harness.inputs.calls(main.model, chosen) if isinstance(expected, Failed) else expected.calls
         computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
         runtime = Micro(
             min(2 * computed + file.size + _SPARE_ARENA_BYTES, _LARGEST_ARENA_BYTES), len(model.graphs[0].outputs)
         )
         run = harness.runner.run(runtime, file.path, calls, backend.time_limit(harness))
         if isinstance(run, Failed):
-            return _failure(model, run)
+            return Answer.cut_short(run) if run.hit_limit else _failure(model, run)
         figures = {"arena_bytes": int(arena[1])} if (arena := _ARENA.search(run.log)) else {}
         answer = Answer(
             State.RIGHT,

@@ -1,0 +1,63 @@
+"""What would stop a careful engineer from shipping a result, although no comparison failed."""
+
+from collections.abc import Iterator
+
+from api_schemas import Result
+from service.engine.build import Candidate
+from service.engine.request import Request
+from service.engine.source import Source
+from service.ir import dims
+from service.ir.text import printable
+from service.report import verification
+
+
+def add(result: Result, request: Request, source: Source, candidate: Candidate) -> None:
+    """Put the cautions at the head of the warnings. Call this after the request's last native run."""
+    result.reproducible = not request.runner.limits_hit
+    # Fixed shapes are what an accelerator and `static` are asked for, so there a lost batch is no surprise.
+    lost_batch = list(_lost_batch(candidate))
+    result.cautions = [
+        *_placeholders(source),
+        *(() if request.is_static else lost_batch),
+        *_noise(candidate),
+        *_fp16(result),
+        *_limits(request),
+    ]
+    result.warnings = list(dict.fromkeys([*result.cautions, *result.warnings, *lost_batch]))
+
+
+def _placeholders(source: Source) -> Iterator[str]:
+    """Converters store 1 for a size that they do not know. That suits a batch, and hardly any other dimension."""
+    given, pinned = source.unpinned, {value.id for value in source.pinned}
+    for graph, value in ((entry, each) for entry in given.entries() for each in entry.inputs if each.id in pinned):
+        names, sizes = given.input_names(graph, value), dims.example(value.shape)
+        is_chosen = any(name in source.shapes for name in ("", *names))
+        if not is_chosen and any(size == 1 != dim for size, dim in zip(sizes[1:], value.shape[1:], strict=True)):
+            name, shown = printable(names[0]), "x".join(map(str, sizes))
+            yield (
+                f"The input {name!r} was pinned to {shown}, which is only a placeholder in the file. "
+                f"Give its real size with shape={name}:{dims.shape_text(value.shape)[1:-1].replace(',', 'x')}."
+            )
+
+
+def _lost_batch(candidate: Candidate) -> Iterator[str]:
+    checks = (revision.check for revision in candidate.revisions if revision.check)
+    if lost := next(filter(None, (check.lost_batch for check in checks)), None):
+        yield f"The input can be resized to a batch of 2, and the result cannot: {lost.rstrip('.')}."
+
+
+def _noise(candidate: Candidate) -> Iterator[str]:
+    if noisy := [each for each in verification.of_outputs(candidate) if each.is_noisy]:
+        clause = verification.noise_clause(max(noisy, key=lambda each: each.error))
+        yield f"The model is too noisy to check well at its outputs: {clause}. Try the result on your own data."
+
+
+def _fp16(result: Result) -> Iterator[str]:
+    if result.accelerator and result.accelerator.fp16 and (failure := result.accelerator.fp16.failure):
+        yield f"There are no numbers from fp16, the accelerator's default precision: {failure.rstrip('.')}."
+
+
+def _limits(request: Request) -> Iterator[str]:
+    causes = {f"on {run.tool} {run.failure.reason}": None for run in request.runner.limits_hit if run.failure}
+    if causes:
+        yield f"A limit on time or memory shaped this result, so it is not cached: {'; '.join(causes)}."

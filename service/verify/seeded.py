@@ -1,0 +1,172 @@
+"""Seeded arrays that suit an input tensor, in several styles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+import numpy as np
+
+from service.ir import dims
+from service.ir.graph import Value
+from service.ir.kinds import Kind
+from service.ir.shapes import ShapeError, Unknown
+from service.ir.table import Trait
+from service.ir.types import Array
+from service.verify import landmarks
+from service.verify.landmarks import Landmark
+
+_SEED = 7
+_LOOK_AHEAD = 4
+# Normal numbers reach a landmark that lies within 3 of zero and has a spread within a factor of 4 of 1.
+_USUAL_POINT, _USUAL_SPREAD = 3, 4
+# A mask is scaled by at least 10,000 before it is added to anything.
+_MASK_SPREAD = 2e-4
+
+
+class Style(Enum):
+    NORMAL = 0
+    POSITIVE = 1
+    """These numbers keep logarithms and roots finite."""
+    WIDE = 2
+    """These numbers reach the clamps."""
+    ONES = 3
+    """This is the last resort, for models that reject other inputs or never finish on them."""
+    FAINT = 4
+    """These numbers are so small that epsilons and biases count, as in a dark image or in silence."""
+    PIXELS = 5
+    """Images run from 0 to 255."""
+    PADDED = 6
+    """Masks are ones followed by zeros, and token ids end in zeros at the same places."""
+    CENTRED = 7
+    """These numbers lie around the constants that the model subtracts, and spread as widely as it expects."""
+    THRESHOLDS = 8
+    """These numbers lie on and beside the constants that the model subtracts and compares with."""
+
+
+_SPREADS = {Style.WIDE: 4.0, Style.FAINT: 0.01}
+
+
+@dataclass(frozen=True)
+class SeededInput:
+    value: Value
+
+    def suits(self, style: Style) -> bool:
+        """Whether the style does anything for this input that normal numbers would not."""
+        value, is_float = self.value, self.value.dtype.is_float
+        match style:
+            case Style.FAINT:
+                return is_float or value.quant is not None
+            case Style.PIXELS:
+                return is_float and value.rank >= 3 and (value.shape[-1] in (1, 3) or value.shape[-3] == 3)
+            case Style.PADDED:
+                return self._may_be_a_mask
+            case Style.CENTRED:
+                return is_float and any(_is_unusual(each) for each in self._landmarks if not each.is_threshold)
+            case Style.THRESHOLDS:
+                return any(each.is_threshold or _is_unusual(each) for each in self._landmarks)
+        return True
+
+    def array(self, style: Style, grown: bool) -> Array:
+        value, shape, dtype = self.value, self._shape(grown), self.value.dtype.numpy
+        random = np.random.default_rng([_SEED, value.id, style.value])
+        if dtype is None:
+            return np.full(shape, b"a few plain words")
+        if style is Style.ONES:
+            return np.ones(shape, dtype)
+        array = self._drawn(style, shape, dtype, random)
+        if style is Style.PADDED and shape and (self._may_be_a_mask or self._index_limit):
+            array = np.ones_like(array) if self._may_be_a_mask else array
+            array[..., (2 * shape[-1] + 2) // 3 :] = 0
+        elif style in (Style.CENTRED, Style.THRESHOLDS) and not grown and self.suits(style):
+            placed = (_centred if style is Style.CENTRED else _at_thresholds)(self._landmarks, random).reshape(shape)
+            if dtype.kind != "f":
+                fits = (placed >= 0) & (placed <= (self._index_limit or np.iinfo(dtype).max) - 1)
+                placed = np.where(fits, np.round(placed), np.nan)
+            with np.errstate(over="ignore"):
+                array = np.where(np.isnan(placed), array, placed).astype(dtype)
+        return array
+
+    def _drawn(self, style: Style, shape: tuple[int, ...], dtype: np.dtype, random: np.random.Generator) -> Array:
+        if dtype.kind in "fc":
+            if style is Style.POSITIVE:
+                return np.asarray(random.random(shape, np.float32) + 0.05, dtype)
+            if style is Style.PIXELS and self.suits(style):
+                return np.asarray(random.integers(0, 256, shape), dtype)
+            return np.asarray(random.standard_normal(shape, np.float32) * _SPREADS.get(style, 1), dtype)
+        if dtype.kind == "b":
+            return np.asarray(random.random(shape) < 0.5)
+        ends, limit = np.iinfo(dtype), self._index_limit
+        if style is Style.FAINT and self.value.quant:
+            steps = random.standard_normal(shape) * (int(ends.max) - int(ends.min)) / 32
+            return np.asarray(np.clip(np.round(steps) + self.value.quant.zero_points[0], ends.min, ends.max), dtype)
+        if limit is None and dtype.itemsize <= 2:
+            return np.asarray(random.integers(ends.min, ends.max, shape, dtype, endpoint=True))
+        lowest = int(limit is None and style is Style.POSITIVE)
+        return np.asarray(random.integers(lowest, min(limit or 2 + lowest, ends.max), shape, dtype))
+
+    def _shape(self, grown: bool) -> tuple[int, ...]:
+        if self.value.ranked:
+            return dims.example(self.value.shape, grown)
+        return self.value.declared.shape if self.value.declared else ()
+
+    @cached_property
+    def _index_limit(self) -> int | None:
+        return None if self.value.quant else _index_limit(self.value, _LOOK_AHEAD)
+
+    @cached_property
+    def _landmarks(self) -> list[Landmark]:
+        dtype = self.value.dtype.numpy
+        takes_any_number = dtype is not None and dtype.kind in "fiu" and self.value.quant is None
+        return landmarks.of_input(self.value) if takes_any_number else []
+
+    @cached_property
+    def _may_be_a_mask(self) -> bool:
+        value, dtype = self.value, self.value.dtype.numpy
+        if dtype is None or value.rank < 2:
+            return False
+        if dtype.kind == "f":
+            at_the_ends = (np.isin(each.points, (0, 1)) & (each.spreads < _MASK_SPREAD) for each in self._landmarks)
+            return any(found.all() for found in at_the_ends)
+        return dtype.kind == "b" or (dtype.kind == "i" and dtype.itemsize >= 4 and self._index_limit is None)
+
+
+def _is_unusual(landmark: Landmark) -> bool:
+    points, spreads = landmark.points, landmark.spreads
+    return bool(np.any((np.abs(points) > _USUAL_POINT) | (spreads > _USUAL_SPREAD) | (spreads < 1 / _USUAL_SPREAD)))
+
+
+def _centred(found: Sequence[Landmark], random: np.random.Generator) -> Array:
+    """Each element is drawn around its farthest landmark, where all of its normalization has been applied."""
+    offsets = random.standard_normal(found[0].points.size)
+    placed = np.full_like(offsets, np.nan)
+    for landmark in (each for each in found if not each.is_threshold):
+        placed = np.where(np.isnan(landmark.points), placed, landmark.points + offsets * landmark.spreads)
+    return placed
+
+
+def _at_thresholds(found: Sequence[Landmark], random: np.random.Generator) -> Array:
+    """The elements take the landmarks in turn. Every second one lies on its point, and the others near it."""
+    size = found[0].points.size
+    turns = random.permutation(size)
+    offsets = turns // len(found) % 2 * random.standard_normal(size) * 10 ** random.uniform(-2, 0, size)
+    return np.choose(turns % len(found), [each.points + offsets * each.spreads for each in found])
+
+
+def _index_limit(value: Value, depth: int) -> int | None:
+    """The size of the smallest table that `value` indexes."""
+    limits: list[int | None] = []
+    for op in (op for op in value.users if op.plain):
+        try:
+            if op.kind is Kind.GATHER and value is op.inputs[1]:
+                limits.append(dims.example(op.input.shape)[op.axis])
+            elif op.kind in (Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP) and value is not op.input:
+                indexed = dims.example(value.shape)[-1] if op.kind is Kind.GATHER_ND else 1
+                limits += dims.example(op.input.shape)[:indexed]
+            elif op.kind is Kind.ONE_HOT and value is op.inputs[0]:
+                limits.append(dims.example(op.output.shape)[op.options["axis"]])
+            elif depth and (op.has(Trait.MOVES) or op.kind is Kind.CAST) and value in op.data_inputs:
+                limits += [_index_limit(output, depth - 1) for output in op.outputs]
+        except (Unknown, ShapeError):
+            continue
+    return min(filter(None, limits), default=None)
