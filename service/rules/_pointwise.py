@@ -1,40 +1,30 @@
-"""Telling which function some elementwise ops compute, however they spell it, by computing it."""
+"""Telling which function some elementwise ops compute, however they spell it.
+
+Samples suggest a function, and show how the ops treat breakpoints, NaN, infinity and overflow. Formulas prove the rest.
+"""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from service.ir.builder import Builder
+from service.ir.builder import Builder, CannotBuild
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import TABLE
 from service.ir.types import CLAMPS, Array, DType, Options
-from service.rules._match import CLAMP_OPS, is_float, real
+from service.rules import _pieces
+from service.rules._formula import Formula, X
+from service.rules._match import is_float, real
 
-# No op here can single out a point or repeat itself, so agreement on a grid means agreement between its points.
-_KINDS = {
-    *CLAMP_OPS,
-    *(Kind.ADD, Kind.SUB, Kind.MUL, Kind.DIV, Kind.NEG, Kind.ABS, Kind.SQUARE, Kind.POW, Kind.SIGN),
-    *(Kind.EXP, Kind.TANH, Kind.LOGISTIC, Kind.MAXIMUM, Kind.MINIMUM),
-    *(Kind.LESS, Kind.LESS_EQUAL, Kind.GREATER, Kind.GREATER_EQUAL, Kind.SELECT, Kind.SELECT_V2),
-}
 _MOST_OPS = 40
 _LONGEST_RUN = 4
 _WIDEST = 4
 _MOST_SLOPES = 4096
 _SIZES = np.concatenate([np.geomspace(1e-6, 1e9, 31), np.arange(1, 65) / 8, [np.inf]])
-_GRID = np.concatenate([[-1, 0, np.nan], _SIZES, -_SIZES]).astype(np.float32)
+# Rounding can put these on the wrong side of a breakpoint.
+_BESIDE_BREAKPOINTS = [at + side * max(abs(at) * 1e-7, 1e-30) for at in _pieces.BREAKPOINTS for side in (-1, 1)]
+_GRID = np.concatenate([[-1, np.nan], _pieces.BREAKPOINTS, _BESIDE_BREAKPOINTS, _SIZES, -_SIZES]).astype(np.float32)
 _AT_ONE = _GRID.tolist().index(1)
-_FUNCTIONS: list[tuple[Kind, dict[str, Any]]] = [
-    (Kind.HARD_SWISH, {}),
-    (Kind.GELU, {"approximate": True}),
-    (Kind.GELU, {}),
-    (Kind.LOGISTIC, {}),
-    (Kind.ELU, {}),
-    (Kind.ABS, {}),
-    (Kind.RELU, {}),
-]
 
 
 def _apply(op: Op, *arrays: Array) -> Array:
@@ -45,7 +35,7 @@ def _apply(op: Op, *arrays: Array) -> Array:
     return np.clip(result, *CLAMPS[op.activation]) if op.activation else result
 
 
-_EXPECTED = [_apply(Op(kind, (), (), Options(options)), _GRID) for kind, options in _FUNCTIONS]
+_EXPECTED = [_apply(Op(kind, (), (), Options(options)), _GRID) for kind, options, _ in _pieces.FUNCTIONS]
 
 
 def expressions(root: Op) -> Iterator[tuple[Value, list[Op]]]:
@@ -55,7 +45,7 @@ def expressions(root: Op) -> Iterator[tuple[Value, list[Op]]]:
     forked = len(unread) > 1
     while is_float(root.output) and len(inside) < (_MOST_OPS if forked else _LONGEST_RUN) and len(unread) <= _WIDEST:
         private = (value for value in unread if not value.is_output and all(user in inside for user in value.users))
-        op = next((op for value in private if (op := value.producer) and op.plain and op.kind in _KINDS), None)
+        op = next((op for value in private if (op := value.producer) and op.plain and op.kind in _pieces.KINDS), None)
         if op is None or op.output.shape != root.output.shape:
             return
         inside[op] = None
@@ -89,13 +79,20 @@ def _agree(found: Array, expected: Array) -> bool:
     return bool(np.isclose(columns, expected.reshape(_GRID.size, -1), 1e-5, slack, equal_nan=True).all())
 
 
+def _require_proof(source: Value, ops: list[Op], kind: Kind, expected: _pieces.Pieces) -> None:
+    found = _pieces.computed_by(source, ops)
+    if found is None or not all(a.equals(b) for a, b in zip(found, expected, strict=True)):
+        raise CannotBuild(f"it resembles {kind.name}, but may differ from it on some inputs")
+
+
 def recognized(build: Builder, source: Value, ops: list[Op]) -> Value | None:
     found = _on_grid(source, ops)
     if found is None or not np.isfinite(found[0]).all():
         return None
     at_minus_one = float(found.flat[0])
-    for (kind, options), expected in zip(_FUNCTIONS, _EXPECTED, strict=True):
+    for (kind, options, pieces), expected in zip(_pieces.FUNCTIONS, _EXPECTED, strict=True):
         if abs(expected[0] - at_minus_one) < 1e-5 and _agree(found, expected):
+            _require_proof(source, ops, kind, pieces)
             return build.op(kind, source, **options)
     slopes = -found[0]
     if abs(float(found[_AT_ONE].flat[0]) - 1) > 1e-4:
@@ -105,6 +102,7 @@ def recognized(build: Builder, source: Value, ops: list[Op]) -> Value | None:
     with np.errstate(all="ignore"):
         if not _agree(found, prelu(None, _GRID.reshape(-1, *[1] * source.rank), slopes)):
             return None
+    _require_proof(source, ops, Kind.PRELU, _pieces.by_sign(X * Formula.of(slopes), X))
     if slopes.min() == slopes.max():
         return build.op(Kind.LEAKY_RELU, source, alpha=float(slopes.flat[0]))
     return build.op(Kind.PRELU, source, build.constant(slopes[0] if len(slopes) == 1 else slopes, DType.FLOAT32))
