@@ -11,7 +11,7 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Activation, Array
 from service.rewrite import RuleBuilder
-from service.rules import _chain, _linear
+from service.rules import _chain, _linear, _rounding
 from service.rules._affine import AFFINE_KINDS, ONE, ZERO, Affine, affine_of, emit
 from service.rules._match import covers, is_float, output_range
 from service.rules._permutation import inverted
@@ -82,7 +82,10 @@ class Absorption:
         if own := affine_of(op):
             merged = affine.after(own)
             fits = depth > 1 and not shifts and merged.size <= own.size and merged.ops <= 1
-            return emit(self.build, merged) if fits and own.source.shape == op.output.shape else None
+            if not fits or own.source.shape != op.output.shape:
+                return None
+            _rounding.require_small(np.asarray(merged.offsets.max()), _rounding.LARGEST_OFFSET, self.root.output)
+            return emit(self.build, merged)
         if op.kind is Kind.ADD and not shifts:
             if any(value.shape != op.output.shape for value in op.inputs):
                 return None
@@ -129,11 +132,19 @@ class Absorption:
                 and layer.output.quant.scales[0] * np.abs(scale).max() > 2 * root.output.quant.scales[0]
             ):
                 raise CannotBuild("the product magnifies how the layer rounds")
+        else:
+            self._require_precision(layer, affine, scale, shift)
         weights = _linear.scaled_weights(self.build, layer.inputs[1], scale, _linear.channel_axis(layer))
         bias = _linear.real_bias(layer) * scale + shift if shift.any() or _linear.bias_operand(layer) else None
         operands = _linear.operands_with(self.build, layer, weights, bias)
         like = root.output if whole and root.output.quant else None
         return self.build.copy(layer, operands, like, fused_activation_function=activation)
+
+    def _require_precision(self, layer: Op, affine: Affine, scale: Array, shift: Array) -> None:
+        offsets = _linear.bias_sizes(layer) * np.abs(scale) + np.abs(shift)
+        keeps_channels = affine.source in self.root.inputs
+        largest = offsets if keeps_channels else np.asarray(offsets.max(initial=0))
+        _rounding.require_small(largest, _rounding.LARGEST_SUM_OF_OFFSETS, self.root.output)
 
 
 def _before_movement(numbers: Array, op: Op) -> Array:

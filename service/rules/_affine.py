@@ -21,6 +21,12 @@ class Affine:
     source: Value
     scale: Array
     shift: Array
+    _offsets: Array | None = None
+
+    @property
+    def offsets(self) -> Array:
+        """The sizes of all the shifts that went into it, added up in the units of its result."""
+        return np.asarray(np.abs(self.shift)) if self._offsets is None else self._offsets
 
     @property
     def parts(self) -> tuple[Array, Array]:
@@ -42,7 +48,8 @@ class Affine:
     def after(self, first: "Affine") -> "Affine":
         scale = self.scale.astype(np.float64)
         shift = first.shift * scale + self.shift if first.shift.any() else self.shift
-        return Affine(first.source, np.asarray(first.scale * scale), np.asarray(shift))
+        offsets = first.offsets * np.abs(scale) + self.offsets if first.offsets.any() else self.offsets
+        return Affine(first.source, *map(np.asarray, (first.scale * scale, shift, offsets)))
 
     def along_last_axis(self, count: int) -> tuple[Array, Array] | None:
         """The scale and shift of each of `count` channels, if they vary along no other axis."""

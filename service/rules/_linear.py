@@ -44,6 +44,12 @@ def real_bias(op: Op) -> Array:
     return numbers.ravel().astype(np.float64)
 
 
+def bias_sizes(op: Op) -> Array:
+    """The size of each channel's bias. A computed one counts as zero."""
+    bias = bias_operand(op)
+    return np.abs(real_bias(op)) if bias is not None and bias.is_weight else np.zeros(channels(op))
+
+
 def _accumulator_scales(source: Value, weights: Value) -> Array:
     if source.quant is None or weights.quant is None:
         raise CannotBuild("the input is quantized and the weights are not")

@@ -8,6 +8,7 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
+from service.rules import _rounding
 from service.rules._affine import AFFINE_KINDS, Affine, affine_of, emit
 from service.rules._bounds import bounds
 from service.rules._match import activated, either_order, feeds_a_step, filler, is_float, squared, uniform
@@ -61,13 +62,14 @@ def constant_chain(op: Op, build: RuleBuilder) -> Outcome:
             return Refusal("the result is rounded or compared, so its last digit counts")
         if any(_is_detour(each, total) for each in (step, *steps)):
             return Refusal("the constants cancel, and rounding on the way is part of the result")
+        _rounding.require_small(_rounding.cancelling(total), _rounding.LARGEST_OFFSET, op.output)
         return build.reshape(emit(build, total, op.activation), op.output.shape)
     return None
 
 
 def _is_detour(step: Affine, total: Affine) -> bool:
-    shift, scale = np.abs(step.shift).max(), np.abs(step.scale[step.scale != 0])
-    cancelled = shift > _LARGEST_CANCELLED * max(np.abs(total.shift).max(), np.abs(total.scale).max())
+    scale = np.abs(step.scale[step.scale != 0])
+    cancelled = np.any(np.abs(step.shift) > _LARGEST_CANCELLED * np.maximum(np.abs(total.shift), np.abs(total.scale)))
     return bool(cancelled or np.any(scale > _LARGEST_DETOUR) or np.any(scale < 1 / _LARGEST_DETOUR))
 
 

@@ -1,5 +1,7 @@
 """Constant arithmetic folded into the weights and biases of convolutions and FULLY_CONNECTED."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from service.ir import shapes
@@ -9,13 +11,12 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Array, Padding
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
-from service.rules import _chain, _linear
+from service.rules import _chain, _linear, _rounding
 from service.rules._absorb import Absorption
 from service.rules._affine import AFFINE_KINDS, Affine, affine_of
 from service.rules._match import is_float, real
 
-# A larger offset would be added to and taken from the layer's sums, and take their last digits with it.
-_LARGEST_OFFSET = 256
+_LONGEST_CHAIN = 4
 _READERS = (Kind.FULLY_CONNECTED, Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D)
 
 
@@ -61,32 +62,58 @@ def affine_before_linear(op: Op, build: RuleBuilder) -> Outcome:
     count = op.output.shape[-1] if affine else None
     if not layers or affine is None or not isinstance(count, int) or affine.source.shape != op.output.shape:
         return None
-    vectors = affine.along_last_axis(count)
-    if vectors is None:
+    if affine.along_last_axis(count) is None:
         return Refusal("the constant varies along more than the channels")
-    if np.abs(vectors[1]).max() > _LARGEST_OFFSET * np.abs(vectors[0]).max():
-        return Refusal("the offset is so large that the layer would lose precision")
-    moved = {tuple(chain): _chain.repeated(build, chain, affine.source) for chain, _ in layers}
-    return {layer.output: _reading(build, layer, moved[tuple(chain)], *vectors) for chain, layer in layers}
+    # One op at a time, the scale would go into the weights and hide how large the offset before it is.
+    whole = _with_earlier_steps(affine, count)
+    _rounding.require_small(whole.offsets, _rounding.LARGEST_OFFSET)
+
+    def folded(part: Affine) -> Outcome:
+        moved = {tuple(chain): _chain.repeated(build, chain, part.source) for chain, _ in layers}
+        return {layer.output: _reading(build, layer, moved[tuple(chain)], part, count) for chain, layer in layers}
+
+    if whole is not affine:
+        with suppress(CannotBuild):
+            return folded(whole)
+    return folded(affine)
 
 
-def _reading(build: RuleBuilder, layer: Op, source: Value, scale: Array, shift: Array) -> Value:
-    weights = layer.inputs[1]
+def _with_earlier_steps(affine: Affine, count: int) -> Affine:
+    """`affine`, and the run of arithmetic on each channel that only it reads."""
+    for _ in range(_LONGEST_CHAIN):
+        earlier = affine.source.made_only_for_its_user_by(*AFFINE_KINDS)
+        step = affine_of(earlier) if earlier and not earlier.activation else None
+        if step is None or step.source.shape != affine.source.shape or step.along_last_axis(count) is None:
+            break
+        affine = affine.after(step)
+    return affine
+
+
+def _weighted_sums(layer: Op, weights: Array, channels: Array) -> Array:
+    """What the layer would make of an input that holds these numbers at every position, without its bias."""
+    if layer.kind is Kind.DEPTHWISE_CONV_2D:
+        return np.asarray(weights.sum((0, 1, 2)) * channels)
+    return np.asarray((weights @ channels.astype(weights.dtype)).reshape(len(weights), -1).sum(1))
+
+
+def _reading(build: RuleBuilder, layer: Op, source: Value, affine: Affine, count: int) -> Value:
+    weights, vectors = layer.inputs[1], affine.along_last_axis(count)
     if not is_float(weights):
         raise CannotBuild("the layer quantizes its input, and would round it otherwise")
-    depthwise = layer.kind is Kind.DEPTHWISE_CONV_2D
-    if depthwise:
-        scale, shift = (np.repeat(part, _linear.channels(layer) // len(part)) for part in (scale, shift))
+    assert vectors is not None
+    repeats = _linear.channels(layer) // count if layer.kind is Kind.DEPTHWISE_CONV_2D else 1
+    scale, shift = (np.repeat(part, repeats) for part in vectors)
     if weights.shape[-1] != len(scale):
         raise CannotBuild("the layer's weights do not follow the channels")
-    bias = None
+    bias, offsets = None, _linear.bias_sizes(layer)
     if shift.any():
         if layer.has(Trait.WINDOWED) and layer.options["padding"] == Padding.SAME and weights.shape[1:3] != (1, 1):
             raise CannotBuild("the layer pads with zeros, which the offset does not reach")
         numbers = real(weights)
         if numbers is None:
             raise CannotBuild("the weights are not a plain constant")
-        added = numbers.sum((0, 1, 2)) * shift if depthwise else numbers @ shift.astype(numbers.dtype)
-        bias = _linear.real_bias(layer) + added.reshape(len(added), -1).sum(1)
+        bias = _linear.real_bias(layer) + _weighted_sums(layer, numbers, shift)
+        offsets = offsets + _weighted_sums(layer, np.abs(numbers), np.abs(shift))
+    _rounding.require_small(offsets, _rounding.LARGEST_SUM_OF_OFFSETS, layer.output)
     scaled = _linear.scaled_weights(build, weights, scale, weights.rank - 1)
     return build.copy(layer, [source, *_linear.operands_with(build, layer, scaled, bias)[1:]])
