@@ -309,6 +309,8 @@ class Model:
     untouchable: list[str] = field(default_factory=list)
     """Why writing this model back would lose or change something. Such a model is returned as it came."""
     edited: bool = False
+    assumed: dict[Value, Shape] = field(default_factory=dict)
+    """Shapes that inference gives some inputs, more general than those that the file declares. They are not written."""
     extras: Any = None
     next_id: int = 0
     next_graph_id: int = 0

@@ -152,7 +152,7 @@ class _Inference:
     def run(self) -> None:
         for graph in (*self.model.entries(), *self.model.graphs):
             if graph not in self.assumed:
-                self._graph(graph, [declared_shape(value) for value in graph.inputs])
+                self._graph(graph, [self.model.assumed.get(value) or declared_shape(value) for value in graph.inputs])
 
     def _graph(self, graph: Graph, given: list[MaybeShape]) -> list[MaybeShape]:
         if graph in self.active:

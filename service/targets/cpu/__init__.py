@@ -6,7 +6,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules import copies, gather, kernels, quantization, spell
+from service.rules import batch, copies, gather, kernels, quantization, spell
 from service.targets.cpu import xnnpack
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target
@@ -36,6 +36,7 @@ FASTER_FORMS = [
     copies.unpack_by_split,
     copies.plain_slices,
 ]
+_WITH_LOWERINGS = [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS]
 
 
 def _refuses(op: Op) -> str | None:
@@ -95,7 +96,7 @@ def _is_undelegated(op: Op) -> str | None:
 CPU = Target(
     "cpu",
     "LiteRT's CPU kernels and XNNPACK.",
-    [SIMPLIFY, [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS], LAST],
+    [[batch.assume_any_batch, *SIMPLIFY], _WITH_LOWERINGS, [batch.assume_declared_batch], _WITH_LOWERINGS, LAST],
     _refuses,
     rejects=_is_slow,
     dislikes=_is_undelegated,
