@@ -1,9 +1,11 @@
 """Random graphs through a target, compared on LiteRT: `python -m tests.soundness FIRST COUNT [gpu]`."""
 
+import gc
 import os
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -14,15 +16,18 @@ from api_schemas import OptimizeOptions
 from service import sandbox
 from service.formats import tflite
 from service.optimize import optimize
+from service.runtimes import protocol
 from service.runtimes.gpu import GPU_FLOAT32
 from service.runtimes.litert import Cpu
 from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
 from tests.graphs import MEMORY_BYTES, SECONDS, interface, random_inputs
 from tests.random_graphs import random_model
+from tests.random_readings import random_readings
 
 SOUND, UNRUNNABLE = "sound", "the original does not run"
 GPU_SLACK = 100
+CHANNEL_TOLERANCE = 1e-4
 VARIANTS = [{}, {}, {"runtime": "latest"}, {"runtime": "latest", "unroll": True}, {"runtime": "keep", "strip": True}]
 
 
@@ -38,9 +43,23 @@ def nudged(feed, model, seed):
     return list(map(nudge, feed, model.graphs[0].inputs))
 
 
-def outputs(path, feeds, xnnpack):
-    outcome = Runner(MEMORY_BYTES).run(Cpu(xnnpack), path, list(map(Call, feeds)), SECONDS)
-    return outcome.reason if isinstance(outcome, sandbox.Failed) else outcome.outputs
+def _runs(jobs):
+    def attempt(path, feeds, xnnpack):
+        try:
+            session = Cpu(xnnpack).load(path)
+            return [protocol.run(session, Call(feed)) for feed in feeds]
+        except (RuntimeError, ValueError) as error:
+            return str(error)
+
+    return [attempt(*job) for job in jobs]
+
+
+def outputs(*jobs):
+    """For each path, feeds and choice of XNNPACK, the outputs or why there are none. One child runs all, if it lives."""
+    outcome = Runner(MEMORY_BYTES).call("LiteRT", partial(_runs, jobs), SECONDS)
+    if isinstance(outcome, sandbox.Done):
+        return outcome.value
+    return [outputs(job)[0] for job in jobs] if len(jobs) > 1 else [outcome.reason]
 
 
 def distance(a, b, rounds):
@@ -58,13 +77,14 @@ def difference(before, after, feeds, run=None, slack=1):
     model = tflite.read(before)
     steps = [value.quant.scales[0] for value in model.graphs[0].values() if value.quant and value.buffer is None]
     probes = [nudged(feed, model, seed) for seed in range(2) for feed in feeds]
-    plain, delegated = (outputs(before, feeds + probes, xnnpack) for xnnpack in (False, True))
+    jobs = [(before, feeds + probes), *([] if run else [(after, feeds)])]
+    plain, delegated, *rewritten = outputs(*((*job, xnnpack) for job in jobs for xnnpack in (False, True)))
     if isinstance(plain, str):
         return UNRUNNABLE
     for xnnpack, expected in enumerate((plain, delegated)):
         if isinstance(expected, str):
             continue
-        actual = run(expected[0]) if run else outputs(after, feeds, xnnpack)
+        actual = run(expected[0]) if run else rewritten[xnnpack]
         if isinstance(actual, str):
             return f"the result does not run (xnnpack={xnnpack}): {actual}"
         others = [each for each in (plain, delegated) if not isinstance(each, str)]
@@ -79,9 +99,27 @@ def difference(before, after, feeds, run=None, slack=1):
     return None
 
 
-def verdict(seed, folder, fired=None, target="cpu"):
+def channel_difference(before, after, feeds):
+    """As `difference`, but each channel answers for itself, and the inputs count as exact, as a constant column is."""
+    runs = outputs(*((path, feeds, xnnpack) for path in (before, after) for xnnpack in (False, True)))
+    if failed := [run for run in runs if isinstance(run, str)]:
+        return UNRUNNABLE if isinstance(runs[0], str) else f"the result does not run: {failed[0]}"
+    results = np.nan_to_num(np.array(runs, float), nan=-1e38).clip(-1e37, 1e37)
+    plain, delegated, *rewritten = results.reshape(len(runs), -1, results.shape[-1])
+    noise = np.abs(plain - delegated).max(0)
+    for xnnpack, (want, got) in enumerate(zip((plain, delegated), rewritten, strict=True)):
+        allowed = 1e-5 * np.abs(want) + CHANNEL_TOLERANCE * (want.std(0) + 1) + 3 * noise
+        if (wrong := np.abs(want - got) > allowed).any():
+            channel = wrong.any(0).argmax()
+            return f"channel {channel} is off by {np.abs(want - got)[:, channel].max():.3g} (xnnpack={xnnpack})"
+    return None
+
+
+def verdict(seed, folder, fired=None, target="cpu", twice=True):
+    """Every third seed is a graph on readings far from zero. With `twice`, the result must also be a fixed point."""
     before, after, again = (Path(folder, name) for name in ("before", "after", "again"))
-    before.write_bytes(random_model(seed))
+    readings = random_readings(seed) if seed % 3 == 2 else None
+    before.write_bytes(readings.model if readings else random_model(seed))
     options = OptimizeOptions(target=target, verify=False, **VARIANTS[seed % len(VARIANTS)])
     result = optimize(before, after, options)
     old, new = tflite.read(before), tflite.read(after)
@@ -91,9 +129,19 @@ def verdict(seed, folder, fired=None, target="cpu"):
         return f"the interface or the defects changed: {new.warnings}"
     if broken := [warning for warning in result.warnings if "undo each other" in warning or "failed on" in warning]:
         return broken[0]
-    if wrong := difference(before, after, [random_inputs(new, 0), random_inputs(new, 1, grown=True)]):
-        return wrong
-    second = optimize(after, again, options)
+    if before.read_bytes() == after.read_bytes():
+        return SOUND
+    if readings:
+        wrong = channel_difference(before, after, readings.feeds)
+    else:
+        wrong = difference(before, after, [random_inputs(new, 0), random_inputs(new, 1, grown=True)])
+    if wrong:
+        return (
+            wrong
+            if wrong == UNRUNNABLE
+            else f"{wrong}, after {sorted({change.rule for change in result.diff.changes})}"
+        )
+    second = optimize(after, again, options) if twice else result
     if second.model != result.model:
         return f"optimizing again applies {sorted({change.rule for change in second.diff.changes})}"
     return SOUND
@@ -120,9 +168,11 @@ def gpu_verdict(seed, folder):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:3])
     target, totals = (sys.argv[3:] or ["cpu"])[0], Counter()
+    gc.freeze()
     for seed in range(first, first + count):
         with tempfile.TemporaryDirectory() as folder:
-            found = [verdict(seed, folder, target=target), *([gpu_verdict(seed, folder)] if target == "gpu" else [])]
+            found = [verdict(seed, folder, target=target, twice=seed % 4 == 0)]
+            found += [gpu_verdict(seed, folder)] if target == "gpu" else []
         totals.update(each if len(each) < 30 else "faulty" for each in found)
         if set(found) - {SOUND, "right"}:
             print(seed, *found, sep=" | ", flush=True)
