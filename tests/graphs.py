@@ -190,12 +190,25 @@ class GraphMaker:
     def ops_after(self, rules, *outputs, **context):
         return kinds(self.after(rules, *outputs, **context))
 
-    def refusal(self, rules, *outputs, **context):
-        """Why the rules leave a model alone: empty if they saw no pattern in it."""
+    def _near_misses(self, rules, outputs, context):
         model, journal = rewritten(self.file(*outputs), rules, **context)
         assert not journal.warnings
         assert not model.edited, [rewrite.rule.name for rewrite in journal.rewrites]
-        return " ".join(miss.reason for miss in journal.near_misses.values())
+        return [miss.reason for miss in journal.near_misses.values()]
+
+    def refusal(self, rules, *outputs, **context):
+        """Why the rules leave a model alone. They must give a reason."""
+        reasons = self._near_misses(rules, outputs, context)
+        assert reasons, "no rule saw its pattern"
+        return " ".join(reasons)
+
+    def assert_stays(self, rules, *outputs, unlike, **context):
+        """The rules see no pattern in this model, yet each rewrites a similar one, whose outputs `unlike(g)` gives."""
+        assert not self._near_misses(rules, outputs, context)
+        similar = GraphMaker()
+        results = unlike(similar)
+        _, journal = rewritten(similar.file(*([results] if isinstance(results, Value) else results)), rules)
+        assert {rewrite.rule for rewrite in journal.rewrites} == set(rules if isinstance(rules, list) else [rules])
 
 
 def kinds(model):

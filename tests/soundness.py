@@ -55,7 +55,7 @@ def _runs(jobs):
 
 
 def outputs(*jobs):
-    """For each path, feeds and choice of XNNPACK, the outputs or why there are none. One child runs all, if it lives."""
+    """For each path, feeds and choice of XNNPACK, the outputs or why there are none. They share one child."""
     outcome = Runner(MEMORY_BYTES).call("LiteRT", partial(_runs, jobs), SECONDS)
     if isinstance(outcome, sandbox.Done):
         return outcome.value

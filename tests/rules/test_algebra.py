@@ -25,7 +25,9 @@ def test_adding_zeros_can_broadcast(g):
 
 
 def test_zero_minus_x_and_times_zero_stay(g):
-    assert g.refusal(neutral_operand, g.sub(0.0, g.input(3)), g.mul(g.input(3), 0.0)) == ""
+    g.assert_stays(
+        neutral_operand, g.sub(0.0, g.input(3)), g.mul(g.input(3), 0.0), unlike=lambda g: g.sub(g.input(3), 0.0)
+    )
 
 
 def test_constant_chain(g):
@@ -48,7 +50,11 @@ def test_absorb_negation(g):
 
 
 def test_a_negation_does_not_pass_an_activation(g):
-    assert g.refusal(absorb_negation, g.neg(g.sub(g.input(3), g.input(3), fused_activation_function=1))) == ""
+    g.assert_stays(
+        absorb_negation,
+        g.neg(g.sub(g.input(3), g.input(3), fused_activation_function=1)),
+        unlike=lambda g: g.neg(g.sub(g.input(3), g.input(3))),
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,7 +74,7 @@ def test_square_ignores_sign(g):
 
 def test_x_times_its_size_is_no_square(g):
     x = g.input(4)
-    assert g.refusal(square_ignores_sign, g.mul(g.abs(x), x)) == ""
+    g.assert_stays(square_ignores_sign, g.mul(g.abs(x), x), unlike=lambda g: g.mul(size := g.abs(g.input(4)), size))
 
 
 def test_squared_difference(g):
@@ -76,7 +82,11 @@ def test_squared_difference(g):
 
 
 def test_a_clamped_difference_stays(g):
-    assert g.refusal(squared_difference, g.square(g.sub(g.input(3), g.input(3), fused_activation_function=1))) == ""
+    g.assert_stays(
+        squared_difference,
+        g.square(g.sub(g.input(3), g.input(3), fused_activation_function=1)),
+        unlike=lambda g: g.square(g.sub(g.input(3), g.input(3))),
+    )
 
 
 def test_reuse_difference(g):
@@ -86,7 +96,12 @@ def test_reuse_difference(g):
 
 def test_a_clamped_difference_is_not_reused(g):
     x, y = g.input(3), g.input(3)
-    assert g.refusal(reuse_difference, g.sub(x, y, fused_activation_function=1), g.squared_difference(x, y)) == ""
+    g.assert_stays(
+        reuse_difference,
+        g.sub(x, y, fused_activation_function=1),
+        g.squared_difference(x, y),
+        unlike=lambda g: [g.sub(x := g.input(3), y := g.input(3)), g.squared_difference(x, y)],
+    )
 
 
 def test_reciprocal_root(g):
@@ -111,4 +126,8 @@ def test_one_number_for_many(g):
 
 
 def test_a_constant_that_gives_the_shape_stays_large(g):
-    assert g.refusal(one_number_for_many, g.mul(g.input(20), np.full((20, 20), 3.0))) == ""
+    g.assert_stays(
+        one_number_for_many,
+        g.mul(g.input(20), np.full((20, 20), 3.0)),
+        unlike=lambda g: g.mul(g.input(20, 20), np.full((20, 20), 3.0)),
+    )

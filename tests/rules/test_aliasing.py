@@ -18,4 +18,8 @@ def test_copy_before_overwrite(g):
 
 
 def test_a_tensor_with_memory_of_its_own_is_safe(g):
-    assert g.refusal(copy_before_overwrite, residual(g, g.exp(g.input(2, 3)))) == ""
+    g.assert_stays(
+        copy_before_overwrite,
+        residual(g, g.exp(g.input(2, 3))),
+        unlike=lambda g: residual(g, g.add(g.neg(g.input(2, 3)), 3.0)),
+    )

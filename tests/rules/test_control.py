@@ -32,7 +32,9 @@ def test_constant_branch(g):
 
 
 def test_a_computed_condition_stays(g):
-    assert g.refusal(constant_branch, sine_or_cosine(g, g.less(g.input(1), 0.0))) == ""
+    g.assert_stays(
+        constant_branch, sine_or_cosine(g, g.less(g.input(1), 0.0)), unlike=lambda g: sine_or_cosine(g, [True])
+    )
 
 
 def test_inline_composite(g):
@@ -45,7 +47,12 @@ def test_inline_composite(g):
 
 def test_a_composite_that_the_target_takes_stays(g):
     y = g.composite("twice", lambda g, x: [g.add(x, x)], g.input(3))
-    assert g.refusal(inline_composite, y, rejects=lambda op: None) == ""
+    g.assert_stays(
+        inline_composite,
+        y,
+        rejects=lambda op: None,
+        unlike=lambda g: g.composite("twice", lambda g, x: [g.add(x, x)], g.input(3)),
+    )
 
 
 def test_unused_loop_operands(g):
@@ -56,7 +63,11 @@ def test_unused_loop_operands(g):
 
 def test_an_operand_that_feeds_a_later_turn_is_used(g):
     y, _ = counted(g, 3, lambda g, x, late: [g.tanh(late), g.sin(x)], g.input(3), g.input(3))
-    assert g.refusal(unused_loop_operands, y) == ""
+    g.assert_stays(
+        unused_loop_operands,
+        y,
+        unlike=lambda g: counted(g, 3, lambda g, x, late: [g.tanh(x), g.sin(x)], g.input(3), g.input(3))[0],
+    )
 
 
 def test_hoist_invariants(g):

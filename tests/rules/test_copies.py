@@ -37,7 +37,11 @@ def test_concatenation_in_steps(g):
 
 
 def test_five_are_joined_at_once(g):
-    assert g.refusal(concatenation_in_steps, g.concatenation(*(g.input(2) for _ in range(5)), axis=0)) == ""
+    g.assert_stays(
+        concatenation_in_steps,
+        g.concatenation(*(g.input(2) for _ in range(5)), axis=0),
+        unlike=lambda g: g.concatenation(*(g.input(2) for _ in range(6)), axis=0),
+    )
 
 
 def test_unpack_by_split(g):
@@ -53,7 +57,11 @@ def test_plain_slices(g):
 
 
 def test_a_stride_has_no_plain_form(g):
-    assert g.refusal(plain_slices, g.strided_slice(g.input(6), [0], [6], [2])) == ""
+    g.assert_stays(
+        plain_slices,
+        g.strided_slice(g.input(6), [0], [6], [2]),
+        unlike=lambda g: g.strided_slice(g.input(6), [0], [3], [1]),
+    )
 
 
 def test_repeat_by_concatenation(g):
@@ -61,7 +69,7 @@ def test_repeat_by_concatenation(g):
 
 
 def test_many_copies_stay_a_tile(g):
-    assert g.refusal(repeat_by_concatenation, g.tile(g.input(2), [9])) == ""
+    g.assert_stays(repeat_by_concatenation, g.tile(g.input(2), [9]), unlike=lambda g: g.tile(g.input(2), [5]))
 
 
 @pytest.mark.parametrize(("shape", "left"), [((1, 3), "TILE"), ((), "FILL")])
@@ -70,9 +78,10 @@ def test_broadcast_by_tile(g, shape, left):
 
 
 def test_a_dynamic_count_of_copies(g):
-    assert (
-        g.refusal(broadcast_by_tile, g.broadcast_to(g.input(1, 3), g.shape(g.input(None, 3), like=INT, out_type=2)))
-        == ""
+    g.assert_stays(
+        broadcast_by_tile,
+        g.broadcast_to(g.input(1, 3), g.shape(g.input(None, 3), like=INT, out_type=2)),
+        unlike=lambda g: g.broadcast_to(g.input(1, 3), [4, 3]),
     )
 
 
@@ -85,7 +94,9 @@ def test_pad_with_zeros(g):
 
 
 def test_zeros_would_beat_negative_elements(g):
-    assert g.refusal(pad_with_zeros, pooled(g, g.input(1, 4, 4, 2))) == ""
+    g.assert_stays(
+        pad_with_zeros, pooled(g, g.input(1, 4, 4, 2)), unlike=lambda g: pooled(g, g.abs(g.input(1, 4, 4, 2)))
+    )
 
 
 AROUND = [(0, 0), (1, 1), (1, 2), (0, 0)]
@@ -101,7 +112,11 @@ def test_pad_apart(g):
 
 
 def test_padded_channels_do_not_lie_in_rows(g):
-    assert g.refusal(pad_apart, g.average_pool_2d(g.pad(g.input(1, 4, 4, 3), [(0, 0)] * 3 + [(1, 0)]))) == ""
+    g.assert_stays(
+        pad_apart,
+        g.average_pool_2d(g.pad(g.input(1, 4, 4, 3), [(0, 0)] * 3 + [(1, 0)])),
+        unlike=lambda g: g.average_pool_2d(g.pad(g.input(1, 4, 4, 3), AROUND)),
+    )
 
 
 def test_pad_by_concatenation(g):
@@ -112,7 +127,11 @@ def test_pad_by_concatenation(g):
 
 
 def test_a_computed_filler(g):
-    assert g.refusal(pad_by_concatenation, g.padv2(g.input(2), [(1, 1)], g.input())) == ""
+    g.assert_stays(
+        pad_by_concatenation,
+        g.padv2(g.input(2), [(1, 1)], g.input()),
+        unlike=lambda g: g.padv2(g.input(2), [(1, 1)], 2.0),
+    )
 
 
 def test_blocks_by_transpose(g):
@@ -122,7 +141,11 @@ def test_blocks_by_transpose(g):
 
 
 def test_blocks_of_a_dynamic_image(g):
-    assert g.refusal(blocks_by_transpose, g.space_to_batch_nd(g.input(None, 4, 4, 1), [2, 2], [(0, 0), (0, 0)])) == ""
+    g.assert_stays(
+        blocks_by_transpose,
+        g.space_to_batch_nd(g.input(None, 4, 4, 1), [2, 2], [(0, 0), (0, 0)]),
+        unlike=lambda g: g.space_to_batch_nd(g.input(1, 4, 4, 1), [2, 2], [(0, 0), (0, 0)]),
+    )
 
 
 @pytest.mark.parametrize("start", [[0, 0], [1, 2], [9, -1]])
@@ -134,6 +157,8 @@ def test_update_by_concatenation(g, start):
 
 
 def test_an_update_at_a_computed_place(g):
-    assert (
-        g.refusal(update_by_concatenation, g.dynamic_update_slice(g.input(4), g.input(2), g.input(1, like=INT))) == ""
+    g.assert_stays(
+        update_by_concatenation,
+        g.dynamic_update_slice(g.input(4), g.input(2), g.input(1, like=INT)),
+        unlike=lambda g: g.dynamic_update_slice(g.input(4), g.input(2), [1]),
     )

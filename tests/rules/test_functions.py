@@ -29,7 +29,12 @@ def test_known_function(g, kind):
 
 def test_other_constants_make_another_function(g):
     x = g.input(20)
-    assert g.refusal(known_function, g.div(g.mul(g.relu6(g.add(x, 3.01)), x), 6.0), g.maximum(g.mul(x, 1.5), x)) == ""
+    g.assert_stays(
+        known_function,
+        g.div(g.mul(g.relu6(g.add(x, 3.01)), x), 6.0),
+        g.maximum(g.mul(x, 1.5), x),
+        unlike=lambda g: SPELLINGS["HARD_SWISH"](g, g.input(20)),
+    )
 
 
 def shifted(g, x, axis=-1):
@@ -58,7 +63,11 @@ def test_log_softmax(g):
 
 
 def test_another_axis_is_no_log_softmax(g):
-    assert g.refusal(log_softmax, log_share(g, shifted(g, g.input(5, 5), 0), 0)) == ""
+    g.assert_stays(
+        log_softmax,
+        log_share(g, shifted(g, g.input(5, 5), 0), 0),
+        unlike=lambda g: log_share(g, shifted(g, g.input(5, 5))),
+    )
 
 
 def test_softmax_shifts_itself(g):
@@ -66,7 +75,11 @@ def test_softmax_shifts_itself(g):
 
 
 def test_a_shift_along_another_axis_counts(g):
-    assert g.refusal(softmax_shifts_itself, g.softmax(shifted(g, g.input(5, 5), 0))) == ""
+    g.assert_stays(
+        softmax_shifts_itself,
+        g.softmax(shifted(g, g.input(5, 5), 0)),
+        unlike=lambda g: g.softmax(shifted(g, g.input(5, 5))),
+    )
 
 
 def unit_length(g, x, floor):
@@ -90,9 +103,13 @@ def test_one_hot(g):
 
 
 def test_other_steps_are_no_one_hot(g):
-    assert g.refusal(one_hot, matches(g, [1, 2, 3])) == ""
+    g.assert_stays(one_hot, matches(g, [1, 2, 3]), unlike=lambda g: matches(g, [0, 1, 2]))
 
 
 def test_a_bool_that_is_neither_0_nor_1_is_left_to_the_kernel(g):
     five = g.build.constant(np.array(5, np.uint8).view(bool))
-    assert g.refusal(one_hot, g.cast(g.one_hot(g.input(4, like=INT), 3, five, False, axis=-1), like=FLOAT)) == ""
+    g.assert_stays(
+        one_hot,
+        g.cast(g.one_hot(g.input(4, like=INT), 3, five, False, axis=-1), like=FLOAT),
+        unlike=lambda g: g.cast(g.one_hot(g.input(4, like=INT), 3, True, False, axis=-1), like=FLOAT),
+    )

@@ -10,7 +10,7 @@ def test_gather_as_slice(g):
 
 
 def test_uneven_indices_are_no_slice(g):
-    assert g.refusal(gather_as_slice, g.gather(g.input(7), [1, 2, 5])) == ""
+    g.assert_stays(gather_as_slice, g.gather(g.input(7), [1, 2, 5]), unlike=lambda g: g.gather(g.input(7), [1, 3, 5]))
 
 
 def test_gather_as_movement(g):
@@ -22,7 +22,11 @@ def test_gather_as_movement(g):
 
 
 def test_another_order_is_no_shuffle(g):
-    assert g.refusal(gather_as_movement, g.gather(g.input(6), [0, 3, 1, 4, 5, 2])) == ""
+    g.assert_stays(
+        gather_as_movement,
+        g.gather(g.input(6), [0, 3, 1, 4, 5, 2]),
+        unlike=lambda g: g.gather(g.input(6), [0, 3, 1, 4, 2, 5]),
+    )
 
 
 GATHERS = {
@@ -40,7 +44,11 @@ def test_flat_gather(g, case):
 
 
 def test_strides_need_fixed_sizes(g):
-    assert g.refusal(flat_gather, g.gather_nd(g.input(3, None), g.input(2, 2, like=INT))) == ""
+    g.assert_stays(
+        flat_gather,
+        g.gather_nd(g.input(3, None), g.input(2, 2, like=INT)),
+        unlike=lambda g: g.gather_nd(g.input(3, 4), g.input(2, 2, like=INT)),
+    )
 
 
 def test_movement_by_gather(g):
@@ -49,4 +57,4 @@ def test_movement_by_gather(g):
 
 
 def test_indices_need_fixed_sizes(g):
-    assert g.refusal(movement_by_gather, g.reverse_v2(g.input(None), [0])) == ""
+    g.assert_stays(movement_by_gather, g.reverse_v2(g.input(None), [0]), unlike=lambda g: g.reverse_v2(g.input(3), [0]))

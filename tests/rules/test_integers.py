@@ -26,4 +26,8 @@ def test_narrow_first(g):
 
 
 def test_a_maximum_depends_on_the_high_bits(g):
-    assert g.refusal(narrow_first, g.cast(g.maximum(g.input(3, like=LONG), g.input(3, like=LONG)), like=INT)) == ""
+    g.assert_stays(
+        narrow_first,
+        g.cast(g.maximum(g.input(3, like=LONG), g.input(3, like=LONG)), like=INT),
+        unlike=lambda g: g.cast(g.mul(g.input(3, like=LONG), g.input(3, like=LONG)), like=INT),
+    )

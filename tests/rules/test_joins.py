@@ -16,7 +16,12 @@ def test_swapped_slices_and_slices_of_other_rows_stay(g):
     x = g.input(2, 4)
     swapped = g.concatenation(*g.split(x, 2, 1)[::-1], axis=1)
     stepped = g.concatenation(g.slice(x, [0, 0], [1, 2]), g.slice(x, [1, 2], [1, 2]), axis=1)
-    assert g.refusal(adjacent_slices, swapped, stepped) == ""
+    g.assert_stays(
+        adjacent_slices,
+        swapped,
+        stepped,
+        unlike=lambda g: g.exp(g.concatenation(*g.split(g.input(2, 4), 2, 1), axis=1)),
+    )
 
 
 def test_nested_concatenation(g):
@@ -26,7 +31,11 @@ def test_nested_concatenation(g):
 
 def test_a_concatenation_on_another_axis(g):
     inner = g.concatenation(g.input(1, 2), g.input(1, 2), axis=0)
-    assert g.refusal(nested_concatenation, g.concatenation(g.input(2, 3), inner, axis=1)) == ""
+    g.assert_stays(
+        nested_concatenation,
+        g.concatenation(g.input(2, 3), inner, axis=1),
+        unlike=lambda g: g.concatenation(g.input(2, 3), g.concatenation(g.input(2, 1), g.input(2, 1), axis=1), axis=1),
+    )
 
 
 def phases(g, starts):
@@ -45,7 +54,11 @@ def test_interleaved_slices(g):
 
 
 def test_slices_in_no_regular_order(g):
-    assert g.refusal(interleaved_slices, phases(g, [(0, 0), (1, 1), (0, 1), (1, 0)])) == ""
+    g.assert_stays(
+        interleaved_slices,
+        phases(g, [(0, 0), (1, 1), (0, 1), (1, 0)]),
+        unlike=lambda g: phases(g, [(0, 0), (0, 1), (1, 0), (1, 1)]),
+    )
 
 
 def test_merge_pads(g):
@@ -53,4 +66,8 @@ def test_merge_pads(g):
 
 
 def test_pads_with_different_fillers(g):
-    assert g.refusal(merge_pads, g.pad(g.padv2(g.input(3), [(1, 0)], 2.0), [(2, 1)])) == ""
+    g.assert_stays(
+        merge_pads,
+        g.pad(g.padv2(g.input(3), [(1, 0)], 2.0), [(2, 1)]),
+        unlike=lambda g: g.pad(g.pad(g.input(3), [(1, 0)]), [(2, 1)]),
+    )

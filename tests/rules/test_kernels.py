@@ -28,7 +28,11 @@ def test_depthwise_in_pieces(g, kernel, padding):
 
 
 def test_a_stride_moves_same_padding(g):
-    assert g.refusal(depthwise_in_pieces, depthwise(g, g.input(1, 9, 9, 2), 7, 7, 2, stride_h=2)) == ""
+    g.assert_stays(
+        depthwise_in_pieces,
+        depthwise(g, g.input(1, 9, 9, 2), 7, 7, 2, stride_h=2),
+        unlike=lambda g: depthwise(g, g.input(1, 9, 9, 2), 7, 7, 2),
+    )
 
 
 def test_depthwise_of_one_channel(g):
@@ -38,7 +42,11 @@ def test_depthwise_of_one_channel(g):
 
 
 def test_two_channels_stay_apart(g):
-    assert g.refusal(depthwise_of_one_channel, depthwise(g, g.input(1, 5, 5, 2), 3, 3, 4, depth_multiplier=2)) == ""
+    g.assert_stays(
+        depthwise_of_one_channel,
+        depthwise(g, g.input(1, 5, 5, 2), 3, 3, 4, depth_multiplier=2),
+        unlike=lambda g: depthwise(g, g.input(1, 5, 5, 1), 3, 3, 2, depth_multiplier=2),
+    )
 
 
 @pytest.mark.parametrize("padding", Padding)
@@ -48,7 +56,11 @@ def test_taps_into_channels(g, padding):
 
 
 def test_enough_channels_fill_the_kernel(g):
-    assert g.refusal(taps_into_channels, g.int8_conv(g.input(1, 9, 9, 8, like=int8()), 16, int8(0.5))) == ""
+    g.assert_stays(
+        taps_into_channels,
+        g.int8_conv(g.input(1, 9, 9, 8, like=int8()), 16, int8(0.5)),
+        unlike=lambda g: g.int8_conv(g.input(1, 9, 9, 1, like=int8()), 16, int8(0.5), size=7),
+    )
 
 
 def upsampled(g, taps):
@@ -63,7 +75,7 @@ def test_upsample_by_depth(g, taps):
 
 
 def test_overlapping_windows(g):
-    assert g.refusal(upsample_by_depth, upsampled(g, 3)) == ""
+    g.assert_stays(upsample_by_depth, upsampled(g, 3), unlike=lambda g: upsampled(g, 2))
 
 
 def test_dense_as_convolution(g):
@@ -74,7 +86,11 @@ def test_dense_as_convolution(g):
 
 
 def test_float_weights_stay_dense(g):
-    assert g.refusal(dense_as_convolution, g.dense(g.input(2, 6), 4)) == ""
+    g.assert_stays(
+        dense_as_convolution,
+        g.dense(g.input(2, 6), 4),
+        unlike=lambda g: g.fully_connected(g.input(2, 6), g.dequantize(g.int8_weights(4, 6), like=FLOAT), None),
+    )
 
 
 @pytest.mark.parametrize("taps", [3, 4, 5])
@@ -83,7 +99,7 @@ def test_crop_afterwards(g, taps):
 
 
 def test_windows_that_leave_gaps_have_nothing_to_crop(g):
-    assert g.refusal(crop_afterwards, upsampled(g, 1)) == ""
+    g.assert_stays(crop_afterwards, upsampled(g, 1), unlike=lambda g: upsampled(g, 3))
 
 
 def test_repeat_channels_first(g):
@@ -94,7 +110,11 @@ def test_repeat_channels_first(g):
 
 
 def test_channels_that_are_not_multiplied(g):
-    assert g.refusal(repeat_channels_first, depthwise(g, g.input(1, 4, 4, 3), 1, 1, 3)) == ""
+    g.assert_stays(
+        repeat_channels_first,
+        depthwise(g, g.input(1, 4, 4, 3), 1, 1, 3),
+        unlike=lambda g: depthwise(g, g.input(1, 4, 4, 3), 1, 1, 6, depth_multiplier=2),
+    )
 
 
 def grouped(g):
@@ -107,4 +127,4 @@ def test_separate_groups(g):
 
 
 def test_one_group_stays(g):
-    assert g.refusal(separate_groups, g.conv(g.input(1, 3, 3, 4), 2)) == ""
+    g.assert_stays(separate_groups, g.conv(g.input(1, 3, 3, 4), 2), unlike=grouped)

@@ -24,12 +24,20 @@ def test_one_transpose_of_a_sum_beats_two_of_its_terms(g):
 
 
 def test_a_softmax_needs_its_axis_last(g):
-    assert g.refusal(choose_layout, g.transpose(g.softmax(g.transpose(g.input(3, 4), [1, 0])), [1, 0])) == ""
+    g.assert_stays(
+        choose_layout,
+        g.transpose(g.softmax(g.transpose(g.input(3, 4), [1, 0])), [1, 0]),
+        unlike=lambda g: g.transpose(g.tanh(g.transpose(g.input(3, 4), [1, 0])), [1, 0]),
+    )
 
 
 def test_a_tensor_and_its_transpose_in_one_op_settle(g):
     x = g.input(3, 3)
-    assert g.refusal(choose_layout, g.sum(g.sub(x, g.transpose(x, [1, 0])), [0])) == ""
+    g.assert_stays(
+        choose_layout,
+        g.sum(g.sub(x, g.transpose(x, [1, 0])), [0]),
+        unlike=lambda g: g.sum(g.sub(g.transpose(x := g.input(3, 3), [1, 0]), g.transpose(x, [1, 0])), [0]),
+    )
 
 
 def test_choose_shape(g):
@@ -42,4 +50,8 @@ def test_choose_shape(g):
 
 
 def test_a_reduction_of_half_an_axis_needs_its_reshape(g):
-    assert g.refusal(choose_shape, g.sum(g.reshape(g.input(2, 6), [2, 3, 2]), [2])) == ""
+    g.assert_stays(
+        choose_shape,
+        g.sum(g.reshape(g.input(2, 6), [2, 3, 2]), [2]),
+        unlike=lambda g: g.sum(g.reshape(g.input(2, 6), [2, 3, 2]), [1, 2]),
+    )

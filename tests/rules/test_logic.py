@@ -8,7 +8,11 @@ def test_decided_logic(g):
 
 
 def test_a_mixed_constant_decides_nothing(g):
-    assert g.refusal(decided_logic, g.logical_and(g.input(2, like=BOOL), [True, False])) == ""
+    g.assert_stays(
+        decided_logic,
+        g.logical_and(g.input(2, like=BOOL), [True, False]),
+        unlike=lambda g: g.logical_and(g.input(2, like=BOOL), [False, False]),
+    )
 
 
 def test_absorb_not(g):
@@ -26,4 +30,8 @@ def test_simpler_select(g):
 
 
 def test_a_fixed_choice_may_still_broadcast(g):
-    assert g.refusal(simpler_select, g.select_v2(True, g.input(3), g.input(2, 3))) == ""
+    g.assert_stays(
+        simpler_select,
+        g.select_v2(True, g.input(3), g.input(2, 3)),
+        unlike=lambda g: g.select_v2(True, g.input(2, 3), g.input(3)),
+    )

@@ -19,7 +19,11 @@ def test_constant_matmul(g, adj_y):
 
 
 def test_a_matrix_for_each_batch(g):
-    assert g.refusal(constant_matmul, g.batch_matmul(g.input(2, 3, 4), g.weights(2, 4, 4))) == ""
+    g.assert_stays(
+        constant_matmul,
+        g.batch_matmul(g.input(2, 3, 4), g.weights(2, 4, 4)),
+        unlike=lambda g: g.batch_matmul(g.input(2, 3, 4), g.weights(1, 4, 4)),
+    )
 
 
 def test_adjoint_flag(g):
@@ -29,7 +33,11 @@ def test_adjoint_flag(g):
 
 
 def test_a_transpose_of_the_batch_is_no_adjoint(g):
-    assert g.refusal(adjoint_flag, g.batch_matmul(g.input(2, 3, 4), g.transpose(g.input(4, 2, 5), [1, 0, 2]))) == ""
+    g.assert_stays(
+        adjoint_flag,
+        g.batch_matmul(g.input(2, 3, 4), g.transpose(g.input(4, 2, 5), [1, 0, 2])),
+        unlike=lambda g: g.batch_matmul(g.input(2, 3, 4), g.transpose(g.input(2, 5, 4), [0, 2, 1])),
+    )
 
 
 def test_transposed_product(g):
@@ -39,8 +47,10 @@ def test_transposed_product(g):
 
 
 def test_a_product_whose_batch_moves(g):
-    assert (
-        g.refusal(transposed_product, g.transpose(g.batch_matmul(g.input(2, 3, 4), g.input(2, 4, 5)), [1, 0, 2])) == ""
+    g.assert_stays(
+        transposed_product,
+        g.transpose(g.batch_matmul(g.input(2, 3, 4), g.input(2, 4, 5)), [1, 0, 2]),
+        unlike=lambda g: g.transpose(g.batch_matmul(g.input(2, 3, 4), g.input(2, 4, 5)), [0, 2, 1]),
     )
 
 
@@ -50,7 +60,11 @@ def test_broadcast_batch(g):
 
 
 def test_repeated_rows_are_no_batch(g):
-    assert g.refusal(broadcast_batch, g.batch_matmul(g.input(2, 3, 4), g.tile(g.input(2, 1, 5), [1, 4, 1]))) == ""
+    g.assert_stays(
+        broadcast_batch,
+        g.batch_matmul(g.input(2, 3, 4), g.tile(g.input(2, 1, 5), [1, 4, 1])),
+        unlike=lambda g: g.batch_matmul(g.input(2, 3, 4), g.tile(g.input(1, 4, 5), [2, 1, 1])),
+    )
 
 
 def test_one_scale_for_a_product(g):
@@ -59,7 +73,11 @@ def test_one_scale_for_a_product(g):
 
 
 def test_a_scale_for_each_column_stays(g):
-    assert g.refusal(one_scale_for_a_product, g.mul(g.batch_matmul(g.input(6, 2), g.input(2, 6)), g.weights(6))) == ""
+    g.assert_stays(
+        one_scale_for_a_product,
+        g.mul(g.batch_matmul(g.input(6, 2), g.input(2, 6)), g.weights(6)),
+        unlike=lambda g: g.mul(g.batch_matmul(g.input(6, 2), g.input(2, 6)), 3.0),
+    )
 
 
 def test_product_takes_any_rows(g):
@@ -68,7 +86,11 @@ def test_product_takes_any_rows(g):
 
 
 def test_a_reshape_that_splits_the_units_stays(g):
-    assert g.refusal(product_takes_any_rows, g.reshape(g.dense(g.input(2, 4), 6), [2, 2, 3])) == ""
+    g.assert_stays(
+        product_takes_any_rows,
+        g.reshape(g.dense(g.input(2, 4), 6), [2, 2, 3]),
+        unlike=lambda g: g.reshape(g.dense(g.input(2, 2, 4), 6), [2, 2, 6]),
+    )
 
 
 def test_sibling_products(g):

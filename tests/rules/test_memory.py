@@ -20,15 +20,19 @@ def offsets_in(data):
     return offsets
 
 
-def test_each_branch_is_finished_before_the_next(g):
+def wide_branches(g):
     x = g.input(1, 8)
     wide = [g.dense(x, 512) for _ in range(4)]
-    model = g.after(order_for_memory, g.add_n(*(g.dense(each, 4) for each in wide)))
+    return g.add_n(*(g.dense(each, 4) for each in wide))
+
+
+def test_each_branch_is_finished_before_the_next(g):
+    model = g.after(order_for_memory, wide_branches(g))
     assert peak_activation_bytes(model.graphs[0]) < 512 * 4 + 200
 
 
 def test_a_chain_keeps_its_order(g):
-    assert not g.refusal(order_for_memory, g.dense(g.dense(g.input(1, 8), 512), 4))
+    g.assert_stays(order_for_memory, g.dense(g.dense(g.input(1, 8), 512), 4), unlike=wide_branches)
 
 
 def test_a_reshape_shares_its_operands_place(g):
@@ -39,7 +43,11 @@ def test_a_reshape_shares_its_operands_place(g):
 
 
 def test_no_plan_where_the_runtime_does_as_well(g):
-    assert not g.refusal(plan_memory, g.dense(g.dense(g.input(1, 8), 512), 4))
+    g.assert_stays(
+        plan_memory,
+        g.dense(g.dense(g.input(1, 8), 512), 4),
+        unlike=lambda g: g.dense(g.reshape(g.dense(g.input(1, 8), 512), [2, 256]), 4),
+    )
 
 
 def test_a_later_rewrite_voids_the_plan(g):

@@ -15,7 +15,11 @@ def test_centre_then_scale(g):
 
 
 def test_two_scales_stay_apart(g):
-    assert g.refusal(centre_then_scale, scaled_apart(g, g.input(3, 4), g.input(3, 1), g.input(3, 1))) == ""
+    g.assert_stays(
+        centre_then_scale,
+        scaled_apart(g, g.input(3, 4), g.input(3, 1), g.input(3, 1)),
+        unlike=lambda g: scaled_apart(g, g.input(3, 4), *[g.input(3, 1)] * 2),
+    )
 
 
 def variance_of_centred(g, axis):
@@ -29,7 +33,7 @@ def test_mean_of_centred(g):
 
 
 def test_centred_along_another_axis(g):
-    assert g.refusal(mean_of_centred, variance_of_centred(g, 0)) == ""
+    g.assert_stays(mean_of_centred, variance_of_centred(g, 0), unlike=lambda g: variance_of_centred(g, 1))
 
 
 def with_gain(g, gain):
@@ -41,4 +45,4 @@ def test_gain_last(g):
 
 
 def test_a_computed_gain_stays(g):
-    assert g.refusal(gain_last, with_gain(g, g.input(4))) == ""
+    g.assert_stays(gain_last, with_gain(g, g.input(4)), unlike=lambda g: with_gain(g, g.weights(4)))

@@ -9,7 +9,7 @@ def test_count_from_the_front(g):
 
 
 def test_axes_that_count_from_the_front_already(g):
-    assert g.refusal(count_from_the_front, g.cumsum(g.input(2, 3), 1)) == ""
+    g.assert_stays(count_from_the_front, g.cumsum(g.input(2, 3), 1), unlike=lambda g: g.cumsum(g.input(2, 3), -1))
 
 
 def test_distinct_operands(g):
@@ -18,7 +18,7 @@ def test_distinct_operands(g):
 
 
 def test_two_tensors_are_distinct(g):
-    assert g.refusal(distinct_operands, g.div(g.input(3), g.input(3))) == ""
+    g.assert_stays(distinct_operands, g.div(g.input(3), g.input(3)), unlike=lambda g: g.div(x := g.input(3), x))
 
 
 def test_constant_of_full_rank(g):
@@ -27,7 +27,7 @@ def test_constant_of_full_rank(g):
 
 
 def test_a_number_that_gives_the_rank(g):
-    assert g.refusal(constant_of_full_rank, g.add(g.input(3), [[0.5]])) == ""
+    g.assert_stays(constant_of_full_rank, g.add(g.input(3), [[0.5]]), unlike=lambda g: g.add(g.input(1, 3), [[0.5]]))
 
 
 def test_fill_up_channels(g):
@@ -37,4 +37,8 @@ def test_fill_up_channels(g):
 
 
 def test_another_axis_has_no_spare_lanes(g):
-    assert g.refusal(fill_up_channels, g.arg_max(g.input(9, 6), 0, like=INT, output_type=2)) == ""
+    g.assert_stays(
+        fill_up_channels,
+        g.arg_max(g.input(9, 6), 0, like=INT, output_type=2),
+        unlike=lambda g: g.arg_max(g.input(9, 6), 1, like=INT, output_type=2),
+    )

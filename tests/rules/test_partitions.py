@@ -22,4 +22,8 @@ def test_ops_of_one_device_follow_one_another(g):
 
 
 def test_a_model_without_a_plan_keeps_its_order(g):
-    assert not g.refusal(group_by_device, g.sin(g.tanh(g.input(4))))
+    model = tflite.read_bytes(g.file(g.sin(g.tanh(g.input(4)))))
+    for op in model.ops():
+        assert not driver.run(model, [[group_by_device]], Context()).rewrites
+        op.device = "cpu"
+    assert driver.run(model, [[group_by_device]], Context()).rewrites

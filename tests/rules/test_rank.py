@@ -38,7 +38,11 @@ def test_a_low_rank_is_lifted(g):
 
 
 def test_alternating_axes_cannot_merge(g):
-    assert g.refusal(in_four_dimensions, g.sum(g.input(2, 3, 2, 5, 4), [0, 2, 4])) == ""
+    g.assert_stays(
+        in_four_dimensions,
+        g.sum(g.input(2, 3, 2, 5, 4), [0, 2, 4]),
+        unlike=lambda g: g.sum(g.input(2, 3, 2, 5, 4), [0, 1, 4]),
+    )
 
 
 ALTERNATING = {
@@ -78,7 +82,7 @@ def test_explicit_broadcast(g):
 
 
 def test_one_number_needs_no_repeating(g):
-    assert g.refusal(explicit_broadcast, g.sub(g.input(2, 3), 1.0)) == ""
+    g.assert_stays(explicit_broadcast, g.sub(g.input(2, 3), 1.0), unlike=lambda g: g.sub(g.input(2, 3), g.input(3)))
 
 
 def test_flat_rows(g):
@@ -89,7 +93,7 @@ def test_flat_rows(g):
 
 
 def test_rows_that_are_flat_already(g):
-    assert g.refusal(flat_rows, g.dense(g.input(2, 6), 4)) == ""
+    g.assert_stays(flat_rows, g.dense(g.input(2, 6), 4), unlike=lambda g: g.dense(g.input(2, 1, 6), 4))
 
 
 @pytest.mark.parametrize(
@@ -113,4 +117,8 @@ def test_a_constant_moves_to_the_right(g):
 
 
 def test_a_dynamic_batch_stays(g):
-    assert g.refusal(flat_batch, g.batch_matmul(g.input(None, 4, 5), g.input(5, 2))) == ""
+    g.assert_stays(
+        flat_batch,
+        g.batch_matmul(g.input(None, 4, 5), g.input(5, 2)),
+        unlike=lambda g: g.batch_matmul(g.input(3, 4, 5), g.input(5, 2)),
+    )

@@ -8,7 +8,11 @@ def test_keep_dims(g):
 
 
 def test_a_unit_axis_in_another_place(g):
-    assert g.refusal(keep_dims, g.reshape(g.mean(g.input(2, 3, 4), [1]), [2, 4, 1])) == ""
+    g.assert_stays(
+        keep_dims,
+        g.reshape(g.mean(g.input(2, 3, 4), [1]), [2, 4, 1]),
+        unlike=lambda g: g.reshape(g.mean(g.input(2, 3, 4), [1]), [2, 1, 4]),
+    )
 
 
 def test_reduction_of_one(g):
@@ -16,7 +20,7 @@ def test_reduction_of_one(g):
 
 
 def test_a_dynamic_axis_is_not_of_size_one(g):
-    assert g.refusal(reduction_of_one, g.sum(g.input(None, 3), [0])) == ""
+    g.assert_stays(reduction_of_one, g.sum(g.input(None, 3), [0]), unlike=lambda g: g.sum(g.input(1, 3), [0]))
 
 
 def test_order_survives_softmax(g):
@@ -41,4 +45,9 @@ def test_smaller_top_k(g):
 
 def test_indices_that_are_all_used(g):
     values, indices = largest(g)
-    assert g.refusal(smaller_top_k, g.slice(values, [0, 0], [2, 3]), indices) == ""
+    g.assert_stays(
+        smaller_top_k,
+        g.slice(values, [0, 0], [2, 3]),
+        indices,
+        unlike=lambda g: [g.slice(part, [0, 0], [2, 3]) for part in largest(g)],
+    )

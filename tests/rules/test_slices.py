@@ -8,8 +8,10 @@ def test_slice_of_slice(g):
 
 
 def test_a_slice_of_a_dynamic_axis(g):
-    assert (
-        g.refusal(slice_of_slice, g.strided_slice(g.strided_slice(g.input(None), [0], [2], [1]), [0], [1], [1])) == ""
+    g.assert_stays(
+        slice_of_slice,
+        g.strided_slice(g.strided_slice(g.input(None), [0], [2], [1]), [0], [1], [1]),
+        unlike=lambda g: g.strided_slice(g.strided_slice(g.input(4), [0], [2], [1]), [0], [1], [1]),
     )
 
 
@@ -22,7 +24,9 @@ def test_slice_of_concatenation(g):
 
 
 def test_a_slice_across_the_seam(g):
-    assert g.refusal(slice_of_concatenation, g.slice(joined(g), [0, 2], [2, 2])) == ""
+    g.assert_stays(
+        slice_of_concatenation, g.slice(joined(g), [0, 2], [2, 2]), unlike=lambda g: g.slice(joined(g), [0, 3], [2, 2])
+    )
 
 
 def columns(g, *spans):
@@ -35,7 +39,7 @@ def test_sibling_slices(g):
 
 
 def test_overlapping_slices(g):
-    assert g.refusal(sibling_slices, *columns(g, (0, 4), (2, 4))) == ""
+    g.assert_stays(sibling_slices, *columns(g, (0, 4), (2, 4)), unlike=lambda g: columns(g, (0, 2), (2, 4)))
 
 
 def test_once_before_split(g):
@@ -45,4 +49,8 @@ def test_once_before_split(g):
 
 
 def test_parts_with_weights_of_their_own(g):
-    assert g.refusal(once_before_split, *(g.dense(step, 5) for step in g.unpack(g.input(2, 3, 4), 1))) == ""
+    g.assert_stays(
+        once_before_split,
+        *(g.dense(step, 5) for step in g.unpack(g.input(2, 3, 4), 1)),
+        unlike=lambda g: [g.tanh(step) for step in g.unpack(g.input(2, 3, 4), 1)],
+    )

@@ -31,7 +31,11 @@ def test_lowest_op_version(g):
 
 
 def test_a_version_that_is_needed(g):
-    assert g.refusal(lowest_op_version, g.add(g.input(2, like=int8()), g.input(2, like=int8()))) == ""
+    g.assert_stays(
+        lowest_op_version,
+        g.add(g.input(2, like=int8()), g.input(2, like=int8())),
+        unlike=lambda g: at_version(g.add(g.input(2), g.input(2)), 2),
+    )
 
 
 def test_spell_clamp(g):
@@ -51,7 +55,7 @@ def test_spell_gelu(g, approximate):
     ("rule", "kind"), [(spell_clamp, "relu_0_to_1"), (spell_hard_swish, "hard_swish"), (spell_gelu, "gelu")]
 )
 def test_quantized_functions_would_round_at_each_step(g, rule, kind):
-    assert g.refusal(rule, getattr(g, kind)(g.input(4, like=int8()))) == ""
+    g.assert_stays(rule, getattr(g, kind)(g.input(4, like=int8())), unlike=lambda g: getattr(g, kind)(g.input(4)))
 
 
 @pytest.mark.parametrize("kind", ["softmax", "log_softmax"])
@@ -61,7 +65,9 @@ def test_spell_softmax(g, kind, shape):
 
 
 def test_a_negative_beta_shifts_by_the_minimum(g):
-    assert g.refusal(spell_softmax, g.softmax(g.input(2, 3), beta=-1.0)) == ""
+    g.assert_stays(
+        spell_softmax, g.softmax(g.input(2, 3), beta=-1.0), unlike=lambda g: g.softmax(g.input(2, 3), beta=2.0)
+    )
 
 
 def test_compute_in_float(g):
@@ -87,7 +93,7 @@ def test_separate_activation(g):
 
 
 def test_no_activation_to_separate(g):
-    assert g.refusal(separate_activation, transposed(g, Activation.NONE)) == ""
+    g.assert_stays(separate_activation, transposed(g, Activation.NONE), unlike=lambda g: transposed(g, Activation.RELU))
 
 
 def test_plain_fully_connected(g):
@@ -98,7 +104,9 @@ def test_plain_fully_connected(g):
 
 
 def test_a_layer_that_is_plain_already(g):
-    assert g.refusal(plain_fully_connected, g.dense(g.input(2, 4), 5)) == ""
+    g.assert_stays(
+        plain_fully_connected, g.dense(g.input(2, 4), 5), unlike=lambda g: g.dense(g.input(2, 4), 5, bias=False)
+    )
 
 
 def test_spell_l2_normalization(g):
@@ -122,7 +130,12 @@ def test_spell_slope(g):
 
 def test_quantized_norms_and_slopes_stay(g):
     x = g.input(2, 5, like=int8())
-    assert g.refusal([spell_l2_normalization, spell_slope], g.l2_normalization(x), g.leaky_relu(x, alpha=2.0)) == ""
+    g.assert_stays(
+        [spell_l2_normalization, spell_slope],
+        g.l2_normalization(x),
+        g.leaky_relu(x, alpha=2.0),
+        unlike=lambda g: [g.l2_normalization(g.input(2, 5)), g.leaky_relu(g.input(2, 5), alpha=2.0)],
+    )
 
 
 @pytest.mark.parametrize("exponent", [4.0, 5.0, -2.0])
@@ -131,7 +144,9 @@ def test_spell_power(g, exponent):
 
 
 def test_a_negative_base_has_no_logarithm(g):
-    assert g.refusal(spell_power, g.pow(-2.0, g.input(9)), g.pow(g.input(9), 2.5)) == ""
+    g.assert_stays(
+        spell_power, g.pow(-2.0, g.input(9)), g.pow(g.input(9), 2.5), unlike=lambda g: g.pow(2.0, g.input(9))
+    )
 
 
 def test_spell_arg_min(g):
@@ -147,7 +162,12 @@ def test_spell_add_n(g):
 
 
 def test_an_add_n_that_the_target_takes(g):
-    assert g.refusal(spell_add_n, g.add_n(g.input(3), g.input(3)), rejects=lambda op: None) == ""
+    g.assert_stays(
+        spell_add_n,
+        g.add_n(g.input(3), g.input(3)),
+        rejects=lambda op: None,
+        unlike=lambda g: g.add_n(g.input(3), g.input(3)),
+    )
 
 
 def test_spell_cumsum(g):
@@ -156,7 +176,7 @@ def test_spell_cumsum(g):
 
 
 def test_a_plain_cumsum_stays(g):
-    assert g.refusal(spell_cumsum, g.cumsum(g.input(5), 0)) == ""
+    g.assert_stays(spell_cumsum, g.cumsum(g.input(5), 0), unlike=lambda g: g.cumsum(g.input(5), 0, reverse=True))
 
 
 def test_a_clamp_from_minus_one(g):

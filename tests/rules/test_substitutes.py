@@ -73,7 +73,11 @@ def test_fully_connected_as_convolution(g):
 
 
 def test_computed_weights_are_no_convolution(g):
-    assert not g.refusal(fully_connected_as_convolution, g.fully_connected(g.input(3, 8), g.input(4, 8), None))
+    g.assert_stays(
+        fully_connected_as_convolution,
+        g.fully_connected(g.input(3, 8), g.input(4, 8), None),
+        unlike=lambda g: g.fully_connected(g.input(3, 8), g.weights(4, 8), None),
+    )
 
 
 def test_explicit_bias(g):
@@ -83,7 +87,7 @@ def test_explicit_bias(g):
 
 
 def test_a_bias_stays(g):
-    assert not g.refusal(explicit_bias, g.dense(g.input(3, 8), 4))
+    g.assert_stays(explicit_bias, g.dense(g.input(3, 8), 4), unlike=lambda g: g.dense(g.input(3, 8), 4, bias=False))
 
 
 def test_depth_by_transpose(g):
@@ -92,7 +96,11 @@ def test_depth_by_transpose(g):
 
 
 def test_dynamic_depth_to_space_stays(g):
-    assert not g.refusal(depth_by_transpose, g.depth_to_space(g.input(1, None, None, 8), block_size=2))
+    g.assert_stays(
+        depth_by_transpose,
+        g.depth_to_space(g.input(1, None, None, 8), block_size=2),
+        unlike=lambda g: g.depth_to_space(g.input(1, 2, 2, 8), block_size=2),
+    )
 
 
 def test_lookup_table(g):
@@ -101,7 +109,7 @@ def test_lookup_table(g):
 
 
 def test_no_table_for_floats(g):
-    assert not g.refusal(lookup_table, g.gelu(g.input(4)))
+    g.assert_stays(lookup_table, g.gelu(g.input(4)), unlike=lambda g: g.gelu(g.input(4, like=int8())))
 
 
 @pytest.mark.parametrize(("like", "factor"), [(FLOAT, 2), (FLOAT, 8), (int8(0.05, 9), 4)])
