@@ -1,8 +1,10 @@
 """What every replacement must satisfy, so that no rule has to repeat these checks."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
+from service.ir import dims
 from service.ir.graph import Op
 from service.ir.releases import first_release, release_text
 from service.ir.table import Trait
@@ -37,8 +39,8 @@ def _to_devices(edit: Edit) -> Refusal | None:
     return Refusal("its ops are on different devices") if edit.added and any(moved) else None
 
 
-def _kernel_rank(op: Op) -> int:
-    if op.has(Trait.BROADCASTS) and all(value.shape == op.output.shape for value in op.inputs):
+def _kernel_rank(op: Op, sizes: Callable[[dims.Shape], dims.Shape] = tuple) -> int:
+    if op.has(Trait.BROADCASTS) and all(sizes(value.shape) == sizes(op.output.shape) for value in op.inputs):
         return 0
     return max(op.input.rank, op.output.rank)
 
@@ -46,7 +48,8 @@ def _kernel_rank(op: Op) -> int:
 def _to_ranks(edit: Edit) -> Refusal | None:
     for op in edit.added:
         rank = _kernel_rank(op) if op.plain and not op.graphs and not op.is_clone else 0
-        ran_before = (old.kind is op.kind and _kernel_rank(old) >= rank for old in edit.removed)
+        # An op that broadcasts only at other sizes than the stored ones may never have had to.
+        ran_before = (old.kind is op.kind and _kernel_rank(old, dims.example) >= rank for old in edit.removed)
         if rank > op.spec.max_rank and not any(ran_before):
             return Refusal(f"not every LiteRT release runs {op.kind.name} at rank {rank}")
     return None

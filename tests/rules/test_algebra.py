@@ -41,6 +41,21 @@ def test_constants_that_round_on_purpose_stay(g):
     assert "cancel" in g.refusal(constant_chain, g.sub(g.add(g.input(4), 12582912.0), 12582912.0))
 
 
+def test_a_mean_is_subtracted_before_it_is_scaled(g):
+    y = g.add(g.mul(g.sub(g.input(2, 2), [0.5, 48.0]), [1.0, 1000.0]), 1.0)
+    assert "precision" in g.refusal(constant_chain, y)
+
+
+def test_the_last_digit_counts_before_a_mean_and_a_large_scale(g):
+    scaled = g.mul(g.mul(g.input(4), 0.1), 0.3)
+    assert "precision" in g.refusal(constant_chain, g.mul(g.abs(g.sub(scaled, 2.0)), 1e7))
+
+
+def test_a_bounded_tensor_cannot_cancel_a_large_offset(g):
+    y = g.mul(g.add(g.mul(g.logistic(g.input(2)), 2.0), [0.5, 79.5]), 8.0)
+    assert g.ops_after(constant_chain, y) == ["LOGISTIC", "MUL", "ADD"]
+
+
 def test_the_last_digit_counts_before_a_floor(g):
     assert "last digit" in g.refusal(constant_chain, g.floor(g.mul(g.mul(g.input(4), 0.1), 10.0)))
 
@@ -131,3 +146,8 @@ def test_a_constant_that_gives_the_shape_stays_large(g):
         g.mul(g.input(20), np.full((20, 20), 3.0)),
         unlike=lambda g: g.mul(g.input(20, 20), np.full((20, 20), 3.0)),
     )
+
+
+def test_an_op_that_does_not_broadcast_at_its_stored_size(g):
+    y = g.mul(g.input(None, 3, 3, 3, 3), np.full((1, 3, 3, 3, 3), 3.0))
+    assert "rank 5" in g.refusal(one_number_for_many, y)
