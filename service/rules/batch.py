@@ -1,4 +1,4 @@
-"""A batch that an app can resize, although the file declares it as fixed.
+"""A batch that an app can resize, although the file declares its size as 1.
 
 Between these two rules the batch is a dynamic dimension, so every rewrite holds for a batch of any size.
 """
@@ -16,17 +16,17 @@ def _fixes_the_batch(op: Op) -> bool:
 
 @model_rule
 def assume_any_batch(model: Model) -> None:
-    """If the model would run with another batch size, the rewrites that follow keep it that way.
+    """If a model that declares a batch of 1 would take a larger one, the rewrites that follow keep it that way.
 
     This is decided once, on the model as it came. One whose shapes the caller has pinned is left as it is.
     """
     if model.edited:
         return
     for graph in model.entries():
-        batched = [value for value in graph.inputs if value.rank > 1 and value.shape[0] != 0]
-        if batched and isinstance(size := batched[0].shape[0], int):
-            batch = dims.unknown(size)
-            model.assumed |= {value: (batch, *value.shape[1:]) for value in batched if value.shape[0] == size}
+        tensors = [value for value in graph.inputs if value.rank > 1]
+        if tensors and tensors[0].shape[0] == 1 and all(value.is_static for value in graph.inputs):
+            batch = dims.unknown()
+            model.assumed |= {value: (batch, *value.shape[1:]) for value in tensors if value.shape[0] == 1}
     if not model.assumed:
         return
     before = {op: (op.plain, op.defect) for op in model.ops()}
@@ -40,7 +40,7 @@ def assume_any_batch(model: Model) -> None:
 
 @model_rule
 def assume_declared_batch(model: Model) -> None:
-    """The rewrites that follow may count on the batch size that the file declares, where that gains more."""
+    """After the rewrites, every tensor has the batch size that the file declares again."""
     if model.assumed:
         _forget_assumptions(model)
 

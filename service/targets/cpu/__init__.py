@@ -36,7 +36,6 @@ FASTER_FORMS = [
     copies.unpack_by_split,
     copies.plain_slices,
 ]
-_WITH_LOWERINGS = [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS]
 
 
 def _refuses(op: Op) -> str | None:
@@ -96,7 +95,12 @@ def _is_undelegated(op: Op) -> str | None:
 CPU = Target(
     "cpu",
     "LiteRT's CPU kernels and XNNPACK.",
-    [[batch.assume_any_batch, *SIMPLIFY], _WITH_LOWERINGS, [batch.assume_declared_batch], _WITH_LOWERINGS, LAST],
+    [
+        [batch.assume_any_batch, *SIMPLIFY],
+        [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS],
+        [batch.assume_declared_batch],
+        LAST,
+    ],
     _refuses,
     rejects=_is_slow,
     dislikes=_is_undelegated,
