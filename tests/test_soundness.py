@@ -1,11 +1,12 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from service.formats import tflite
 from tests.graphs import random_inputs
 from tests.random_graphs import random_model
-from tests.soundness import SOUND, difference, verdict
+from tests.soundness import SOUND, channel_difference, difference, verdict
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
@@ -25,3 +26,11 @@ def test_the_comparison_sees_a_small_error(g, saved):
     x = g.input(4)
     right, wrong = saved(g.file(g.mul(x, 2.0)), "right"), saved(g.file(g.mul(x, 2.002)), "wrong")
     assert "is off" in difference(right, wrong, [random_inputs(tflite.read(right), 0)])
+
+
+def test_the_comparison_by_channel_sees_an_error_beside_a_large_channel(g, saved):
+    x = g.input(4, 2)
+    right, wrong = saved(g.file(g.mul(x, [1e6, 1.0])), "right"), saved(g.file(g.mul(x, [1e6, 1.01])), "wrong")
+    feeds = [[np.float32(g.random.standard_normal((4, 2)))]]
+    assert difference(right, wrong, feeds) is None
+    assert "channel 1 is off" in channel_difference(right, wrong, feeds)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -111,20 +110,11 @@ def by_sign(negative: Formula, positive: Formula) -> Pieces:
     return [negative if high <= 0 else positive for _, high in PIECES]
 
 
-def _gelu_by_series(sign: int) -> Formula:
-    """Converters spell erf as formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7 of it."""
-    t = (X * (sign * 0.3275911 / math.sqrt(2)) + 1).reciprocal()
-    coefficients = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
-    tail = reduce(lambda total, each: (total + each) * t, coefficients, _ZERO) * (X * X * -0.5).exp()
-    return X * 0.5 * ((_ONE - tail) * sign + 1)
-
-
 _GELU_BY_TANH = X * 0.5 * (((X + X**3 * 0.044715) * math.sqrt(2 / math.pi)).tanh() + 1)
 _SWISH = X * (X + 3) * (1 / 6)
 FUNCTIONS: list[tuple[Kind, dict[str, Any], Pieces]] = [
     (Kind.HARD_SWISH, {}, [_ZERO, _SWISH, _SWISH, X]),
     (Kind.GELU, {"approximate": True}, by_sign(_GELU_BY_TANH, _GELU_BY_TANH)),
-    (Kind.GELU, {}, by_sign(_gelu_by_series(-1), _gelu_by_series(1))),
     (Kind.LOGISTIC, {}, by_sign(X.logistic(), X.logistic())),
     (Kind.ELU, {}, by_sign(X.exp() - 1, X)),
     (Kind.ABS, {}, by_sign(-X, X)),

@@ -75,7 +75,7 @@ def _on_grid(source: Value, ops: list[Op]) -> Array | None:
 
 def _agree(found: Array, expected: Array) -> bool:
     columns = found.reshape(_GRID.size, -1)
-    slack = 3e-7 * np.nan_to_num(np.abs(_GRID), nan=1).clip(max=16)[:, None]
+    slack = 3e-7 * np.nan_to_num(np.abs(_GRID), nan=1).clip(0.5, 16)[:, None]
     return bool(np.isclose(columns, expected.reshape(_GRID.size, -1), 1e-5, slack, equal_nan=True).all())
 
 

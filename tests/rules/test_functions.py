@@ -37,6 +37,35 @@ def test_other_constants_make_another_function(g):
     )
 
 
+OTHER_SPELLINGS = [
+    ("GELU", lambda g, x: g.mul(x, g.logistic(g.mul(x, g.add(g.mul(g.square(x), 0.0713548), 1.595769))))),
+    ("HARD_SWISH", lambda g, x: g.mul(x, g.relu_0_to_1(g.add(g.mul(x, 1 / 6), 0.5)))),
+    ("ELU", lambda g, x: g.select_v2(g.greater(x, 0.0), x, g.sub(g.exp(x), 1.0))),
+    ("ELU", lambda g, x: g.sub(g.relu(x), g.relu(g.sub(1.0, g.exp(x))))),
+    ("ABS", lambda g, x: g.mul(x, g.sign(x))),
+    ("PRELU", lambda g, x: g.maximum(x, g.mul(x, [0.1, 0.5, 1.0]))),
+]
+
+
+@pytest.mark.parametrize(("kind", "spelling"), OTHER_SPELLINGS)
+def test_another_spelling(g, kind, spelling):
+    assert g.ops_after(known_function, spelling(g, g.input(20, 3))) == [kind]
+
+
+EXCEPTIONS = {
+    "a sentinel": lambda g, x: g.select_v2(g.less(g.abs(g.add(x, 999.0)), 0.5), 0.0, x),
+    "a single number": lambda g, x: g.select_v2(g.less_equal(g.square(g.sub(x, 1.3)), 0.0), 0.0, x),
+    "a bump": lambda g, x: g.add(g.relu(x), g.relu(g.sub(25.0, g.abs(g.sub(x, 60.0))))),
+    "a narrow bump": lambda g, x: g.add(g.relu(x), g.relu(g.sub(0.01, g.abs(g.sub(x, 1.3))))),
+    "a smooth bump": lambda g, x: g.add(g.relu(x), g.exp(g.neg(g.square(g.sub(x, 20.0))))),
+}
+
+
+@pytest.mark.parametrize("case", EXCEPTIONS)
+def test_a_function_that_differs_between_the_samples(g, case):
+    assert "may differ" in g.refusal(known_function, EXCEPTIONS[case](g, g.input(20)))
+
+
 def shifted(g, x, axis=-1):
     return g.sub(x, g.reduce_max(x, [axis], keep_dims=True))
 

@@ -181,3 +181,7 @@ def test_a_plain_cumsum_stays(g):
 
 def test_a_clamp_from_minus_one(g):
     assert g.ops_after(spell_clamp, g.relu_n1_to_1(g.input(40))) == ["MAXIMUM", "MINIMUM"]
+
+
+def test_beta_multiplies_logits_after_their_maximum_is_gone(g):
+    assert "SUB" in g.ops_after(spell_softmax, g.softmax(g.add(g.input(4, 5), 1e5), beta=0.3))
