@@ -1,6 +1,6 @@
 """Building a candidate from a source and a recipe."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from api_schemas import Quantization
@@ -9,6 +9,7 @@ from service.engine.diagnosis import Diagnosis
 from service.engine.recipe import Recipe, demanded_bytes
 from service.engine.source import Dropped, Revision, Source
 from service.formats.tflite import ModelFile
+from service.ir import batch
 from service.ir.graph import Model, Op
 from service.placement.placer import Placer
 from service.rewrite import Context, driver
@@ -56,7 +57,7 @@ def build(source: Source, recipe: Recipe) -> Candidate:
         journal = Journal(warnings=[f"{reason}, so the model is left as it is." for reason in model.untouchable])
     else:
         try:
-            journal = driver.run_stages(model, _stages(source, recipe, model))
+            journal = _rewrite(source, recipe, model)
         except driver.RuleCrashed as crash:
             without = build(source, recipe.banning([(crash.rule.name, EVERYWHERE)]))
             without.journal.warn(str(crash))
@@ -77,6 +78,21 @@ def rejections(recipe: Recipe) -> Opinion:
 
 def _devices(recipe: Recipe) -> list[Target]:
     return [targets.device(name, recipe.npu, recipe.profile) for name in recipe.devices]
+
+
+def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
+    def stages() -> Iterator[driver.Stage]:
+        for rules, context in _stages(source, recipe, model):
+            if any(rule.guards_results for rule in rules):
+                # A safeguard is about what the runtime does at the sizes that it is given.
+                batch.assume_declared_batch(model)
+            yield rules, context
+
+    if recipe.keeps_batch:
+        batch.assume_any_batch(model)
+    journal = driver.run_stages(model, stages())
+    batch.assume_declared_batch(model)
+    return journal
 
 
 def _stages(source: Source, recipe: Recipe, model: Model) -> Iterable[driver.Stage]:

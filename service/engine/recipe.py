@@ -41,6 +41,8 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     runtime: Release
     reround: bool
     unroll: bool
+    keeps_batch: bool
+    """Whether rewrites must hold for any batch where the file declares a batch of 1."""
     lowering_bytes: int
     """The most bytes of constants that one lowering may add."""
     may_grow: bool = True
@@ -65,6 +67,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
             runtime=runtime_for(options.runtime, source.model),
             reround=options.reround,
             unroll=options.unroll,
+            keeps_batch=not (request.is_static or source.pinned or options.devices),
             lowering_bytes=demanded_bytes(size) if target.is_accelerator else source.largest_bytes - size,
         ).banning((rule.name, EVERYWHERE) for name in options.disable for rule in targets.rules_named(name))
 

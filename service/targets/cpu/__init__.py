@@ -6,7 +6,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules import batch, copies, gather, kernels, quantization, spell
+from service.rules import copies, gather, kernels, quantization, spell
 from service.targets.cpu import xnnpack
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target
@@ -95,12 +95,7 @@ def _is_undelegated(op: Op) -> str | None:
 CPU = Target(
     "cpu",
     "LiteRT's CPU kernels and XNNPACK.",
-    [
-        [batch.assume_any_batch, *SIMPLIFY],
-        [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS],
-        [batch.assume_declared_batch],
-        LAST,
-    ],
+    [SIMPLIFY, [*FOR_OLD_RUNTIMES, *SIMPLIFY, *FASTER_FORMS], LAST],
     _refuses,
     rejects=_is_slow,
     dislikes=_is_undelegated,

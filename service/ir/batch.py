@@ -1,27 +1,20 @@
 """A batch that an app can resize, although the file declares its size as 1.
 
-Between these two rules the batch is a dynamic dimension, so every rewrite holds for a batch of any size.
+While the batch is assumed to be a dynamic dimension, every rewrite holds for a batch of any size.
 """
 
 from service.ir import dims
 from service.ir.graph import Model, Op
 from service.ir.infer import infer
 from service.ir.table import Trait
-from service.rewrite import model_rule
 
 
 def _fixes_the_batch(op: Op) -> bool:
     return op.plain and op.has(Trait.RESHAPES) and op.output.is_static and not op.input.is_static
 
 
-@model_rule
 def assume_any_batch(model: Model) -> None:
-    """If a model that declares a batch of 1 would take a larger one, the rewrites that follow keep it that way.
-
-    This is decided once, on the model as it came. One whose shapes the caller has pinned is left as it is.
-    """
-    if model.edited:
-        return
+    """Make the batch a dynamic dimension, if the model declares it as 1 and nothing in the graph fixes it."""
     for graph in model.entries():
         tensors = [value for value in graph.inputs if value.rank > 1]
         if tensors and tensors[0].shape[0] == 1 and all(value.is_static for value in graph.inputs):
@@ -35,16 +28,11 @@ def assume_any_batch(model: Model) -> None:
     if is_ignored or any((op.plain, op.defect) != state or _fixes_the_batch(op) for op, state in before.items()):
         for op, (_, defect) in before.items():
             op.defect = defect
-        _forget_assumptions(model)
+        assume_declared_batch(model)
 
 
-@model_rule
 def assume_declared_batch(model: Model) -> None:
-    """After the rewrites, every tensor has the batch size that the file declares again."""
+    """Give every tensor the batch size that the file declares again."""
     if model.assumed:
-        _forget_assumptions(model)
-
-
-def _forget_assumptions(model: Model) -> None:
-    model.assumed = {}
-    infer(model)
+        model.assumed = {}
+        infer(model)

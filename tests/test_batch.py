@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from service.formats import tflite
+from service.ir.batch import assume_any_batch, assume_declared_batch
+from service.ir.kinds import Kind
+from service.rewrite import rule
+from tests.graphs import INT, GraphMaker, assert_same_results
+
+
+def flattened(g, x):
+    batch = g.strided_slice(g.shape(x, like=INT, out_type=2), [0], [1], [1], shrink_axis_mask=1)
+    return g.reshape(x, g.pack([batch, -1], axis=0))
+
+
+HEADS = {
+    "squeeze": lambda g, x: g.softmax(g.squeeze(g.conv(x, 5, size=4, padding=1), squeeze_dims=(1, 2))),
+    "computed shape": lambda g, x: g.dense(flattened(g, x), 3),
+    "reshapes": lambda g, x: g.exp(g.reshape(g.reshape(x, [-1, 16, 3]), [-1, 48])),
+    "a mean over the batch": lambda g, x: g.sub(x, g.expand_dims(g.mean(x, [0]), 0)),
+    "time first": lambda g, x: g.transpose(g.squeeze(g.mean(x, [2], keep_dims=True), squeeze_dims=(2,)), [1, 0, 2]),
+}
+
+
+def at_batch(size):
+    return [np.random.default_rng(0).standard_normal((size, 4, 4, 3)).astype(np.float32)]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_the_result_takes_any_batch_and_declares_the_same(g, head, result_of, made, tmp_path):
+    before = g.file(HEADS[head](g, g.input(1, 4, 4, 3)))
+    result = result_of(before)
+    assert (bool(result.diff.changes), result.warnings) == (True, [])
+    assert_same_results(before, (tmp_path / "out.tflite").read_bytes(), [at_batch(1), at_batch(2)])
+    assert not any(value.declared.signature for value in made().graphs[0].values())
+
+
+@rule(Kind.SQUEEZE)
+def fixed_reshape(op, build):
+    """Right only for a batch of 1."""
+    return build.op(Kind.RESHAPE, op.input, build.ints([1, 5]))
+
+
+def test_a_lost_batch_leads_the_report(g, result_of, change_target):
+    change_target("cpu", pipeline=[[fixed_reshape]])
+    model = g.file(HEADS["squeeze"](g, g.input(1, 4, 4, 3)))
+    [caution] = result_of(model).cautions
+    assert "can be resized to a batch of 2, and the result cannot" in caution
+    asked_for = result_of(model, static=True)
+    assert (asked_for.cautions, asked_for.warnings) == ([], [caution])
+
+
+def is_dynamic_after(batch, target, *steps):
+    g = GraphMaker()
+    x = g.input(batch, 6)
+    model = tflite.read_bytes(g.file(g.exp(x), g.reshape(x, target)))
+    for step in steps:
+        step(model)
+    return not model.graphs[0].outputs[0].is_static
+
+
+def test_a_model_that_fixes_its_batch_itself():
+    assert is_dynamic_after(1, [-1, 2, 3], assume_any_batch)
+    assert not is_dynamic_after(1, [1, 2, 3], assume_any_batch)
+
+
+def test_the_declared_batch_comes_back():
+    assert not is_dynamic_after(1, [-1, 2, 3], assume_any_batch, assume_declared_batch)
+    assert is_dynamic_after(None, [-1, 2, 3], assume_any_batch, assume_declared_batch)
