@@ -12,7 +12,7 @@ from service.formats import tflite
 from service.ir.kinds import Kind
 from service.optimize import optimize
 from service.rewrite import rule
-from service.rules.activation import fuse_activation
+from service.rules.simplify.activation import fuse_activation
 from tests.conftest import shared_models
 from tests.graphs import assert_same_results, kinds
 

@@ -11,7 +11,7 @@ from service.ir.text import printable
 from service.placement import costs, solver
 from service.rewrite import Context, driver
 from service.rewrite.driver import Pipeline, Stage
-from service.rules import partitions
+from service.rules.schedule import partitions
 from service.targets.target import Target
 
 Forms = dict[int, list[Op]]

@@ -9,7 +9,7 @@ from service.ir.graph import Model, Op
 from service.ir.text import printable
 from service.placement import costs
 from service.rewrite.context import Opinion
-from service.rules import partitions
+from service.rules.schedule import partitions
 from service.targets.target import Target
 
 _CAVEAT = "Costs are estimates, and the runtime's delegate makes the final split."

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from service.analysis import linear_layers
 from service.formats import tflite
 from service.formats.tflite import ModelFile
 from service.ir.builder import Builder
@@ -13,7 +14,6 @@ from service.ir.text import printable
 from service.ir.types import Array, Buffer
 from service.quantization import layers
 from service.quantization.carried import Ranges
-from service.rules import _linear
 from service.runtimes import protocol
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
@@ -100,7 +100,9 @@ def _rounded_weights(layer: Op, value: Value, mode: str) -> Array:
     is_kernel = layer.kind in layers.WITH_WEIGHTS
     if is_kernel and value is not layer.inputs[1]:
         return data
-    axis = -1 if not is_kernel else data.ndim - 1 if layer.kind is Kind.BATCH_MATMUL else _linear.channel_axis(layer)
+    axis = (
+        -1 if not is_kernel else data.ndim - 1 if layer.kind is Kind.BATCH_MATMUL else linear_layers.channel_axis(layer)
+    )
     steps = 127 if is_kernel else 2 ** (layers.STATIC_BITS[mode] - 1) - 1
     step = np.abs(data).max(tuple(a for a in range(data.ndim) if a != axis), keepdims=True, initial=1e-30) / steps
     return np.asarray(np.round(data / step) * step, np.float32)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from service.analysis.matching import Interval, real, representable
 from service.formats.tflite import sparse
 from service.ir.graph import Graph, Model, Op, Value, redirect_producer, redirect_users
 from service.ir.infer import infer
 from service.ir.kinds import Kind
 from service.ir.types import Array, Buffer, DType
-from service.rules._match import Interval, real, representable
 
 Ranges = dict[Value, Interval]
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from service.analysis.matching import Interval, uniform
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType, Quant
 from service.rewrite import Context, Outcome, RuleBuilder, driver, rule
-from service.rules import cleanup, quantization
-from service.rules._match import Interval, uniform
+from service.rules.simplify import cleanup, quantization
 from service.verify.samples import quantized
 
 _FLOAT = Value(DType.FLOAT32)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from service.analysis.matching import Interval
 from service.errors import InvalidOption
 from service.formats import tflite
 from service.ir.graph import Model, Op, Signature, Value
@@ -19,8 +20,7 @@ from service.quantization import followers
 from service.quantization.carried import Ranges
 from service.quantization.layers import STATIC_BITS
 from service.rewrite import Context, driver
-from service.rules import cleanup
-from service.rules._match import Interval
+from service.rules.simplify import cleanup
 from service.sandbox import Failed
 from service.verify.harness import Harness
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from service.analysis import linear_layers
 from service.ir.graph import Model, Op, Value, redirect_producer, redirect_users
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 from service.quantization.carried import Ranges
 from service.quantization.followers import can_follow
-from service.rules import _linear
 
 STATIC_BITS = {"int8": 8, "int16x8": 16}
 WITH_WEIGHTS = (
@@ -52,7 +52,7 @@ def _has_ranges(op: Op, ranges: Ranges) -> bool:
 
 
 def _has_constant_weights(op: Op) -> bool:
-    return all(value.data is not None for value in filter(None, (op.inputs[1], _linear.bias_operand(op))))
+    return all(value.data is not None for value in filter(None, (op.inputs[1], linear_layers.bias_operand(op))))
 
 
 def of_model(model: Model, mode: str, ranges: Ranges) -> list[Op]:
@@ -89,7 +89,7 @@ def following(model: Model, layers: Collection[Op], mode: str, ranges: Ranges) -
 def flatten_biases(model: Model) -> None:
     """A scale for each channel needs the channels on the first axis."""
     for op in (op for op in model.ops() if op.plain and op.has(Trait.LINEAR)):
-        bias = _linear.bias_operand(op)
+        bias = linear_layers.bias_operand(op)
         if bias and bias.buffer is not None and bias.rank != 1:
             flat = Value(bias.dtype, (bias.size,), buffer=bias.buffer, name=bias.name, id=model.new_id())
             op.inputs = tuple(flat if value is bias else value for value in op.inputs)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from service.analysis.matching import CLAMP_OPS, Interval, overlap
 from service.ir.graph import Graph, Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Array
 from service.quantization.carried import Ranges
 from service.quantization.followers import keeps_scale
-from service.rules._match import CLAMP_OPS, Interval, overlap
 from service.runtimes import protocol
 from service.runtimes.litert import InterpreterSession
 from service.runtimes.protocol import Call

@@ -7,8 +7,8 @@ from api_schemas import DeviceProfile, InspectOptions, RuleInfo, TargetInfo
 from service.errors import InvalidOption
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
-from service.rules.cleanup import strip_names
-from service.rules.partitions import group_by_device
+from service.rules.schedule.partitions import group_by_device
+from service.rules.simplify.cleanup import strip_names
 from service.targets import ethos_u, profiles
 from service.targets.cpu import CPU
 from service.targets.gpu import GPU

@@ -1,16 +1,16 @@
 """The lists of rules that targets share. Earlier rules get the first try at an op."""
 
-from service.rules import (
+from service.rules.lower import gather, spell
+from service.rules.schedule import aliasing
+from service.rules.simplify import (
     activation,
     algebra,
-    aliasing,
     broadcast,
     cleanup,
     control,
     convolution,
     fold,
     functions,
-    gather,
     joins,
     layout,
     linear,
@@ -22,7 +22,6 @@ from service.rules import (
     quantization,
     reductions,
     slices,
-    spell,
 )
 
 SIMPLIFY = [

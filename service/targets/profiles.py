@@ -12,13 +12,14 @@ from pydantic import ValidationError
 
 from api_schemas import DeviceProfile
 from api_schemas.placement import InferenceType
+from service.analysis import linear_layers
 from service.errors import InvalidProfile
 from service.ir import cost
 from service.ir.graph import ABSENT, Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules import _linear, substitutes
+from service.rules.lower import substitutes
 from service.targets import gpu
 from service.targets.pipelines import LAST, SIMPLIFY
 from service.targets.target import Target
@@ -85,7 +86,7 @@ def _refuses(profile: DeviceProfile, ops: set[str], op: Op) -> str | None:
         return f"{profile.name} has no hybrid kernels"
     if any(value.rank > profile.max_rank for value in tensors):
         return f"{profile.name} takes tensors of rank {profile.max_rank} at most"
-    if profile.explicit_bias and op.has(Trait.LINEAR) and _linear.bias_operand(op) is None:
+    if profile.explicit_bias and op.has(Trait.LINEAR) and linear_layers.bias_operand(op) is None:
         return f"{profile.name} needs a bias"
     return None
 

@@ -6,14 +6,14 @@ from itertools import islice
 
 import numpy as np
 
+from service.analysis.affine import affine_of
+from service.analysis.matching import real
 from service.ir import dims
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.shapes import ShapeError, Unknown
 from service.ir.table import Trait
 from service.ir.types import Array
-from service.rules._affine import affine_of
-from service.rules._match import real
 
 _LOOK_AHEAD = 10
 _MOST_LANDMARKS = 12

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from service.rules.algebra import (
+from service.rules.simplify.algebra import (
     absorb_negation,
     cast_chain,
     constant_chain,

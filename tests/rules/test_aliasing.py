@@ -1,8 +1,8 @@
 import numpy as np
 
 from service.formats import tflite
-from service.rules.aliasing import copy_before_overwrite
-from service.rules.cleanup import no_op
+from service.rules.schedule.aliasing import copy_before_overwrite
+from service.rules.simplify.cleanup import no_op
 from tests.graphs import kinds, rewritten, run
 
 

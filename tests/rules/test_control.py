@@ -1,6 +1,6 @@
 from service.ir import dims
 from service.ir.kinds import Kind
-from service.rules.control import (
+from service.rules.simplify.control import (
     constant_branch,
     hoist_invariants,
     inline_composite,

@@ -1,7 +1,7 @@
 import pytest
 
 from service.ir.types import Padding
-from service.rules.convolution import dilated_convolution, pad_into_same
+from service.rules.simplify.convolution import dilated_convolution, pad_into_same
 from tests.graphs import int8
 
 VALID = {"padding": Padding.VALID}

@@ -1,7 +1,7 @@
 import pytest
 
 from service.ir.types import Padding
-from service.rules.copies import (
+from service.rules.lower.copies import (
     blocks_by_transpose,
     broadcast_by_tile,
     concatenation_in_steps,

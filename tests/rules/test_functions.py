@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from service.rules.functions import (
+from service.rules.simplify.functions import (
     known_function,
     l2_normalization,
     log_softmax,

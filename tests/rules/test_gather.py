@@ -1,7 +1,7 @@
 import pytest
 
 from service.ir.kinds import Kind
-from service.rules.gather import flat_gather, gather_as_movement, gather_as_slice, movement_by_gather
+from service.rules.lower.gather import flat_gather, gather_as_movement, gather_as_slice, movement_by_gather
 from tests.graphs import INT
 
 

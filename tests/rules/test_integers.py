@@ -1,5 +1,5 @@
 from service.ir.types import DType
-from service.rules.integers import narrow_first, narrow_integers
+from service.rules.lower.integers import narrow_first, narrow_integers
 from tests.graphs import INT, typed
 
 LONG = typed("int64")

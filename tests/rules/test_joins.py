@@ -1,4 +1,4 @@
-from service.rules.joins import adjacent_slices, interleaved_slices, merge_pads, nested_concatenation
+from service.rules.simplify.joins import adjacent_slices, interleaved_slices, merge_pads, nested_concatenation
 from tests.graphs import int8
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from service.ir.kinds import Kind
 from service.ir.types import Activation, Padding
-from service.rules.kernels import (
+from service.rules.lower.kernels import (
     crop_afterwards,
     dense_as_convolution,
     depthwise_in_pieces,

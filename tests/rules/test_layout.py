@@ -1,6 +1,6 @@
 import pytest
 
-from service.rules.layout import choose_layout, choose_shape
+from service.rules.simplify.layout import choose_layout, choose_shape
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
 BLIND_OPS = {

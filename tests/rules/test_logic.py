@@ -1,4 +1,4 @@
-from service.rules.logic import absorb_not, decided_logic, simpler_select
+from service.rules.simplify.logic import absorb_not, decided_logic, simpler_select
 from tests.graphs import BOOL, INT
 
 

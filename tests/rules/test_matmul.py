@@ -1,6 +1,6 @@
 import pytest
 
-from service.rules.matmul import (
+from service.rules.simplify.matmul import (
     adjoint_flag,
     broadcast_batch,
     constant_matmul,

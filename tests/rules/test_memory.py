@@ -8,8 +8,8 @@ from service.formats import tflite
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.cost import peak_activation_bytes
 from service.rewrite import Context, driver
-from service.rules.cleanup import no_op
-from service.rules.memory import order_for_memory, plan_memory
+from service.rules.schedule.memory import order_for_memory, plan_memory
+from service.rules.simplify.cleanup import no_op
 from tests.graphs import GraphMaker, rewritten
 
 

@@ -1,4 +1,4 @@
-from service.rules.norms import centre_then_scale, gain_last, mean_of_centred
+from service.rules.simplify.norms import centre_then_scale, gain_last, mean_of_centred
 
 
 def mean(g, x, axis=-1):

@@ -1,5 +1,10 @@
 from service.ir.kinds import Kind
-from service.rules.operands import constant_of_full_rank, count_from_the_front, distinct_operands, fill_up_channels
+from service.rules.lower.operands import (
+    constant_of_full_rank,
+    count_from_the_front,
+    distinct_operands,
+    fill_up_channels,
+)
 from tests.graphs import BOOL, FLOAT, INT
 
 

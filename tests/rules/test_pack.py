@@ -1,4 +1,4 @@
-from service.rules.pack import concatenation_of_unpack, pack_of_unpack, unpack_of_pack
+from service.rules.simplify.pack import concatenation_of_unpack, pack_of_unpack, unpack_of_pack
 
 
 def test_pack_of_unpack(g):

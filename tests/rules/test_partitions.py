@@ -3,7 +3,7 @@ import json
 from service.formats import tflite
 from service.formats.tflite.metadata import PLACEMENT
 from service.rewrite import Context, driver
-from service.rules.partitions import group_by_device
+from service.rules.schedule.partitions import group_by_device
 from tests.graphs import assert_same_results, kinds
 
 

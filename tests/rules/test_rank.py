@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.ir.kinds import Kind
-from service.rules.rank import (
+from service.rules.lower.rank import (
     axis_by_axis,
     explicit_broadcast,
     flat_batch,

@@ -1,5 +1,5 @@
 from service.ir.kinds import Kind
-from service.rules.reductions import keep_dims, order_survives_softmax, reduction_of_one, smaller_top_k
+from service.rules.simplify.reductions import keep_dims, order_survives_softmax, reduction_of_one, smaller_top_k
 from tests.graphs import FLOAT, INT
 
 

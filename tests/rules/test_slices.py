@@ -1,4 +1,4 @@
-from service.rules.slices import once_before_split, sibling_slices, slice_of_concatenation, slice_of_slice
+from service.rules.simplify.slices import once_before_split, sibling_slices, slice_of_concatenation, slice_of_slice
 
 
 def test_slice_of_slice(g):

@@ -1,7 +1,7 @@
 import pytest
 
 from service.ir.types import Activation
-from service.rules.spell import (
+from service.rules.lower.spell import (
     compute_in_float,
     lowest_op_version,
     plain_fully_connected,

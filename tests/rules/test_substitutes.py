@@ -2,7 +2,7 @@ import pytest
 
 from service.ir.graph import Value
 from service.ir.types import DType, Quant
-from service.rules.substitutes import (
+from service.rules.lower.substitutes import (
     bilinear_by_convolution,
     depth_by_transpose,
     expand_squared_difference,

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from service.analysis import linear_layers
 from service.convert import isolation
 from service.convert.job import Imported, ImportJob
 from service.convert.mlir import importer
@@ -12,7 +13,6 @@ from service.ir.graph import Model
 from service.ir.table import Trait
 from service.ir.types import Buffer, DType
 from service.ir.versions import lowest_version
-from service.rules import _linear
 from service.sandbox import Failed
 
 _INTERPRETER = "StableHLO's reference interpreter"
@@ -56,7 +56,7 @@ def _interpreted(job: ImportJob, model: Model, functions: dict[str, str]) -> Fra
 def _widen_biases(model: Model) -> None:
     """MLIR's quantized types end at 32 bits, and an int16x8 kernel reads 64 unless its options say otherwise."""
     for op in (op for op in model.ops() if op.plain and op.has(Trait.LINEAR) and op.input.dtype is DType.INT16):
-        bias = _linear.bias_operand(op)
+        bias = linear_layers.bias_operand(op)
         if bias and not op.options["quantized_bias_type"]:
             if bias.dtype is DType.INT32 and bias.data is not None:
                 bias.dtype, bias.buffer = DType.INT64, Buffer.of(bias.data.astype("int64"))

@@ -6,7 +6,8 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules import copies, gather, kernels, quantization, spell
+from service.rules.lower import copies, gather, kernels, spell
+from service.rules.simplify import quantization
 from service.targets.cpu import xnnpack
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target

@@ -7,7 +7,8 @@ from service.ir import dims
 from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
-from service.rules import cleanup, copies, fold, gather, kernels, rank, substitutes
+from service.rules.lower import copies, gather, kernels, rank, substitutes
+from service.rules.simplify import cleanup, fold
 from service.targets.ethos_u.backend import Vela
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target

@@ -2,7 +2,8 @@
 
 from api_schemas import DeviceCosts
 from service.ir.graph import Op
-from service.rules import cleanup, copies, fold, gather, integers, kernels, operands, rank, spell
+from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell
+from service.rules.simplify import cleanup, fold
 from service.targets.gpu import faults, support
 from service.targets.gpu.backend import Accelerator
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY

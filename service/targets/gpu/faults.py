@@ -6,15 +6,15 @@ Each entry was seen on the WebGPU accelerator of ai-edge-litert 2.4.1, and has a
 import math
 from collections.abc import Callable
 
+from service.analysis.bounds import bounds
+from service.analysis.matching import stored, uniform
 from service.ir import dims, shapes
 from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType, Padding
-from service.rules._bounds import bounds
-from service.rules._match import stored, uniform
-from service.rules.operands import LANES
-from service.rules.rank import RANK
+from service.rules.lower.operands import LANES
+from service.rules.lower.rank import RANK
 
 _NEVER_THE_MAXIMUM = -1e29
 

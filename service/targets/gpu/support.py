@@ -4,13 +4,13 @@ The facts come from running single ops on the WebGPU accelerator of ai-edge-lite
 the accelerator has the last word.
 """
 
+from service.analysis.windows import window_of
 from service.ir import shapes
 from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules._window import window_of
-from service.rules.rank import RANK
+from service.rules.lower.rank import RANK
 
 _TOO_MANY_AXES = "the accelerator takes tensors of rank 4 at most"
 _NO_KERNEL = "the accelerator has no such op"

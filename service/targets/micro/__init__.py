@@ -6,7 +6,9 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules import cleanup, copies, fold, gather, integers, kernels, memory, operands, rank, spell, substitutes
+from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell, substitutes
+from service.rules.schedule import memory
+from service.rules.simplify import cleanup, fold
 from service.targets.micro.backend import CUSTOM_KERNELS, MicroBackend
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
 from service.targets.target import Target

@@ -1,0 +1,1 @@
+"""What rules know about a graph: bounds, affine forms, chains of movement, windows, layouts and loops."""

@@ -1,0 +1,1 @@
+"""Rules about the order of ops and the memory of tensors."""
