@@ -14,7 +14,7 @@ from service.optimize import optimize
 from service.rewrite import rule
 from service.rules.simplify.activation import fuse_activation
 from tests.conftest import shared_models
-from tests.graphs import assert_same_results, kinds
+from tests.graphs import FLOAT, INT, assert_same_results, kinds
 
 
 @rule(Kind.ABS)
@@ -111,7 +111,7 @@ def test_an_endless_loop_is_checked_in_parts_and_marked(g, result_of):
 def bounded(g):
     x = g.input(1, 8)
     x.name = "x"
-    return g.file(g.neg(g.minimum(x, 100.0)))
+    return g.file(g.neg(g.minimum(g.fully_connected(x, np.eye(8), None), 100.0)))
 
 
 def test_samples_reach_what_seeded_inputs_do_not(bounded, checked):
@@ -121,7 +121,7 @@ def test_samples_reach_what_seeded_inputs_do_not(bounded, checked):
 
 def test_a_tolerance_lets_a_small_error_pass_and_reports_it(bounded, checked):
     verification, ops = checked(bounded, {"x": np.full((1, 8), 101.0)}, tolerance=0.02)
-    assert ops == ["NEG"]
+    assert ops == ["FULLY_CONNECTED", "NEG"]
     assert verification.largest_error == pytest.approx(0.01, rel=1e-3)
 
 
@@ -132,6 +132,87 @@ def test_a_tolerance_lets_a_small_error_pass_and_reports_it(bounded, checked):
 def test_bad_samples(bounded, checked, samples, cause):
     with pytest.raises(InvalidSamples, match=cause):
         checked(bounded, samples)
+
+
+def test_a_sample_that_does_not_run_is_named(g, checked):
+    ids = g.input(1, 2, like=INT)
+    ids.name = "ids"
+    model = g.file(g.relu(g.add(g.gather(g.weights(5, 3), ids, axis=0), 1.0)))
+    for bad in (0, 2):
+        stack = np.ones((4, 1, 2), np.int32)
+        stack[bad] = 99
+        with pytest.raises(InvalidSamples, match=f"sample {bad}, counting from 0: .*gather"):
+            checked(model, {"ids": stack})
+
+
+def test_a_stack_for_a_dynamic_batch_is_many_samples(wasteful, checked):
+    verification, _ = checked(wasteful, {"image": np.ones((4000, 6, 6, 3))})
+    assert "the caller's samples (64)" in verification.checked[0]
+
+
+def test_samples_that_reach_no_comparison_fail_the_requirement(g, checked):
+    x = g.input(8)
+    x.name = "x"
+    model = g.file(g.relu(g.add(g.custom("First", x), -0.5)))
+    assert checked(model, require=["verified"])[0].status == "verified"
+    with pytest.raises(RequirementNotMet, match="the samples did not run"):
+        checked(model, {"x": np.ones(8)}, require=["verified"])
+
+
+HIDDEN = {
+    "beside a mask": lambda g, y: g.add(y, np.array([0.0] * 7 + [-1e9])),
+    "beside boxes": lambda g, y: g.concatenation(g.mul(y, 1e-3), g.mul(g.input(32, 4), 640.0), axis=1),
+    "beside a large channel": lambda g, y: g.mul(y, np.array([0.01] * 7 + [100.0])),
+}
+
+
+@rule(Kind.MUL, Kind.ADD, Kind.CONCATENATION)
+def spoil_the_small(op, build):
+    """Wrong by a tenth, in the first column alone."""
+    if not op.output.is_output or build.model.edited:
+        return None
+    factors = build.constant([1.1] + [1.0] * (op.output.shape[-1] - 1), op.output.dtype)
+    return build.op(Kind.MUL, build.copy(op), factors)
+
+
+@pytest.mark.parametrize("case", HIDDEN)
+def test_large_numbers_do_not_hide_an_error_in_small_ones(g, result_of, change_target, case):
+    change_target("cpu", pipeline=[[spoil_the_small]])
+    assert dropped(result_of(g.file(HIDDEN[case](g, g.input(32, 8)))).verification) == ["spoil_the_small"]
+
+
+@rule(Kind.SELECT_V2)
+def drop_select(op, build):
+    """Wrong only where the condition holds."""
+    return op.inputs[2]
+
+
+def padded(g):
+    mask = g.input(1, 200, like=INT)
+    is_padded = g.greater(g.sum(g.cast(g.slice(mask, [0, 0], [1, 100]), like=FLOAT), [1], keep_dims=True), 99.0)
+    ends_empty = g.less(g.sum(g.cast(g.slice(mask, [0, 150], [1, 50]), like=FLOAT), [1], keep_dims=True), 1.0)
+    return g.select_v2(g.logical_and(is_padded, ends_empty), 0.0, g.input(1, 4))
+
+
+def bright(g):
+    x = g.input(1, 4, 4, 3)
+    return g.select_v2(g.greater(g.mean(x, [1, 2], keep_dims=True), 50.0), 0.0, x)
+
+
+def sentinel(g):
+    x = g.transpose(g.input(6, 2), [1, 0])
+    return g.select_v2(g.equal(x, -999.0), 0.0, x)
+
+
+def far_from_zero(g):
+    z = g.mul(g.sub(g.input(4, 2), np.array([4000.0, -70.0])), np.array([100.0, 0.001]))
+    return g.select_v2(g.less(g.sum(g.square(z), [1], keep_dims=True), 2.0), 0.0, z)
+
+
+@pytest.mark.parametrize("graph", [padded, bright, sentinel, far_from_zero])
+def test_inputs_are_drawn_from_the_model_itself(g, result_of, change_target, graph):
+    change_target("cpu", pipeline=[[drop_select]])
+    assert dropped(result_of(g.file(g.neg(graph(g)))).verification) == ["drop_select"]
 
 
 def test_what_no_comparison_could_see_is_unchecked(g, checked, tmp_path):
@@ -146,6 +227,7 @@ def test_what_no_comparison_could_see_is_unchecked(g, checked, tmp_path):
 def test_the_shipped_rules_never_trip_the_check(path, tmp_path):
     result = optimize(path, tmp_path / "out", OptimizeOptions())
     assert result.verification.dropped == []
+    assert not [warning for warning in result.warnings if "The rule" in warning]
     assert result.model.bytes <= 1.1 * result.input.bytes + 4096
     assert not optimize(tmp_path / "out", tmp_path / "again", OptimizeOptions(verify=False)).diff.changes
 

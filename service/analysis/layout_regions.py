@@ -83,8 +83,8 @@ class Region:
         return None if movement is None else Plan.of(viewed, movement, (chain[-1].output if chain else value).shape)
 
     def _exits(self, value: Value) -> list[_Exit]:
-        chains = [chains.onward(user) for user in value.users if chains.is_movement(user) and user.input is value]
-        return [_Exit(chain, plan) for chain in chains if (plan := self._way_out(value, chain))]
+        onward = [chains.onward(user) for user in value.users if chains.is_movement(user) and user.input is value]
+        return [_Exit(chain, plan) for chain in onward if (plan := self._way_out(value, chain))]
 
     def _needed_as_it_is(self, value: Value, readers: Iterable[Op], exits: list[_Exit]) -> bool:
         served = {op for op in readers if self.recipes[op].operands.count(value) == op.inputs.count(value)}
