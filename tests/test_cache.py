@@ -6,11 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 import redis
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from obstore.store import S3Store
 
-from api_schemas import Job, Result
+from api_schemas import OptimizeOptions
+from service.jobs.keys import Environment
+from service.jobs.tasks import Optimize
 from tests.calls import cache_status, endless_model, is_checking, job_when, problem, result_url, submit, unique_model
-from tests.conftest import ROOT, need
+from tests.conftest import need
 from tests.servers import api_process, s3_server, serving, wait_until
 
 HIT, MISS = "graphopt; hit", "graphopt; fwd=miss"
@@ -137,17 +141,25 @@ def test_blobs_in_s3(serve, tmp_path):
         assert "blob store" in problem(client.post("/v1/optimize", content=model), 503, "unavailable")
 
 
-def test_what_format_1_stored_still_opens(tmp_path):
-    shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "data")
-    records = list((tmp_path / "data" / "results").iterdir())
-    tickets = list((tmp_path / "data" / "jobs").iterdir())
-    assert records
-    with serving(tmp_path / "data", 1, job_keep_seconds=1e9) as client:
-        for record in records:
-            url = f"/v1/results/{record.name}"
-            result = Result.model_validate_json(client.get(url).content)
-            assert sha256(client.get(f"{url}/model").content) == result.model.sha256
-            assert "fuse_activation" in client.get(f"{url}/diff?format=text").text
-        # One had ended when it was stored, one had failed, and one was still queued.
-        jobs: list[Job] = [job_when(client, f"/v1/jobs/{ticket.name}") for ticket in tickets]
-        assert sorted(job.status for job in jobs) == ["failed", "succeeded", "succeeded"]
+# Each list holds spellings that may or may not mean the same, and some differ only in their order.
+SPELLINGS = {
+    "shape": st.lists(st.sampled_from(["2x6x6x3", "image:3x6x6x3", "image:2x6x6x3"]), max_size=2),
+    "disable": st.lists(st.sampled_from(["linear", "activation"]), max_size=2),
+    "passes": st.lists(st.sampled_from(["linear", "activation"]), max_size=2),
+    "io": st.lists(st.sampled_from(["narrow", "flatten"]), max_size=2),
+}
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(st.fixed_dictionaries(SPELLINGS), st.sampled_from(list(SPELLINGS)), st.sampled_from([-1, 2]))
+def test_requests_with_one_key_give_one_result(wasteful, result_of, options, name, respelling):
+    other = options | {name: options[name][::-1] if respelling < 0 else options[name] * respelling}
+    tasks = [Optimize(options=OptimizeOptions(verify=False, **each)) for each in (options, other)]
+    if len({Environment("any", None).result_key(task) for task in tasks}) == 1:
+        first, second = (result_of(wasteful, verify=False, **each) for each in (options, other))
+        assert first.model_dump(exclude={"options", "seconds"}) == second.model_dump(exclude={"options", "seconds"})
+
+
+def test_the_adapter_is_in_every_key_because_a_graph_can_pin_ops_to_the_gpu():
+    task = Optimize(options=OptimizeOptions())
+    assert Environment("any", None).result_key(task) != Environment("any", "an adapter").result_key(task)

@@ -1,5 +1,6 @@
 from service.ir.kinds import Kind
-from service.rewrite import rule
+from service.rewrite import model_rule, rule
+from service.rules.simplify.activation import fuse_activation
 from tests.graphs import rewritten
 
 
@@ -34,3 +35,25 @@ def test_a_replacement_must_have_the_same_shape(g):
 
 def test_a_replacement_must_load_on_the_runtime(g):
     assert g.refusal(needs_new_runtime, g.square(g.input(2)), runtime=(2, 9, 0)) == "it needs runtime=2.10.0"
+
+
+@rule(Kind.EXP)
+def misspelt(op, build):
+    """It raises an AttributeError."""
+    return op.imput
+
+
+@model_rule
+def half_done(model):
+    """It raises after it has changed the model."""
+    model.graphs[0].inputs[0].name = "renamed"
+    raise RuntimeError("midway")
+
+
+def test_a_rule_that_raises_costs_only_its_own_rewrites(g, result_of, change_target, made):
+    change_target("cpu", pipeline=[[half_done, misspelt, fuse_activation]])
+    result = result_of(g.file(g.exp(g.relu(g.add(g.input(2), 1.0)))))
+    assert [change.rule for change in result.diff.changes] == ["fuse_activation"]
+    assert "misspelt failed on a EXP and left it alone: AttributeError" in result.warnings[0]
+    assert "half_done failed and was left out" in result.warnings[1]
+    assert made().graphs[0].inputs[0].name != "renamed"

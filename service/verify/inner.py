@@ -46,11 +46,11 @@ class InnerChecker:
             for quantized in (False, True):
                 for batch in _batches([probe for probe in probes if (probe.new.id in rounded) == quantized]):
                     if found := self._on_activations(self.whole, before, after, batch, cuts, quantized):
-                        yield replace(found, subgraph=after.id, used_samples=_has_samples(self.whole.feeds))
+                        yield replace(found, subgraph=after.id)
                     else:
                         left += batch
-        for found in self._between_barriers(before, after, left) if left else ():
-            yield replace(found, subgraph=after.id, used_samples=_has_samples(self.region_feeds))
+        if left:
+            yield from (replace(found, subgraph=after.id) for found in self._between_barriers(before, after, left))
 
     def _on_activations(
         self, whole: WholeRun, before: Graph, after: Graph, probes: list[Probe], cuts: Collection[int], quantized: bool
@@ -98,7 +98,9 @@ class InnerChecker:
         def seeded() -> Iterator[Tensors]:
             return (self._arrays(_inputs_of(old, new), feed) for feed in chosen)
 
-        return self._compare(probes, old, new, measure.computes_quantized(old), seeded, chosen)
+        found = self._compare(probes, old, new, measure.computes_quantized(old), seeded, chosen)
+        is_sampled = any(value.id in self.harness.inputs.samples for value in _inputs_of(old, new))
+        return found and replace(found, used_samples=is_sampled and chosen[0].sample is not None)
 
     def _arrays(self, values: Sequence[Value], feed: Feed) -> Tensors:
         return {value.id: self.harness.inputs.array(value, feed) for value in values}
@@ -120,10 +122,6 @@ class InnerChecker:
 
 def _inputs_of(old: Model, new: Model) -> list[Value]:
     return old.graphs[0].inputs + new.graphs[0].inputs
-
-
-def _has_samples(chosen: Sequence[Feed]) -> bool:
-    return any(feed.sample is not None for feed in chosen)
 
 
 def _batches(probes: list[Probe]) -> list[list[Probe]]:
