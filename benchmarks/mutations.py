@@ -1,8 +1,8 @@
-"""How many wrong rewrites the checks see: `python -m benchmarks.mutations cpu|gpu FOLDER...`.
+"""How many wrong rewrites the checks see: `python -m benchmarks.mutations cpu|gpu|accelerator FOLDER...`.
 
-For `cpu`, a wrong rewrite is planted ahead of the target's own, and the check should drop it or call it unchecked. For
-`gpu`, the accelerator alone gets the wrong model, as if its driver miscomputed an op, and the verdict should not be
-`right`. Whether a mutant changes an output is decided here, with inputs and a measure that the checks do not use.
+For `cpu` and `gpu`, a wrong rewrite is planted ahead of that target's own, and the check should drop it or call it
+unchecked. For `accelerator`, only the GPU gets the wrong model, as if its driver miscomputed an op, and the verdict
+should not be `right`. Whether a mutant changes an output is decided here, on inputs that the checks do not use.
 """
 
 import sys
@@ -33,7 +33,8 @@ SEED, MUTANTS_OF_EACH_KIND = 11, 30
 LIMITS = sandbox.Limits(20, MEMORY_BYTES)
 # Each pair is the mean and the spread of one run's float inputs.
 DRAWS = [(0, 1), (0, 0.3), (0.5, 0.25), (0, 3), (0, 0.02), (120, 60)]
-FLOAT_CHANGE, STEPS_CHANGE = {"cpu": 1e-3, "gpu": 1e-2}, {"cpu": 2, "gpu": 8}
+# How far a float must move, and a quantized number. The accelerator rounds in its own way, so it needs more.
+CHANGE = {"cpu": (1e-3, 2), "gpu": (1e-3, 2), "accelerator": (1e-2, 8)}
 
 
 def outputs(path):
@@ -60,10 +61,11 @@ def changes_an_output(clean, mutant, target):
     runs = [sandbox.run(partial(outputs, path), LIMITS) for path in (clean, mutant)]
     if any(isinstance(run, sandbox.Failed) for run in runs):
         return False
+    share, steps = CHANGE[target]
     for (want, is_quantized), (got, _) in zip(*(run.value for run in runs), strict=True):
         want, got = (np.nan_to_num(array.astype(float), posinf=1e38, neginf=-1e38) for array in (want, got))
         sizes = np.abs(want) + np.abs(want).mean()
-        if np.any(np.abs(want - got) > (STEPS_CHANGE[target] if is_quantized else FLOAT_CHANGE[target] * sizes + 1e-6)):
+        if np.any(np.abs(want - got) > (steps if is_quantized else share * sizes + 1e-6)):
             return True
     return False
 
@@ -86,13 +88,13 @@ def sites(kind, model):
     return found
 
 
-def on_cpu(clean, mutant, rule, folder):
-    cpu = targets.TARGETS["cpu"]
+def in_the_pipeline(name, clean, rule, folder):
+    target = targets.TARGETS[name]
     with (
-        mock.patch.dict(targets.TARGETS, cpu=replace(cpu, pipeline=[[rule], *cpu.pipeline])),
+        mock.patch.dict(targets.TARGETS, {name: replace(target, pipeline=[[rule], *target.pipeline])}),
         mock.patch.dict(targets.RULES, planted=rule),
     ):
-        result = optimize(clean, folder / "result.tflite", OptimizeOptions())
+        result = optimize(clean, folder / "result.tflite", OptimizeOptions(target=name))
     kept = [change for change in result.diff.changes if change.rule == rule.name]
     return "caught" if not kept else "missed" if kept[0].checked else "unchecked"
 
@@ -108,18 +110,18 @@ class Miscomputing:
         return GPU_FLOAT32.load(self.mutant)
 
 
-def on_gpu(clean, mutant, rule, folder):
+def in_the_driver(clean, mutant, folder):
     harness = harness_for(clean, folder)
     answer = Accelerator(in_float32=Miscomputing(mutant)).ask(harness, harness.original)
     return "caught" if answer.is_broken else "unchecked" if answer.doubt or answer.state is State.UNASKED else "missed"
 
 
 def hosts(target, places, folder):
-    """The models to plant in: those that run, and for `gpu` their results that the accelerator gets right."""
+    """The models to plant in: those that run, and for `accelerator` their results that the accelerator gets right."""
     for path in models_in(places):
         if isinstance(sandbox.run(partial(outputs, path), LIMITS), sandbox.Failed):
             continue
-        if target == "cpu":
+        if target != "accelerator":
             yield path
         elif optimize(path, folder / path.name, OptimizeOptions(target="gpu")).accelerator.verdict == "right":
             yield folder / path.name
@@ -139,7 +141,11 @@ def main(target, places, folder):
             if not (is_planted and changes_an_output(clean, mutant, target)):
                 counts["no change"] += 1
                 continue
-            counts[outcome := {"cpu": on_cpu, "gpu": on_gpu}[target](clean, mutant, rule, folder)] += 1
+            is_driver = target == "accelerator"
+            outcome = (
+                in_the_driver(clean, mutant, folder) if is_driver else in_the_pipeline(target, clean, rule, folder)
+            )
+            counts[outcome] += 1
             if outcome == "missed":
                 print(f"  missed: {kind.__name__} at {site} of {clean.stem}", flush=True)
         print(f"{kind.__name__:28}{dict(sorted(counts.items()))}", flush=True)
