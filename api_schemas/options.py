@@ -36,6 +36,7 @@ FILES = {
     "profile": "A device of your own, in TOML or JSON. `target` and `devices` call it `profile`.",
 }
 """The files that a request may send beside its model."""
+DEFAULT_BUDGET = 200
 _COMMAS = BeforeValidator(_split_commas)
 
 
@@ -158,6 +159,14 @@ class OptimizeOptions(InspectOptions):
         ge=0,
         le=1,
         description="The relative error allowed. By default 1e-4; 0.005 with `reround`; 0.05 for a quantized model.",
+    )
+    budget: float = Field(
+        default=DEFAULT_BUDGET,
+        examples=[2000],
+        ge=1,
+        le=1e6,
+        description="The work that the check may do, in billions of multiply-adds. Beyond it, a large model gets fewer "
+        "inputs, and repeated blocks are compared once.",
     )
     require: Annotated[list[Literal["verified", "full"]], _COMMAS] = Field(
         default=[],

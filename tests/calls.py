@@ -42,7 +42,7 @@ def job_when(client, url, condition=lambda job: job.done, seconds=90):
 
 
 def is_checking(job):
-    return job.stage == "checking on LiteRT"
+    return (job.stage or "").startswith("checking on LiteRT")
 
 
 def unique_model(seed, width=8):

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from service.report import markdown, summary
 from service.report.diff import render
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_SECONDS_BETWEEN_LINES = 3
 _AT_ONCE_ON_A_SERVER = 8
 _Progress = Callable[[str], None]
 _Optimizer = Callable[[Path, Path, _Progress], Result]
@@ -70,18 +72,27 @@ class _Done:
     failure: Failure | None
 
 
-def _show_progress(stage: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{stage and stage + '...'}", end="", file=sys.stderr, flush=True)
+class _ProgressLine:
+    """On a terminal it is one line that is overwritten. In a log it is a line now and then, once the work lasts."""
+
+    def __init__(self) -> None:
+        self._last_logged = time.monotonic()
+
+    def show(self, stage: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\033[K{stage and stage + '...'}", end="", file=sys.stderr, flush=True)
+        elif stage and time.monotonic() - self._last_logged >= _SECONDS_BETWEEN_LINES:
+            self._last_logged = time.monotonic()
+            print(f"graphopt: {stage}", file=sys.stderr, flush=True)
 
 
 def _one(batch: Batch, optimizer: _Optimizer, model: Path, destination: Path) -> _Done:
-    result = None
+    result, line = None, _ProgressLine()
     label = f"{model.name}: " if len(batch.models) > 1 else ""
     try:
         with explained(), tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
             made = Path(folder, "model")
-            result = optimizer(model, made, lambda stage: None if batch.quiet else _show_progress(label + stage))
+            result = optimizer(model, made, lambda stage: None if batch.quiet else line.show(label + stage))
             batch.require(result)
             if destination.suffix in c_array.SUFFIXES:
                 with made.open("rb") as model_file, (made := Path(folder, "array")).open("w") as file:
@@ -175,7 +186,7 @@ def run(batch: Batch, options: OptimizeOptions) -> int:
     for done in (_on_server if batch.server else _here)(batch, options, destinations):
         outcomes.append(done)
         if not batch.quiet:
-            _show_progress("")
+            _ProgressLine().show("")
         if done.failure:
             exit_code = max(exit_code, done.failure.report(str(done.model) if is_many else ""))
         elif done.result and not batch.quiet:

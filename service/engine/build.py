@@ -10,13 +10,13 @@ from service.engine.recipe import Recipe, demanded_bytes
 from service.engine.source import Dropped, Revision, Source
 from service.formats.tflite import ModelFile
 from service.ir import batch
+from service.ir.form import form
 from service.ir.graph import Model, Op
 from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import EVERYWHERE, Opinion, no_objection
 from service.rewrite.journal import Journal
 from service.targets.target import Target
-from service.verify.blame import form
 from service.verify.checker import Check
 
 

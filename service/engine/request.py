@@ -85,4 +85,4 @@ class Request:
 
     def harness(self, source: Source, most_samples: int = MAX_SAMPLES) -> Harness:
         samples = self.samples.fitted(source.model, most_samples) if self.samples else {}
-        return Harness.of(self.runner, source.file, self.folder, samples)
+        return replace(Harness.of(self.runner, source.file, self.folder, samples), budget=self.options.budget * 1e9)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from api_schemas import DroppedRewrite, Verification
 from service.engine.build import Candidate
 from service.engine.source import Revision
-from service.runtimes.litert import PLAIN
+from service.runtimes.litert import PLAIN, XNNPACK
 from service.verify.checker import Check
 from service.verify.comparison import Difference
 
@@ -78,12 +78,20 @@ def _coverage(revision: Revision) -> Sequence[bool]:
 
 
 def _checked_lines(check: Check) -> Iterator[str]:
-    inner: dict[int, set[int]] = {}
-    for comparison in check.comparisons:
-        if comparison.subgraph is None:
-            runtimes = " and ".join(runtime.name for runtime in comparison.runtimes)
-            yield f"All outputs of every signature on {comparison.inputs}, on {runtimes}."
-        else:
-            inner.setdefault(comparison.subgraph, set()).update(each.value.id for each in comparison.differences)
-    for subgraph, tensors in inner.items():
-        yield f"{len(tensors)} inner tensors of subgraph {subgraph}, next to the rewrites."
+    for comparison in check.of_outputs:
+        runtimes = " and ".join(runtime.name for runtime in comparison.runtimes)
+        yield f"All outputs of every signature on {comparison.inputs}, on {runtimes}."
+    for subgraph in dict.fromkeys(each.subgraph for each in check.comparisons if each.subgraph is not None):
+        own = [each for each in check.comparisons if each.subgraph == subgraph]
+        differences = [difference for each in own for difference in each.differences]
+        count, plain = (
+            len({each.value for each in differences if each.runtime in kernels})
+            for kernels in ((PLAIN, XNNPACK), (PLAIN,))
+        )
+        line = f"{count} inner tensors of subgraph {subgraph}, next to the rewrites"
+        line += f", {count - plain} of them on XNNPACK alone." if plain < count else "."
+        if left_out := sum(len(each.left_out) for each in own):
+            line += (
+                f" {left_out} more repeat one of those or would take a larger budget, and count through the outputs."
+            )
+        yield line

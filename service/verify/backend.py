@@ -9,9 +9,10 @@ from typing import ClassVar, NamedTuple
 from api_schemas import Split
 from service.formats.tflite import ModelFile
 from service.ir.graph import Op, Value
+from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call, Outputs, Runtime
 from service.sandbox import Failed
-from service.verify import measure
+from service.verify import budget, measure
 from service.verify.comparison import Difference, Reference
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
@@ -24,6 +25,7 @@ _CHANNEL_FLOOR = 0.001
 # Compilers take long, and software drivers and reference kernels are slow.
 _START_SECONDS = 60
 _TIME_FACTOR = 10
+_WORK_FACTOR = 20
 
 
 class State(IntEnum):
@@ -126,11 +128,16 @@ class Backend(ABC):
         """There is no answer from a back end that does not compute in fp16."""
         return None
 
-    def _differences(self, runtime: Runtime, file: ModelFile, expected: Expectation, got: Outputs) -> list[Difference]:
+    def _differences(
+        self, harness: Harness, runtime: Runtime, file: ModelFile, expected: Expectation, got: Outputs
+    ) -> list[Difference]:
         quantized = measure.computes_quantized(file.model)
         band = Band(self.quantized_tolerance if quantized else self.float_tolerance, quantized, _CHANNEL_FLOOR)
         values = [call.output_values(file.model) for call in expected.calls]
-        return expected.reference.differences(runtime, got, values, band)
+        found = expected.reference.differences(runtime, got, values, band)
+        if any(each.is_wrong for each in found) and list(expected.reference.outputs) == [XNNPACK]:
+            return harness.with_noise(expected.reference, file, expected.calls).differences(runtime, got, values, band)
+        return found
 
 
 def time_limit(harness: Harness) -> float:
@@ -138,14 +145,18 @@ def time_limit(harness: Harness) -> float:
 
 
 def realistic_feeds(harness: Harness) -> list[Feed]:
-    """The feeds whose numbers are of a size that the model may well meet in use."""
-    inputs = harness.inputs
-    suited = inputs.suited_feeds([Style.CENTRED, Style.PADDED])
-    return [*inputs.sample_feeds[:_MOST_SAMPLES], Feed(Style.NORMAL), Feed(Style.POSITIVE), *suited]
+    """The feeds whose numbers are of a size that the model may well meet in use, as far as the budget goes."""
+    samples, suited = harness.inputs.sample_feeds, harness.inputs.suited_feeds([Style.CENTRED, Style.PADDED])
+    return _affordable(harness, [*samples[:_MOST_SAMPLES], Feed(Style.NORMAL), *suited, Feed(Style.POSITIVE)])
 
 
 def all_feeds(harness: Harness) -> list[Feed]:
-    return [*realistic_feeds(harness), *harness.inputs.suited_feeds([Style.WIDE, Style.PIXELS, Style.FAINT])]
+    extreme = harness.inputs.suited_feeds([Style.WIDE, Style.FAINT, Style.PIXELS])
+    return _affordable(harness, realistic_feeds(harness) + extreme)
+
+
+def _affordable(harness: Harness, wanted: list[Feed]) -> list[Feed]:
+    return wanted[: budget.affordable(wanted, harness.budget, _WORK_FACTOR * harness.work.fast, least=1)]
 
 
 def expectation(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Expectation | Failed:
@@ -153,7 +164,7 @@ def expectation(harness: Harness, file: ModelFile, chosen: list[Feed], by_signat
 
     def on(feeds: list[Feed]) -> Expectation | Failed:
         calls = harness.inputs.calls(file.model, feeds, by_signature)
-        reference = harness.reference(file, calls)
+        reference = harness.reference(file, calls, with_plain=harness.work.plain * len(feeds) <= harness.budget / 2)
         return reference if isinstance(reference, Failed) else Expectation(calls, reference)
 
     plainest = [feed for feed in chosen if feed.style in (Style.NORMAL, Style.POSITIVE)]

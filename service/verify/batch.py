@@ -26,12 +26,9 @@ def lost(harness: Harness, result: ModelFile, band: Band) -> str | None:
     run = harness.run(XNNPACK, harness.original, calls)
     if isinstance(run, Failed) or any(output.shape[:1] != (len(rows),) for output in run.outputs[0]):
         return None
-    if not harness.compare(Reference({XNNPACK: run.outputs}), result, calls, [main.outputs], band).mismatch:
-        return None
-    # Only now is it worth learning whether the original runs on both sets of kernels, and how much they differ.
-    reference = harness.reference(harness.original, calls)
-    return (
-        None
-        if isinstance(reference, Failed)
-        else harness.compare(reference, result, calls, [main.outputs], band).mismatch
-    )
+    reference = Reference({XNNPACK: run.outputs})
+    found = harness.compare(reference, result, calls, [main.outputs], band, [XNNPACK])
+    if found.mismatch and not found.failure:
+        reference = harness.with_noise(reference, harness.original, calls)
+        found = harness.compare(reference, result, calls, [main.outputs], band, [XNNPACK])
+    return found.mismatch

@@ -1,23 +1,14 @@
 """Finding the ops that a back end refuses or miscomputes, by asking it about parts of the graph."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 
-from service.ir.dims import shape_text
+from service.ir.form import form
 from service.ir.graph import Graph, Model, Op, Value
 from service.verify import regions
 from service.verify.backend import Answer, State
 
 Ask = Callable[[Model], Answer]
 _MOST_SINGLE_OPS = 24
-
-
-def form(op: Op) -> str:
-    """A digest of all that a back end's verdict on one op is likely to depend on."""
-    tensors = [(v.dtype.label, shape_text(v.shape), v.is_weight, v.buffer is None) for v in op.inputs + op.outputs]
-    settings = [bytes(v.buffer.bytes) for v in op.inputs if v.buffer and v.dtype.label == "int32" and v.size <= 16]
-    options = sorted(f"{name}={setting}" for name, setting in op.options.items() if setting)
-    return hashlib.sha256(repr((op.label, options, tensors, settings)).encode()).hexdigest()[:16]
 
 
 def refused_alone(ask: Ask, graph: Graph, suspects: Iterable[Op]) -> dict[Op, str]:

@@ -1,13 +1,16 @@
 """Checking a rewritten model against its original: whole, and then at the tensors next to each rewrite."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
+from itertools import chain
 
 from service.formats.tflite import ModelFile
 from service.rewrite.journal import Rewrite
 from service.runtimes.litert import PLAIN, XNNPACK
+from service.runtimes.protocol import Runtime
 from service.sandbox import Failed
-from service.verify import coverage, feeds, measure
+from service.verify import budget, coverage, feeds, measure
 from service.verify.comparison import Comparison, Reference
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
@@ -16,8 +19,9 @@ from service.verify.measure import Band
 from service.verify.seeded import Style
 
 SEEDED = [Feed(Style.NORMAL), Feed(Style.POSITIVE), Feed(Style.WIDE)]
-_FROM_THE_MODEL = (Style.CENTRED, Style.THRESHOLDS, Style.PADDED, Style.PIXELS, Style.FAINT)
-_SAMPLES_INSIDE = 4
+_FROM_THE_MODEL = (Style.CENTRED, Style.PADDED, Style.THRESHOLDS, Style.FAINT, Style.PIXELS)
+_ONES = Feed(Style.ONES)
+_EARLY_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -46,79 +50,135 @@ class Check:
         return any(each.seen for each in self.of_outputs)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Baseline:
     """The original's outputs on some inputs."""
 
     label: str
     feeds: list[Feed]
+    runtimes: list[Runtime]
+    """Those that the rewritten model is run on. The reference may gain another, to tell how noisy it is."""
     reference: Reference
 
 
 class Checker:
-    """It runs the original once, and then checks any number of rewritten versions against it."""
+    """It runs the original once, and then checks any number of rewritten versions against it.
 
-    def __init__(self, harness: Harness, tolerance: float | None, rerounds: bool = False) -> None:
-        self._harness, self._original = harness, harness.original.model
+    Half of the harness's budget goes to the outputs, and half to the inner tensors.
+    """
+
+    def __init__(
+        self, harness: Harness, tolerance: float | None, rerounds: bool, progress: Callable[[str], object]
+    ) -> None:
+        self._harness, self._original, self._progress = harness, harness.original.model, progress
         self._tolerance, self._rerounds = tolerance, rerounds
         self.band = Band.usual(measure.computes_quantized(self._original), tolerance, rerounds)
         self._baselines: list[_Baseline] = []
         self._obstacles: list[str] = []
-        self._run_original()
+        self._feeds = affordable_feeds(harness)
+        if reason := feeds.why_not_compared(self._original):
+            self._obstacles.append(f"The whole model: {reason}.")
+        else:
+            self._run_original()
 
     def check(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Check:
         comparisons: list[Comparison] = []
-        for comparison in self._comparisons(result, rewrites):
+        for comparison in chain(self._of_outputs(result), self._of_inner_tensors(result, rewrites)):
             comparisons.append(comparison)
             if comparison.mismatch:
                 return Check(self.band.tolerance, comparisons)
         found = Check(self.band.tolerance, comparisons, self._obstacles)
         seen = {value.id for comparison in comparisons for value in comparison.seen}
+        if found.of_outputs and all(value.id in seen for graph in self._original.entries() for value in graph.outputs):
+            seen |= {value.id for comparison in comparisons for value in comparison.left_out}
         ran_whole = bool(self._baselines)
         return replace(
             found, rewrites_checked=coverage.checked(self._original, result.model, rewrites, seen, ran_whole)
         )
 
     def _run_original(self) -> None:
-        inputs = self._harness.inputs
-        if reason := feeds.why_not_compared(self._original):
-            self._obstacles.append(f"The whole model: {reason}.")
+        groups: dict[_Group, list[Feed]] = {group: [] for group in _Group}
+        for feed in self._feeds:
+            groups[_Group.of(feed)].append(feed)
+        work = self._harness.work
+        plain_allowance = self._harness.budget / 2 - 2 * work.fast * len(self._feeds)
+        for group, chosen in groups.items():
+            with_plain = 2 * work.plain * len(chosen) <= plain_allowance
+            plain_allowance -= 2 * work.plain * len(chosen) * with_plain
+            if not chosen or self._add_baseline(group.label(chosen), chosen, with_plain) or group is not _Group.SEEDED:
+                continue
+            if "custom op" not in self._obstacles[-1] and self._add_baseline("inputs of ones", [_ONES], with_plain):
+                for grown in groups[_Group.GROWN][:1]:
+                    self._add_baseline(_Group.GROWN.value, [replace(grown, style=Style.ONES)], with_plain)
             return
-        if samples := inputs.sample_feeds:
-            self._add_baseline(f"the caller's samples ({len(samples)})", samples)
-        seeded = SEEDED
-        if not self._add_baseline(f"{len(seeded)} seeded inputs", seeded):
-            seeded = [Feed(Style.ONES)]
-            if "custom op" in self._obstacles[-1] or not self._add_baseline("inputs of ones", seeded):
-                return
-        elif suited := inputs.suited_feeds(_FROM_THE_MODEL):
-            styles = ", ".join(feed.style.name.lower() for feed in suited)
-            self._add_baseline(f"inputs that suit the model ({styles})", suited)
-        if any(value.ranked and not value.is_static for graph in self._original.entries() for value in graph.inputs):
-            self._add_baseline("larger dynamic dimensions", [replace(feed, grown=True) for feed in seeded[:2]])
+        if (wanted := len(_wanted_feeds(self._harness))) > len(self._feeds):
+            self._obstacles.append(f"{wanted - len(self._feeds)} of {wanted} inputs: they would take a larger budget.")
 
-    def _add_baseline(self, label: str, chosen: list[Feed]) -> bool:
-        reference = self._harness.reference(self._harness.original, self._harness.inputs.calls(self._original, chosen))
+    def _add_baseline(self, label: str, chosen: list[Feed], with_plain: bool) -> bool:
+        harness = self._harness
+        done = sum(len(each.feeds) for each in self._baselines)
+        self._progress(f"the original, input {done + 1} of {len(self._feeds)}")
+        reference = harness.reference(harness.original, harness.inputs.calls(self._original, chosen), with_plain)
         if isinstance(reference, Failed):
             self._obstacles.append(f"The whole model on {label}: the original does not run: {reference.reason}")
             return False
-        self._baselines.append(_Baseline(label, chosen, reference))
+        self._baselines.append(_Baseline(label, chosen, list(reference.outputs), reference))
         return True
 
-    def _comparisons(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Iterator[Comparison]:
+    def _of_outputs(self, result: ModelFile) -> Iterator[Comparison]:
         harness = self._harness
-        for baseline in self._baselines:
+        for turn, baseline in enumerate(self._baselines, 1):
+            self._progress(f"outputs, {turn} of {len(self._baselines)}")
             calls = harness.inputs.calls(result.model, baseline.feeds)
             values = [call.output_values(self._original) for call in calls]
-            found = harness.compare(baseline.reference, result, calls, values, self.band)
+            found = harness.compare(baseline.reference, result, calls, values, self.band, baseline.runtimes)
+            if found.mismatch and not found.failure and PLAIN not in baseline.reference.outputs:
+                old_calls = harness.inputs.calls(self._original, baseline.feeds)
+                baseline.reference = harness.with_noise(baseline.reference, harness.original, old_calls)
+                found = harness.compare(baseline.reference, result, calls, values, self.band, baseline.runtimes)
             yield replace(found, inputs=baseline.label, used_samples=baseline.feeds[0].sample is not None)
-        usable = [feed for each in self._baselines for feed in each.feeds if (feed.sample or 0) < _SAMPLES_INSIDE]
-        alone = [*harness.inputs.sample_feeds[:_SAMPLES_INSIDE], *SEEDED, *harness.inputs.suited_feeds(_FROM_THE_MODEL)]
-        fastest = XNNPACK if all(XNNPACK in each.reference.outputs for each in self._baselines) else PLAIN
-        inner = InnerChecker(
-            harness, WholeRun(usable, fastest) if usable else None, alone, self._tolerance, self._rerounds
-        )
+
+    def _of_inner_tensors(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Iterator[Comparison]:
+        ran = [feed for each in self._baselines for feed in each.feeds if (feed.sample or 0) < _EARLY_SAMPLES]
+        ran.sort(key=lambda feed: self._feeds.index(feed) if feed in self._feeds else 0)
+        fastest = XNNPACK if all(XNNPACK in each.runtimes for each in self._baselines) else PLAIN
+        alone = [feed for feed in self._feeds if (feed.sample or 0) < _EARLY_SAMPLES and not feed.grown]
+        whole = WholeRun(ran, fastest) if ran else None
+        inner = InnerChecker(self._harness, whole, alone, self._tolerance, self._rerounds, self._progress)
         affected = {node for rewrite in rewrites for node in rewrite.affected}
         for after in (graph for graph in result.model.graphs if graph.id < len(self._original.graphs)):
             before = self._original.graphs[after.id]
             yield from inner.comparisons(before, after, coverage.probes(before, after, affected))
+
+
+class _Group(Enum):
+    """Feeds that are run together. If the original fails on one, the other groups still count."""
+
+    SAMPLES = "the caller's samples ({count})"
+    SEEDED = "{count} seeded inputs"
+    SUITED = "inputs that suit the model ({styles})"
+    GROWN = "larger dynamic dimensions"
+
+    @staticmethod
+    def of(feed: Feed) -> "_Group":
+        if feed.sample is not None or feed.grown:
+            return _Group.GROWN if feed.grown else _Group.SAMPLES
+        return _Group.SEEDED if feed in SEEDED else _Group.SUITED
+
+    def label(self, chosen: list[Feed]) -> str:
+        return self.value.format(count=len(chosen), styles=", ".join(feed.style.name.lower() for feed in chosen))
+
+
+def affordable_feeds(harness: Harness) -> list[Feed]:
+    """The feeds that the budget pays for, on the original and on the result, the most telling first."""
+    wanted = _wanted_feeds(harness)
+    return wanted[: budget.affordable(wanted, harness.budget / 2, 2 * harness.work.fast, least=2)]
+
+
+def _wanted_feeds(harness: Harness) -> list[Feed]:
+    entries = harness.original.model.entries()
+    is_dynamic = any(value.ranked and not value.is_static for graph in entries for value in graph.inputs)
+    grown = [replace(feed, grown=True) for feed in SEEDED[:2] if is_dynamic]
+    samples, suited = harness.inputs.sample_feeds, harness.inputs.suited_feeds(_FROM_THE_MODEL)
+    early = [*samples[:1], SEEDED[0], *grown[:1], *samples[1:_EARLY_SAMPLES]]
+    return [*early, *suited, *SEEDED[1:], *grown[1:], *samples[_EARLY_SAMPLES:]]

@@ -64,6 +64,8 @@ class Comparison:
     used_samples: bool = False
     subgraph: int | None = None
     """The subgraph whose inner tensors were compared, if those and not the outputs were."""
+    left_out: Sequence[Value] = ()
+    """The inner tensors that the budget did not pay for."""
 
     @property
     def mismatch(self) -> str | None:

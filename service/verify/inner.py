@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from service.ir.graph import Graph, Model, Value
-from service.runtimes import protocol
 from service.runtimes.litert import PLAIN, XNNPACK
-from service.runtimes.protocol import Call, Runtime
-from service.verify import feeds, measure, regions
+from service.runtimes.protocol import Runtime
+from service.verify import feeds, inner_plan, measure, regions, side_by_side
 from service.verify.comparison import Comparison
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
@@ -17,7 +17,7 @@ from service.verify.side_by_side import SideBySide, Tensors
 
 # An inner tensor may be a small difference of large ones, which magnifies rounding.
 _FLOAT_SLACK = 10
-_BATCH_BYTES = 64 << 20
+_BOTH = (PLAIN, XNNPACK)
 _SPLITS_ON_FAILURE = 12
 
 
@@ -29,6 +29,12 @@ class WholeRun:
     runtime: Runtime
 
 
+class _Batch(NamedTuple):
+    probes: list[Probe]
+    quantized: bool
+    runtimes: Sequence[Runtime]
+
+
 @dataclass(frozen=True)
 class InnerChecker:
     harness: Harness
@@ -36,40 +42,47 @@ class InnerChecker:
     region_feeds: Sequence[Feed]
     tolerance: float | None
     rerounds: bool
+    progress: Callable[[str], object]
 
     def comparisons(self, before: Graph, after: Graph, probes: list[Probe]) -> Iterator[Comparison]:
         """Compare the probes on the original's own activations where it runs, and the others on seeded inputs."""
         left = probes
         if probes and self.whole and before in self.harness.original.model.entries():
             left, cuts = [], regions.shared_tensors(before, after)
-            rounded = measure.rounded_since(before, cuts) | measure.rounded_since(after, cuts)
-            for quantized in (False, True):
-                for batch in _batches([probe for probe in probes if (probe.new.id in rounded) == quantized]):
-                    if found := self._on_activations(self.whole, before, after, batch, cuts, quantized):
-                        yield replace(found, subgraph=after.id)
-                    else:
-                        left += batch
+            share = self.harness.budget / 2 / len(self.harness.original.model.entries())
+            plan = inner_plan.plan(before, probes, cuts, self.whole.feeds, share)
+            batches = list(
+                _planned_batches(plan, measure.rounded_since(before, cuts) | measure.rounded_since(after, cuts))
+            )
+            for turn, batch in enumerate(batches, 1):
+                self.progress(f"inner tensors, {turn} of {len(batches)}")
+                if found := self._on_activations(replace(self.whole, feeds=plan.feeds), before, after, batch, cuts):
+                    yield replace(found, subgraph=after.id)
+                else:
+                    left += batch.probes
+            if plan.left_out:
+                yield Comparison(subgraph=after.id, left_out=[probe.old for probe in plan.left_out])
         if left:
             yield from (replace(found, subgraph=after.id) for found in self._between_barriers(before, after, left))
 
     def _on_activations(
-        self, whole: WholeRun, before: Graph, after: Graph, probes: list[Probe], cuts: Collection[int], quantized: bool
+        self, whole: WholeRun, before: Graph, after: Graph, batch: _Batch, cuts: Collection[int]
     ) -> Comparison | None:
         """Both versions of each probe's last steps get the same inputs, so that rounding does not add up."""
-        old = regions.last_steps(before, [probe.old for probe in probes], cuts)
-        new = regions.last_steps(after, [probe.new for probe in probes], cuts)
+        old = regions.last_steps(before, [probe.old for probe in batch.probes], cuts)
+        new = regions.last_steps(after, [probe.new for probe in batch.probes], cuts)
         fed = {value.id for value in _inputs_of(old, new)}
         computed = [value for op in before.ops for value in op.outputs if value.id in fed]
-        exposed = self.harness.write(regions.region(before, computed, None)) if computed else None
+        exposed = self.harness.write(regions.last_steps(before, computed, ())) if computed else None
 
         def activations() -> Iterator[Tensors]:
             session = whole.runtime.load(exposed.path) if exposed else None
             for feed in whole.feeds:
                 given = self._arrays(before.inputs, feed)
-                outputs = protocol.run(session, Call([given[value.id] for value in before.inputs])) if session else []
+                outputs = side_by_side.run(session, exposed, given) if session and exposed else []
                 yield {**given, **{value.id: array for value, array in zip(computed, outputs, strict=True)}}
 
-        return self._compare(probes, old, new, quantized, activations, whole.feeds)
+        return self._compare(batch, old, new, activations, whole.feeds)
 
     def _between_barriers(self, before: Graph, after: Graph, probes: list[Probe]) -> Iterator[Comparison]:
         """Regions that start at the graph's inputs or behind an op that may not run, such as a custom op or a loop."""
@@ -98,7 +111,7 @@ class InnerChecker:
         def seeded() -> Iterator[Tensors]:
             return (self._arrays(_inputs_of(old, new), feed) for feed in chosen)
 
-        found = self._compare(probes, old, new, measure.computes_quantized(old), seeded, chosen)
+        found = self._compare(_Batch(probes, measure.computes_quantized(old), _BOTH), old, new, seeded, chosen)
         is_sampled = any(value.id in self.harness.inputs.samples for value in _inputs_of(old, new))
         return found and replace(found, used_samples=is_sampled and chosen[0].sample is not None)
 
@@ -106,18 +119,23 @@ class InnerChecker:
         return {value.id: self.harness.inputs.array(value, feed) for value in values}
 
     def _compare(
-        self,
-        probes: list[Probe],
-        old: Model,
-        new: Model,
-        quantized: bool,
-        inputs: Callable[[], Iterator[Tensors]],
-        chosen: Sequence[Feed],
+        self, batch: _Batch, old: Model, new: Model, inputs: Callable[[], Iterator[Tensors]], chosen: Sequence[Feed]
     ) -> Comparison | None:
-        harness, usual = self.harness, Band.usual(quantized, None, self.rerounds)
-        band = replace(usual, tolerance=max(usual.tolerance, self.tolerance or 0) * (1 if quantized else _FLOAT_SLACK))
-        files, values = (harness.write(old), harness.write(new)), [probe.old for probe in probes]
-        return SideBySide(harness, *files, values, band, inputs, harness.seconds_for(chosen)).compare([PLAIN, XNNPACK])
+        harness, usual = self.harness, Band.usual(batch.quantized, None, self.rerounds)
+        slack = 1 if batch.quantized else _FLOAT_SLACK
+        band = replace(usual, tolerance=max(usual.tolerance, self.tolerance or 0) * slack)
+        files, values = (harness.write(old), harness.write(new)), [probe.old for probe in batch.probes]
+        pair = SideBySide(harness, *files, values, band, inputs, harness.seconds_for(chosen))
+        found = pair.compare(batch.runtimes)
+        # Only both sets of kernels tell whether an error is more than their own noise.
+        return pair.compare(_BOTH) if batch.runtimes != _BOTH and (found is None or found.mismatch) else found
+
+
+def _planned_batches(plan: inner_plan.Plan, rounded: Collection[int]) -> Iterator[_Batch]:
+    for probes, runtimes in ((plan.on_both_kernels, _BOTH), (plan.on_xnnpack, (XNNPACK,))):
+        for quantized in (False, True):
+            alike = [probe for probe in probes if (probe.new.id in rounded) == quantized]
+            yield from (_Batch(batch, quantized, runtimes) for batch in _batches(alike))
 
 
 def _inputs_of(old: Model, new: Model) -> list[Value]:
@@ -125,4 +143,4 @@ def _inputs_of(old: Model, new: Model) -> list[Value]:
 
 
 def _batches(probes: list[Probe]) -> list[list[Probe]]:
-    return regions.batches(probes, lambda probe: probe.new.nbytes, _BATCH_BYTES)
+    return regions.batches(probes, lambda probe: probe.new.nbytes, inner_plan.BATCH_BYTES)

@@ -56,19 +56,20 @@ class SideBySide:
     def _run_old(self, runtime: Runtime) -> list[list[Reading]]:
         session = runtime.load(self.old.path)
         for tensors in self.inputs():
-            _run(session, self.old, tensors)
+            run(session, self.old, tensors)
         return []
 
     def _readings(self, runtimes: Sequence[Runtime]) -> list[list[Reading]]:
         olds, news = ([runtime.load(file.path) for runtime in runtimes] for file in (self.old, self.new))
         tallies = [[Tally(value, self.band) for value in self.values] for _ in runtimes]
         for tensors in self.inputs():
-            expected = [_run(session, self.old, tensors) for session in olds]
+            expected = [run(session, self.old, tensors) for session in olds]
             for own, session, wanted, twins in zip(tallies, news, expected, expected[::-1], strict=True):
-                for tally, *arrays in zip(own, wanted, _run(session, self.new, tensors), twins, strict=True):
+                for tally, *arrays in zip(own, wanted, run(session, self.new, tensors), twins, strict=True):
                     tally.add(*arrays)
         return [[tally.reading() for tally in own] for own in tallies]
 
 
-def _run(session: Session, file: ModelFile, tensors: Tensors) -> list[Array]:
+def run(session: Session, file: ModelFile, tensors: Tensors) -> list[Array]:
+    """Run the file's main graph on those of the tensors that are its inputs."""
     return protocol.run(session, Call([tensors[value.id] for value in file.model.graphs[0].inputs]))

@@ -20,9 +20,10 @@ def check(request: Request, candidate: Candidate) -> Candidate:
     options = request.options
     if not (options.verify and candidate.model.edited):
         return candidate
-    request.progress("checking on LiteRT")
     harness = request.harness(candidate.source)
-    checker = Checker(harness, options.tolerance, options.reround)
+    checker = Checker(
+        harness, options.tolerance, options.reround, lambda step: request.progress(f"checking on LiteRT: {step}")
+    )
     while candidate.model.edited:
         found = checker.check(candidate.file, candidate.journal.rewrites)
         if found.mismatch is None:

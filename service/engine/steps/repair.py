@@ -7,11 +7,11 @@ from typing import NamedTuple
 from service.engine.build import Candidate, rejections
 from service.engine.diagnosis import Diagnosis, diagnose, why_unavailable, with_fp16
 from service.engine.recipe import LearntRefusal, Recipe
-from service.engine.request import Request
+from service.engine.request import Progress, Request
+from service.ir.form import form
 from service.rewrite.context import EVERYWHERE, Site
 from service.targets.target import Target
 from service.verify.backend import Answer, State
-from service.verify.blame import form
 from service.verify.harness import Harness
 
 _MOST_ATTEMPTS = 8
@@ -28,6 +28,7 @@ class _Search:
     target: Target
     harness: Harness
     baseline: Answer | None
+    progress: Progress
     asked: list[bytes] = field(default_factory=list)
     """The digest of each file that the back end was asked about."""
 
@@ -36,10 +37,11 @@ class _Search:
         backend, harness, baseline = request.target.backend, request.harness(candidate.source), None
         if backend is not None and backend.figure_labels:
             baseline = backend.ask(harness, request.as_given(candidate.source).written())
-        return _Search(request.target, harness, baseline)
+        return _Search(request.target, harness, baseline, request.progress)
 
     def attempt(self, candidate: Candidate) -> _Attempt:
         self.asked.append(candidate.file.digest)
+        self.progress(f"asking the accelerator: attempt {len(self.asked)}")
         return _Attempt(candidate, diagnose(self.target, self.harness, candidate.file, self.baseline))
 
     def conclude(self, chosen: _Attempt) -> Candidate:
@@ -54,7 +56,6 @@ def repair(request: Request, candidate: Candidate) -> Candidate:
         return candidate
     if reason := _why_unasked(request, candidate):
         return replace(candidate, diagnosis=Diagnosis.unasked(reason))
-    request.progress("asking the accelerator")
     search = _Search.start(request, candidate)
     return search.conclude(_no_worse_than_given(search, _until_accepted(search, search.attempt(candidate))))
 
@@ -68,6 +69,7 @@ def confirm(request: Request, candidate: Candidate) -> Candidate:
     if candidate.diagnosis is None:
         search = _Search.start(request, candidate)
         return confirm(request, search.conclude(search.attempt(candidate)))
+    request.progress("asking the accelerator: at its default precision")
     harness = request.harness(candidate.source)
     return replace(candidate, diagnosis=with_fp16(candidate.diagnosis, request.target, harness, candidate.file))
 

@@ -9,6 +9,7 @@ from service.quantization.fit import MOST_SAMPLES
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
 from service.verify import feeds
+from service.verify.checker import affordable_feeds
 from service.verify.feeds import Feed
 from service.verify.samples import MAX_SAMPLES
 from service.verify.seeded import Style
@@ -19,7 +20,8 @@ def require_samples_run(request: Request, source: Source) -> None:
     if request.samples is None or feeds.why_not_fed(source.model):
         return
     harness = request.harness(source, MOST_SAMPLES if request.options.quantize else MAX_SAMPLES)
-    samples = harness.inputs.sample_feeds
+    used = harness.inputs.sample_feeds if request.options.quantize else affordable_feeds(harness)
+    samples = [feed for feed in used if feed.sample is not None]
 
     def failure(chosen: list[Feed]) -> Failed | None:
         calls = harness.inputs.calls(source.model, chosen)

@@ -7,7 +7,6 @@ from api_schemas import Split
 from service.formats.tflite import ModelFile
 from service.ir.graph import Model
 from service.runtimes.gpu import BUFFER_TYPES, GPU_FLOAT32, GPU_FP16
-from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Runtime
 from service.sandbox import Failed
 from service.targets.gpu import fp16
@@ -55,7 +54,7 @@ class Accelerator(Backend):
             return Answer.cut_short(expected)
         if isinstance(expected, Failed):
             return Answer(State.UNASKED, f"it does not run on the CPU: {expected.reason}")
-        on_cpu = zip(expected.calls, expected.reference.outputs[PLAIN], strict=True)
+        on_cpu = zip(expected.calls, next(iter(expected.reference.outputs.values())), strict=True)
         calls = [replace(call, output_templates=outputs) for call, outputs in on_cpu]
         can_run = all(array.dtype.name in BUFFER_TYPES for c in calls for array in (*c.inputs, *c.output_templates))
         run = harness.runner.run(runtime, file.path, calls if can_run else [], backend.time_limit(harness))
@@ -71,7 +70,7 @@ class Accelerator(Backend):
         answer = Answer(state, refusals=refusals, split=_split(file.model, run.log))
         if not can_run:
             return replace(answer, doubt="LiteRT's Python API cannot pass tensors of its types")
-        return answer.judged_by(self._differences(runtime, file, expected, run.outputs))
+        return answer.judged_by(self._differences(harness, runtime, file, expected, run.outputs))
 
 
 def _refusals(log: str) -> list[RefusedKind]:

@@ -82,7 +82,7 @@ class MicroBackend(Backend):
                     answer, doubt=f"there is nothing to compare with, as LiteRT does not run it: {expected.reason}"
                 )
             expected = Expectation(calls, Reference({runtime: baseline.outputs}))
-        return answer.judged_by(self._differences(runtime, file, expected, run.outputs))
+        return answer.judged_by(self._differences(harness, runtime, file, expected, run.outputs))
 
 
 def _failure(model: Model, outcome: Failed) -> Answer:
