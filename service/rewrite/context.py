@@ -38,6 +38,8 @@ class Context:
     """How many a lowering may add."""
     reround: bool = False
     unroll: bool = False
+    setting: str = ""
+    """The variant that a rule with several is to make."""
     device: str | None = None
     """Rewrite only the ops that are placed there."""
     banned: frozenset[Site] = frozenset()

@@ -46,6 +46,10 @@ class Rule:
     lowers: bool = False
     guards_results: bool = False
     """Results depend on it, so no objection about speed, size or devices stops it."""
+    is_alternative: bool = False
+    """Only tuning applies it."""
+    settings: tuple[str, ...] = ("",)
+    """Its variants, of which `Context.setting` names one."""
     is_ignored_by_litert: bool = False
     """Only the target's own runtime reads what it writes, so only a run on that runtime can check it."""
 
@@ -64,6 +68,13 @@ def rule(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[O
 def lowering(*roots: Kind | Trait, only_plain: bool = True) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
     """Another form of an op, tried only where the target rejects the op or the runtime is too old for it."""
     return lambda function: replace(rule(*roots, only_plain=only_plain)(function), lowers=True)
+
+
+def alternative(
+    *roots: Kind, settings: tuple[str, ...] = ("",)
+) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
+    """Another form of an op that is faster on some processors and shapes, so that only timing can choose it."""
+    return lambda function: replace(lowering(*roots)(function), is_alternative=True, settings=settings)
 
 
 def safeguard(*roots: Kind | Trait) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:

@@ -20,7 +20,7 @@ _SMALL_RESULT = 1024
 _MOST_MERGED = 4
 
 
-def _swap(rank: int) -> tuple[int, ...]:
+def swap(rank: int) -> tuple[int, ...]:
     return *range(rank - 2), rank - 1, rank - 2
 
 
@@ -58,7 +58,7 @@ def adjoint_flag(op: Op, build: RuleBuilder) -> Outcome:
     """A BATCH_MATMUL reads an operand transposed by itself, where that spares moving it."""
     for index, (value, flag) in enumerate(zip(op.inputs, _FLAGS, strict=True)):
         if value.sole_user is op and op.inputs.count(value) == 1 and not value.is_weight:
-            route = chains.cheapest(value, _swap(value.rank), _swapped(value.shape))
+            route = chains.cheapest(value, swap(value.rank), _swapped(value.shape))
             if route.cost < chains.saved_by(route, value):
                 return build.copy(op, _with_operand(op, index, route.take(build)), None, **{flag: not op.options[flag]})
     return None
@@ -71,7 +71,7 @@ def transposed_product(op: Op, build: RuleBuilder) -> Outcome:
     if first is None or not chains.is_movement(first) or op.inputs[0].dtype is not op.inputs[1].dtype:
         return None
     chain, shape = chains.onward(first), _swapped(op.output.shape)
-    movement = Permutation.identity(shape).transposed(shape, _swap(len(shape)))
+    movement = Permutation.identity(shape).transposed(shape, swap(len(shape)))
     movement = movement and chains.composed(chain, movement)
     if movement is None or op.inputs[1].is_weight:
         return None
@@ -174,18 +174,30 @@ def _is_mergeable(op: Op, first: Op) -> bool:
     return same and weights.data is not None and len(weights.users) == 1 and (bias is None or bias.data is not None)
 
 
+def mergeable_with(op: Op) -> list[Op]:
+    """The FULLY_CONNECTED ops of one shape that read the op's input, if it is one of them."""
+    if not is_float(op.input) or not 1 < len(op.input.users) <= 4 * _MOST_MERGED or op.options["weights_format"]:
+        return []
+    siblings = [user for user in op.input.users if _is_mergeable(user, op)][:_MOST_MERGED]
+    return siblings if op in siblings else []
+
+
+def merged(build: RuleBuilder, siblings: list[Op]) -> dict[Value, Value]:
+    """Each sibling's result, as a part of the result of one FULLY_CONNECTED."""
+    first = siblings[0]
+    weights = linear_layers.stacked(build, [sibling.inputs[1] for sibling in siblings])
+    bias = np.concatenate([linear_layers.real_bias(sibling) for sibling in siblings])
+    whole = build.copy(first, linear_layers.operands_with(build, first, weights, bias))
+    parts = build.split(whole, whole.rank - 1, [linear_layers.channels(first)] * len(siblings))
+    return {sibling.output: part for sibling, part in zip(siblings, parts, strict=True)}
+
+
 @rule(Kind.FULLY_CONNECTED)
 def sibling_products(op: Op, build: RuleBuilder) -> Outcome:
     """FULLY_CONNECTED ops on one input, such as Q, K and V, become one and a SPLIT, where that is faster."""
-    if not is_float(op.input) or not 2 < len(op.input.users) <= 4 * _MOST_MERGED or op.options["weights_format"]:
-        return None
-    siblings = [user for user in op.input.users if _is_mergeable(user, op)][:_MOST_MERGED]
-    if len(siblings) < 3 or op not in siblings:
+    siblings = mergeable_with(op)
+    if len(siblings) < 3:
         return None
     if op.output.size * len(siblings) > _SMALL_RESULT:
         return Refusal("splitting the results again would take longer than separate products do")
-    weights = linear_layers.stacked(build, [sibling.inputs[1] for sibling in siblings])
-    bias = np.concatenate([linear_layers.real_bias(sibling) for sibling in siblings])
-    merged = build.copy(op, linear_layers.operands_with(build, op, weights, bias))
-    parts = build.split(merged, merged.rank - 1, [linear_layers.channels(op)] * len(siblings))
-    return {sibling.output: part for sibling, part in zip(siblings, parts, strict=True)}
+    return merged(build, siblings)
