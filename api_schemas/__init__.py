@@ -10,12 +10,14 @@ from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
 from api_schemas.quantization import LayerError, Quantization
 from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Result, Verification
+from api_schemas.tuning import Choice, TuningRecipe
 
 __all__ = [
     "AcceleratorReport",
     "Callback",
     "Change",
     "ChangedOp",
+    "Choice",
     "Conversion",
     "DeviceCosts",
     "DeviceProfile",
@@ -55,5 +57,6 @@ __all__ = [
     "TargetInfo",
     "TensorInfo",
     "Totals",
+    "TuningRecipe",
     "Verification",
 ]

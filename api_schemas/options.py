@@ -31,9 +31,22 @@ def _check_pin(given: str) -> str:
     return given
 
 
+_BOUND = r"\s*(?:-?[0-9]{1,9})?\s*"
+_ENTRY = rf"\s*(?:\.\.\.|-?[0-9]{{1,9}}|[A-Za-z_][A-Za-z0-9_]*)\s*|{_BOUND}:{_BOUND}(?::\s*(?:[1-9][0-9]{{0,8}})?\s*)?"
+TAKE = re.compile(r"(?P<name>.*)\[(?P<index>[^\[\]]+)\]", re.DOTALL)
+
+
+def _check_take(given: str) -> str:
+    found = TAKE.fullmatch(given)
+    if found is None or not all(re.fullmatch(_ENTRY, entry) for entry in found["index"].split(",")):
+        raise ValueError(f"{given!r} should look like logits[:,-1:], or logits[:,position] for a position as an input")
+    return given
+
+
 FILES = {
     "samples": "Real inputs to check and calibrate on: an .npz file with an array for each input.",
     "profile": "A device of your own, in TOML or JSON. `target` and `devices` call it `profile`.",
+    "recipe": "The `recipe` of a tuned result, or its whole JSON report. It gives the same bytes, without timing.",
 }
 """The files that a request may send beside its model."""
 DEFAULT_BUDGET = 200
@@ -115,6 +128,16 @@ class InspectOptions(Schema):
         "`flatten`: ranks above 4 become 4. `state`: resource variables become inputs and outputs. "
         "`quantize`: float inputs and outputs of an integer graph become integer.",
     )
+    take: list[Annotated[str, Field(max_length=300), AfterValidator(_check_take)]] = Field(
+        default=[],
+        examples=[["logits[:,-1:]"]],
+        max_length=200,
+        description="Make an output this part of itself, indexed as in numpy, and compute no more than that needs. "
+        "A name in place of an index adds an int32 input for the position.",
+    )
+    drop: Annotated[list[str], _COMMAS] = Field(
+        default=[], examples=[["hidden_states"]], description="Outputs to remove, with all that only they need."
+    )
     strip: bool = Field(default=False, examples=[True], description="Drop the names of internal tensors.")
     unroll: bool = Field(default=False, examples=[True], description="Unroll loops that count to 64 at most.")
     reround: bool = Field(
@@ -174,8 +197,14 @@ class OptimizeOptions(InspectOptions):
         description="Answer 422 unless: `verified`, every rewrite was checked; `full`, the accelerator runs "
         "the whole model with right numbers, and nothing overflows in fp16.",
     )
+    tune: bool = Field(
+        default=False,
+        examples=[True],
+        description="Time other forms of each layer on the worker's CPU, and keep the fastest. The file may grow to "
+        "twice its size.",
+    )
     benchmark: bool = Field(
         default=False,
         examples=[True],
-        description="Time the model before and after. Such a request never answers from the cache.",
+        description="Time the model before and after for longer. Such a request never answers from the cache.",
     )

@@ -9,6 +9,7 @@ from api_schemas.diff import Diff, TensorInfo
 from api_schemas.options import OptimizeOptions
 from api_schemas.placement import Placement
 from api_schemas.quantization import Quantization
+from api_schemas.tuning import TuningRecipe
 
 
 class FileInfo(Schema):
@@ -36,7 +37,7 @@ class Verification(Schema):
     kernel_noise: float | None = Field(
         default=None,
         description="If the largest error is over the tolerance: what LiteRT's own kernels differ by there, on the "
-        "original. Three times that is allowed.",
+        "original; for a large model, what a rounding of its inputs changes. Three times that is allowed.",
     )
     used_samples: bool = Field(default=False, description="Whether any comparison ran on the caller's samples.")
     dropped: list[DroppedRewrite] = Field(default=[], description="Rewrites that changed results, and were left out.")
@@ -46,6 +47,9 @@ class Latency(Schema):
     before_ms: float
     after_ms: float
     method: str
+    noise: float | None = Field(default=None, description="The share by which groups of runs of one model differed.")
+    processor: str = ""
+    sentence: str = Field(default="", examples=["1.3x faster: 13 ms before and 10 ms after, give or take 1%, on …"])
 
 
 class Hint(Schema):
@@ -70,7 +74,9 @@ class Result(Schema):
     format: Literal["tflite", "mlir"] = Field(default="tflite", description="That of `model`.")
     conversion: Conversion | None = Field(default=None, description="If the input was not a .tflite model.")
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
-    interface_changes: list[str] = Field(default=[], description="What `io` changed, which the app must follow.")
+    interface_changes: list[str] = Field(
+        default=[], description="What `io`, `take` and `drop` changed, which the app must follow."
+    )
     verification: Verification
     accelerator: AcceleratorReport | None = Field(default=None, description="For every target but `cpu`.")
     placement: Placement | None = Field(default=None, description="With `devices`.")
@@ -80,7 +86,10 @@ class Result(Schema):
     )
     warnings: list[str]
     hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
-    latency: Latency | None = Field(default=None, description="With benchmark=true.")
+    latency: Latency | None = Field(
+        default=None, description="On the worker's CPU, if the check ran the whole model or with benchmark=true."
+    )
+    recipe: TuningRecipe | None = Field(default=None, description="With tune=true.")
     reproducible: bool = Field(description="False if a time or memory limit shaped it. Such a result is not cached.")
     seconds: float
     diff: Diff

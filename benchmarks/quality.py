@@ -32,11 +32,11 @@ def measured(source, folder):
     times = harness.time(XNNPACK, list(map(opened, [source, *results])))
     if isinstance(times, Failed):
         times = harness.time(XNNPACK, list(map(opened, [source, ours, source])))
-    timed = not isinstance(times, Failed) and times[0] > SHORTEST_TIMED
+    timed = not isinstance(times, Failed) and times[0].seconds > SHORTEST_TIMED
     return {
         "ops": op_count(source),
         "left": list(map(op_count, results)),
-        "speedup": [times[0] / time for time in times[1:]] if timed else None,
+        "speedup": [times[0].seconds / time.seconds for time in times[1:]] if timed else None,
         "seconds": [unchecked, None if peer.returncode else float(peer.stdout.split()[-1])],
         "checked": checked,
     }

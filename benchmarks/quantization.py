@@ -62,7 +62,7 @@ def measured(source, folder):
         return f"a result does not run: {times.reason}"
     reference = FloatReference(harness, harness.original, harness.inputs.sample_feeds)
     errors = [worst(reference.errors(file)) for file in files]
-    return [path.stat().st_size for path in paths], times, errors
+    return [path.stat().st_size for path in paths], [time.seconds for time in times], errors
 
 
 def main(places):

@@ -114,12 +114,13 @@ class Client:
         samples: _File | None = None,
         *,
         profile: _File | None = None,
+        recipe: _File | None = None,
         progress: Callable[[Job], object] | None = None,
     ) -> Result:
         """Write the optimized model to `destination`, whole or not at all, and return its report."""
 
         def whole_way() -> Result:
-            job = self.wait(self.submit(model, options, samples, profile=profile), progress)
+            job = self.wait(self.submit(model, options, samples, profile=profile, recipe=recipe), progress)
             if job.status != "succeeded":
                 raise ClientError(job.error) if job.error else _error("cancelled", 409, "The job was cancelled.")
             result = self.result(job.results[0].key)
@@ -142,11 +143,11 @@ class Client:
         samples: _File | None = None,
         *,
         profile: _File | None = None,
+        recipe: _File | None = None,
     ) -> Job:
         """Start a job. The files are uploaded only if the server has neither them nor the result."""
-        paths = {
-            name: Path(file) for name, file in {"model": model, "samples": samples, "profile": profile}.items() if file
-        }
+        given = {"model": model, "samples": samples, "profile": profile, "recipe": recipe}
+        paths = {name: Path(file) for name, file in given.items() if file}
         query = options.model_dump(exclude_defaults=True) if options else {}
         query |= {f"{name}_sha256": _sha256(path) for name, path in paths.items()}
 

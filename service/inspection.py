@@ -23,7 +23,7 @@ from service.engine.diagnosis import Diagnosis, diagnose, why_unavailable, with_
 from service.engine.recipe import Recipe
 from service.engine.request import Request
 from service.engine.source import Source
-from service.engine.steps.interface import change_interface
+from service.engine.steps.interface import change_interface, take_outputs
 from service.errors import InvalidModel
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
@@ -49,7 +49,7 @@ def inspect(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> Inspection:
     with _opened(path, options, profile_file, memory_bytes) as (request, source):
-        size, source = source.file.size, change_interface(request, source)
+        size, source = source.file.size, change_interface(request, take_outputs(request, source))
         rewritten = build(source, Recipe.first(request, source))
         # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
         given = source if options.io else request.as_given(source)

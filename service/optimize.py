@@ -11,13 +11,13 @@ from service.convert import reference, table
 from service.convert.job import Imported
 from service.convert.mlir import delivery
 from service.convert.tensorflow import pipelines
-from service.engine import flow
+from service.engine import flow, tuning
 from service.engine.build import Candidate
 from service.engine.request import Progress, Request, ignore_progress
 from service.engine.source import Source
 from service.files import file_info
 from service.ir.pin import parse_shapes
-from service.report import cautions, requirements, tf_passes, timing
+from service.report import cautions, requirements, tf_passes
 from service.report import result as report
 from service.runtimes.runner import Runner
 from service.sandbox import DEFAULT_MEMORY_BYTES
@@ -33,6 +33,7 @@ def optimize(
     samples_file: Path | None = None,
     *,
     profile_file: Path | None = None,
+    recipe_file: Path | None = None,
     progress: Progress = ignore_progress,
     memory_bytes: int = DEFAULT_MEMORY_BYTES,
 ) -> Result:
@@ -41,7 +42,9 @@ def optimize(
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
         samples = SampleFile(samples_file) if samples_file else None
         profile = profiles.read(profile_file) if profile_file else None
-        request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress)
+        recipe = tuning.read(recipe_file) if recipe_file else None
+        options = tuning.options_with(recipe, options) if recipe else options
+        request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress, recipe)
         input_format = table.format_of(source, options)
         progress("reading" if input_format == "tflite" else "converting")
         if options.pipeline or input_format == "tf":
@@ -71,8 +74,6 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
     result.options, result.input = options, file_info(path)
     result.conversion = _conversion(request, imported, source, candidate)
     requirements.require(request, candidate, result)
-    if options.benchmark:
-        timing.add_latency(result, request, source, candidate)
     made = _as_mlir(request, candidate, result) if options.format == "mlir" else candidate.file.path
     cautions.add(result, request, source, candidate)
     made.replace(destination)

@@ -116,7 +116,9 @@ def test_an_error_that_only_noise_excuses_is_explained_and_is_no_check(g, result
     change_target("cpu", pipeline=[[a_fifth_too_large]])
     result = result_of(g.file(g.sin(g.input(64))))
     assert result.verification.status == "unchecked"
-    assert "passes because LiteRT's own kernels differ by 0.1" in summary.check_sentence(result.verification)
+    assert "passes because LiteRT's own results for the original differ by 0.1" in summary.check_sentence(
+        result.verification
+    )
     assert "too noisy to check well" in result.cautions[0]
 
 

@@ -32,7 +32,7 @@ class Scripted(Backend):
     def fingerprint(self):
         return "a script"
 
-    def ask(self, harness, file, baseline=None):
+    def ask(self, harness, file, as_given=None):
         self.asked.append(present := kinds(file.model))
         if set(present) & set(self.fails_on):
             return Answer(State.FAILS, "it is scripted to")
@@ -45,7 +45,7 @@ class Counting(Scripted):
 
     figure_labels: ClassVar = {"products": "Products"}
 
-    def ask(self, harness, file, baseline=None):
+    def ask(self, harness, file, as_given=None):
         count = kinds(file.model).count("MUL")
         return Answer(State.RIGHT, figures={"products": count}, cost=(count,))
 

@@ -34,6 +34,7 @@ class Batch(BaseModel, defer_build=True):
     report: Path | None = None
     samples: Path | None = None
     profile: Path | None = None
+    recipe: Path | None = None
     quiet: bool = False
     server: str | None = None
     retries: NonNegativeInt = 6
@@ -109,7 +110,9 @@ def _here(batch: Batch, options: OptimizeOptions, destinations: list[Path]) -> I
     from service.optimize import optimize
 
     def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
-        return optimize(model, made, options, batch.samples, profile_file=batch.profile, progress=progress)
+        return optimize(
+            model, made, options, batch.samples, profile_file=batch.profile, recipe_file=batch.recipe, progress=progress
+        )
 
     batch.require_release(__version__)
     for model, destination in zip(batch.models, destinations, strict=True):
@@ -136,6 +139,7 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
             options,
             batch.samples,
             profile=batch.profile,
+            recipe=batch.recipe,
             progress=lambda job: progress(job.stage or job.status),
         )
 

@@ -74,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
     optimize.add_argument("--release", metavar="VERSION", help="Fail if any other release of graphopt would do it.")
     optimize.add_argument("--samples", type=Path, help=FILES["samples"])
     optimize.add_argument("--profile", type=Path, help=FILES["profile"])
+    optimize.add_argument("--recipe", type=Path, help=FILES["recipe"])
     optimize.add_argument("-q", "--quiet", action="store_true", help="Print only errors.")
     _add_options(optimize, OptimizeOptions)
 

@@ -1,13 +1,15 @@
 """Building a candidate from a source and a recipe."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from api_schemas import Quantization
+from api_schemas import Choice, Quantization
 from service import targets
 from service.engine.diagnosis import Diagnosis
 from service.engine.recipe import Recipe, demanded_bytes
 from service.engine.source import Dropped, Revision, Source
+from service.engine.speed import Speed
 from service.formats.tflite import ModelFile
 from service.ir import batch
 from service.ir.form import form
@@ -16,6 +18,7 @@ from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import EVERYWHERE, Opinion, no_objection
 from service.rewrite.journal import Journal
+from service.sandbox import Failed
 from service.targets.target import Target
 from service.verify.checker import Check
 
@@ -31,6 +34,8 @@ class Candidate:
     check: Check | None = None
     diagnosis: Diagnosis | None = None
     quantization: Quantization | None = None
+    speed: Speed | Failed | None = None
+    """How its time compares with that of the caller's model."""
     dropped: tuple[Dropped, ...] = ()
     """The rewrites that the check has had banned so far."""
     attempts: int = 0
@@ -82,11 +87,15 @@ def _devices(recipe: Recipe) -> list[Target]:
 
 def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
     def stages() -> Iterator[driver.Stage]:
+        chosen = _chosen_stages(source, recipe)
         for rules, context in _stages(source, recipe, model):
             if any(rule.guards_results for rule in rules):
-                # A safeguard is about what the runtime does at the sizes that it is given.
+                # Timings and safeguards are both about the sizes that the runtime is given.
                 batch.assume_declared_batch(model)
+                yield from chosen
             yield rules, context
+        batch.assume_declared_batch(model)
+        yield from chosen
 
     if recipe.keeps_batch:
         batch.assume_any_batch(model)
@@ -110,6 +119,20 @@ def _stages(source: Source, recipe: Recipe, model: Model) -> Iterable[driver.Sta
     if recipe.lowering == "gainful":
         return Placer(source.load, devices, contexts, pipeline, recipe.pins, leading.unroll).gainful_stages(model)
     return [(stage, leading) for stage in pipeline]
+
+
+def _chosen_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
+    """A stage for each choice, in which the ops of its form count as rejected. Tuning has seen to the file's size."""
+    for choice in recipe.choices:
+
+        def is_chosen(op: Op, choice: Choice = choice) -> str | None:
+            return "tuning chose another form" if form(op) == choice.form else None
+
+        context = _context(source, recipe, _devices(recipe)[0])
+        yield (
+            [targets.RULES[choice.rule]],
+            replace(context, rejects=is_chosen, setting=choice.setting, lowering_bytes=math.inf),
+        )
 
 
 def _context(source: Source, recipe: Recipe, device: Target) -> Context:

@@ -19,7 +19,7 @@ class Diagnosis:
     answer: Answer
     faults: Mapping[Op, str] = field(default_factory=dict)
     """The ops that stay on the CPU, are miscomputed or make the model fail, each with the reason."""
-    baseline: Answer | None = None
+    as_given: Answer | None = None
     """The answer for the model as it came, from a back end that has figures to compare."""
     fp16: Fp16Answer | None = None
 
@@ -40,7 +40,7 @@ def why_unavailable(target: Target) -> str | None:
     return None if target.backend.fingerprint() else target.backend.missing
 
 
-def diagnose(target: Target, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Diagnosis:
+def diagnose(target: Target, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Diagnosis:
     """Ask the back end, which must be available, about the file, and then about its parts to find the ops at fault."""
     backend, model = target.backend, file.model
     assert backend is not None
@@ -48,7 +48,7 @@ def diagnose(target: Target, harness: Harness, file: ModelFile, baseline: Answer
     def ask_about(part: Model) -> Answer:
         return backend.ask(harness, harness.write(part))
 
-    answer = backend.ask(harness, file, baseline)
+    answer = backend.ask(harness, file, as_given)
     faults = {**answer.faults, **_refused(target, ask_about, model, answer)}
     if answer.state is State.FAILS and answer.faults:
         # It stops at the first op that it cannot run, and its words may mislead.
@@ -56,7 +56,7 @@ def diagnose(target: Target, harness: Harness, file: ModelFile, baseline: Answer
         answer = replace(answer, failure=next(iter(faults.values())))
     if answer.is_broken and not answer.faults:
         faults = _culprit(target, ask_about, model, answer) | faults
-    return Diagnosis(answer, faults, baseline)
+    return Diagnosis(answer, faults, as_given)
 
 
 def with_fp16(diagnosis: Diagnosis, target: Target, harness: Harness, file: ModelFile) -> Diagnosis:

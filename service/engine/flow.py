@@ -6,30 +6,37 @@ from service.engine.request import Request
 from service.engine.source import Source
 from service.engine.steps.check import check
 from service.engine.steps.fit_size import fit_size
-from service.engine.steps.interface import change_interface
+from service.engine.steps.interface import change_interface, take_outputs
+from service.engine.steps.measure import measure
 from service.engine.steps.quantize import quantize
 from service.engine.steps.repair import confirm, repair
 from service.engine.steps.samples import require_samples_run
+from service.engine.steps.tune import tune
 from service.ir.releases import release_text
 from service.quantization import fit
 from service.targets.pipelines import BEFORE_QUANTIZING
 
 
-def optimized(request: Request, source: Source) -> Candidate:
+def optimized(request: Request, given: Source) -> Candidate:
     """The result of the request, with all that was observed about it."""
-    options = request.options
     request.progress("rewriting")
-    if options.quantize:
-        fit.require(source.load(), options.quantize, request.samples)
-        return confirm(request, _quantized(request, source))
-    source = change_interface(request, source)
+    if mode := request.options.quantize:
+        fit.require(given.load(), mode, request.samples)
+    source = change_interface(_before_quantizing(request), take_outputs(request, given))
     require_samples_run(request, source)
-    return confirm(request, _for_target(request, source))
+    candidate = _quantized(request, source) if mode else _for_target(request, source)
+    return measure(request, given, confirm(request, candidate))
+
+
+def _before_quantizing(request: Request) -> Request:
+    """`io=quantize` is about an integer graph, so with `quantize` it waits until there is one."""
+    io = request.options.io
+    return request.with_options(io=[name for name in io if name != "quantize"]) if request.options.quantize else request
 
 
 def _for_target(request: Request, source: Source) -> Candidate:
     candidate = build(source, Recipe.first(request, source))
-    for step in (fit_size, repair, check):
+    for step in (fit_size, tune, repair, check):
         candidate = step(request, candidate)
     return candidate
 
@@ -38,9 +45,6 @@ def _quantized(request: Request, source: Source) -> Candidate:
     """The float rewrites, then quantizing, then the target's own steps."""
     if request.options.runtime == "keep":
         request = request.with_options(runtime=release_text(runtime_for("keep", source.model)))
-    in_float = request.with_options(io=[name for name in request.options.io if name != "quantize"])
-    source = change_interface(in_float, source)
-    require_samples_run(request, source)
     # What an accelerator has against float ops says nothing about their quantized forms.
     lowering = "none" if request.target.is_accelerator else "all"
     recipe = Recipe.first(request, source).changed(stages=stage_names([BEFORE_QUANTIZING]), lowering=lowering)

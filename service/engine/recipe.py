@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from api_schemas import DeviceProfile
+from api_schemas import Choice, DeviceProfile, TuningRecipe
 from service import targets
 from service.engine.request import Request
 from service.engine.source import Source
@@ -49,6 +49,8 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     """Whether any other rewrite may add a few bytes of constants."""
     banned: tuple[Site, ...] = ()
     learnt: tuple[LearntRefusal, ...] = ()
+    choices: tuple[Choice, ...] = ()
+    """The alternatives that tuning chose. They are applied after all other rewrites but the safeguards."""
     limit: int | None = None
     """Rewriting stops after this many rewrites."""
 
@@ -57,6 +59,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
         """The recipe that the options ask for, before any search has changed it."""
         options, target, size = request.options, request.target, source.file.size
         is_gainful = target.lowers_only_to_gain and not options.passes
+        disabled = [(rule.name, EVERYWHERE) for name in options.disable for rule in targets.rules_named(name)]
         return cls(
             devices=tuple(device.name for device in request.devices),
             npu=options.npu,
@@ -69,7 +72,11 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
             unroll=options.unroll,
             keeps_batch=not (request.is_static or source.pinned or options.devices),
             lowering_bytes=demanded_bytes(size) if target.is_accelerator else source.largest_bytes - size,
-        ).banning((rule.name, EVERYWHERE) for name in options.disable for rule in targets.rules_named(name))
+        ).banning(disabled)
+
+    def tuned(self, tuning: TuningRecipe | None) -> Self:
+        """The recipe with the decisions of an earlier tuning."""
+        return self.changed(choices=tuple(tuning.choices)).banning(tuning.banned) if tuning else self
 
     def changed(self, **changes: object) -> Self:
         return self.model_copy(update=changes)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from api_schemas import DeviceProfile, OptimizeOptions
+from api_schemas import DeviceProfile, OptimizeOptions, TuningRecipe
 from service import targets
 from service.engine.source import Source
 from service.errors import InvalidOption
+from service.formats.tflite import ModelFile
 from service.ir.pin import parse_shapes
 from service.runtimes.runner import Runner
 from service.targets.target import Target
+from service.verify.feeds import Inputs
 from service.verify.harness import Harness
 from service.verify.samples import MAX_SAMPLES, SampleFile
 
@@ -34,6 +36,8 @@ class Request:
     samples: SampleFile | None = None
     profile: DeviceProfile | None = None
     progress: Progress = ignore_progress
+    tuning: TuningRecipe | None = None
+    """The decisions of an earlier tuning, to be used in place of timing."""
 
     def __post_init__(self) -> None:
         options = self.options
@@ -42,6 +46,8 @@ class Request:
             raise InvalidOption("require and samples need the check. Leave out verify=false.")
         if "full" in options.require and not self.target.is_accelerator:
             raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
+        if options.tune and (options.devices or not self.target.alternatives):
+            raise InvalidOption("tune and recipe are about this worker's CPU. Leave out target and devices.")
         if options.max_error and not options.quantize:
             raise InvalidOption("max_error is a budget for quantizing. Add quantize=int8, or another mode.")
         if any(device.name == "profile" for device in self.devices) != (self.profile is not None):
@@ -84,5 +90,9 @@ class Request:
         return source if source.shapes or self.options.static else replace(source, is_static=False)
 
     def harness(self, source: Source, most_samples: int = MAX_SAMPLES) -> Harness:
-        samples = self.samples.fitted(source.model, most_samples) if self.samples else {}
-        return replace(Harness.of(self.runner, source.file, self.folder, samples), budget=self.options.budget * 1e9)
+        return self.harness_of(source.file, most_samples)
+
+    def harness_of(self, file: ModelFile, most_samples: int = MAX_SAMPLES) -> Harness:
+        """A harness with this file as its original, and with as many of the caller's samples."""
+        samples = self.samples.fitted(file.model, most_samples) if self.samples and most_samples else {}
+        return Harness(self.runner, file, Inputs(file.model, samples), self.folder, self.options.budget * 1e9)

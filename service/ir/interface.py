@@ -10,10 +10,25 @@ from service.ir.graph import Declared, Graph, Model, Op, Value, reachable, redir
 from service.ir.infer import infer
 from service.ir.kinds import Kind
 from service.ir.text import printable, type_text
-from service.ir.types import DType
+from service.ir.types import Array, DType
 
 STATE_IN, STATE_OUT = "_in", "_out"
 _RANK = 4
+
+
+Entry = slice | int | str
+"""What is taken along one axis. A string names the input that gives the position."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of an output that is kept, with an entry for each axis."""
+
+    entries: tuple[Entry, ...]
+
+    def of(self, whole: Array, inputs: Mapping[str, Array]) -> Array:
+        """The same part of an array, as numpy takes it. `inputs` holds the positions by name."""
+        return whole[(*(int(inputs[each][0]) if isinstance(each, str) else each for each in self.entries), ...)]
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,8 @@ class Note:
     sentence: str
     initial_state: Mapping[str, float] = field(default_factory=dict)
     """A new input that was a variable, by name, with the number that fills it for the first call."""
+    selections: Mapping[int, Selection] = field(default_factory=dict)
+    """An output that is now a part of what it was, by id, with that part."""
 
 
 Conversion = Callable[[Value, Value], Value]

@@ -1,7 +1,6 @@
 """Result keys: a task's identity, and everything about a worker that shapes a result."""
 
 import hashlib
-import platform
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +11,7 @@ import service
 from service import extras
 from service.jobs.tasks import Optimize
 from service.runtimes import gpu
+from service.runtimes.timing import processor
 
 
 class Environment(NamedTuple):
@@ -27,7 +27,7 @@ class Environment(NamedTuple):
 def environment() -> Environment:
     """This process's. Only a worker calls it, as it tries the GPU driver."""
     releases = [*map(metadata.version, ("ai-edge-litert", "numpy")), *extras.releases()]
-    digest = hashlib.sha256(f"{platform.machine()} {releases}".encode())
+    digest = hashlib.sha256(f"{processor()} {releases}".encode())
     for package in (service, api_schemas):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes())

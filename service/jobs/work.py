@@ -139,13 +139,16 @@ class _Work:
         if (record := self._cache.record(key)) and self._cache.fetch(record.model.sha256, made):
             self._cache.save_uses()
             return record, True
-        samples, profile = (file(name) if name in task.files else None for name in ("samples", "profile"))
+        samples, profile, recipe = (
+            file(name) if name in task.files else None for name in ("samples", "profile", "recipe")
+        )
         result = optimize(
             file("model"),
             made,
             task.options,
             samples,
             profile_file=profile,
+            recipe_file=recipe,
             progress=self._progress,
             memory_bytes=self._settings.job_memory_bytes,
         )

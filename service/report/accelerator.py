@@ -21,14 +21,14 @@ _FP16_CURE = "Scale it down before this op, or have the app ask for float32 (enf
 
 
 def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: int) -> AcceleratorReport:
-    answer, backend, baseline = diagnosis.answer, target.backend, diagnosis.baseline
+    answer, backend, as_given = diagnosis.answer, target.backend, diagnosis.as_given
     if backend is None or answer.state is State.UNASKED:
         return _by_static_rules(target, model, answer.failure)
     is_wrong = answer.state is State.WRONG
     return AcceleratorReport.model_validate(
         {
             "verdict": "unasked" if answer.state is State.RIGHT and answer.doubt else answer.state.name.lower(),
-            "sentence": _sentence(model, diagnosis, backend) + _rescue_sentence(baseline, answer),
+            "sentence": _sentence(model, diagnosis, backend) + _rescue_sentence(as_given, answer),
             "adapter": backend.fingerprint(),
             "ops": _described(model, diagnosis.faults, lambda op: _advice(op, target, is_wrong)),
             "largest_error": _largest_error(answer),
@@ -37,7 +37,7 @@ def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: i
             "fp16": diagnosis.fp16 and _in_fp16(model, diagnosis.fp16),
             "attempts": attempts,
             "figures": {
-                name: Figure(label=label, before=(baseline or answer).figures.get(name), after=answer.figures.get(name))
+                name: Figure(label=label, before=(as_given or answer).figures.get(name), after=answer.figures.get(name))
                 for name, label in backend.figure_labels.items()
             },
             "op_resolver": answer.op_resolver,

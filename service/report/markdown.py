@@ -43,11 +43,14 @@ def _rewrites(result: Result) -> list[str]:
 def of_result(name: str, result: Result) -> str:
     before, after, accelerator = result.diff.before, result.diff.after, result.accelerator
     sentences = [
-        *result.cautions,
-        *([summary.accelerator_sentence(accelerator)] if accelerator else []),
+        *summary.headline(result),
+        *(
+            [summary.accelerator_sentence(accelerator)]
+            if accelerator and accelerator.verdict not in ("wrong", "fails")
+            else []
+        ),
         *summary.step_sentences(result),
         summary.check_sentence(result.verification),
-        *([summary.latency_sentence(result.latency)] if result.latency else []),
     ]
     notes = (summary.accelerator_notes(accelerator) if accelerator else {}) | summary.notes(result)
     lines = [

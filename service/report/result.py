@@ -1,20 +1,20 @@
 """Putting the report of a result together, from the final candidate and the record of what ran."""
 
-from collections import Counter
-
-from api_schemas import AcceleratorReport, Diff, GraphNode, Hint, Result
+from api_schemas import AcceleratorReport, Diff, GraphNode, Result, TuningRecipe
 from service import __version__
+from service.engine import tuning
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
+from service.engine.speed import Speed
 from service.files import file_info
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model, Op
 from service.ir.releases import parse_release
 from service.placement import plan
-from service.report import accelerator, verification
+from service.report import accelerator, hints, timing, verification
 from service.report.diff import describe, nodes
-from service.rewrite.journal import Journal
+from service.sandbox import Failed
 from service.targets.target import Target
 
 _MAX_WARNINGS = 100
@@ -35,6 +35,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         graph_before=_graph(source.unpinned, target),
         graph_after=_graph(model, target, verdict),
     )
+    speed = candidate.speed
     taken = diagnosis.answer.split if diagnosis else None
     return Result(
         key="",
@@ -49,10 +50,19 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         placement=plan.describe(model, request.devices, taken) if request.options.devices else None,
         quantization=candidate.quantization,
         warnings=_warnings(source, candidate, diff),
-        hints=_hints(candidate.journal),
+        hints=hints.of_candidate(request, candidate),
+        latency=timing.latency(speed, not target.is_accelerator) if isinstance(speed, Speed) else None,
+        recipe=_recipe(request, candidate) if request.options.tune else None,
         reproducible=not request.runner.limits_hit,
         seconds=0,
         diff=diff,
+    )
+
+
+def _recipe(request: Request, candidate: Candidate) -> TuningRecipe:
+    recipe = candidate.recipe
+    return TuningRecipe(
+        options=tuning.shaping(request.options), choices=list(recipe.choices), banned=list(recipe.banned)
     )
 
 
@@ -79,20 +89,10 @@ def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
         found.append(f"The result needs LiteRT {after.oldest_runtime}; the input needed {before.oldest_runtime}.")
     if model.edited and not model.graphs[0].offsets and any(name == MEMORY_PLAN for name, _ in model.metadata):
         found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
+    if isinstance(candidate.speed, Failed):
+        found.append(f"The model could not be timed: {candidate.speed.reason.rstrip('.')}.")
+    applied = {rewrite.rule.name for rewrite in candidate.journal.rewrites}
+    if unused := sorted({choice.rule for choice in candidate.recipe.choices} - applied):
+        found.append(f"The recipe chooses {', '.join(unused)} for ops that this model lacks. Tune it again.")
     more = len(model.warnings) - _MAX_WARNINGS
     return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
-
-
-def _hints(journal: Journal) -> list[Hint]:
-    unlocked: dict[str, Counter[str]] = {}
-    for miss in journal.near_misses.values():
-        if miss.option:
-            unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
-    return [
-        Hint(
-            option=option,
-            rewrites=counts,
-            sentence=f"{option} would allow " + ", ".join(f"{name} ({count}x)" for name, count in counts.items()) + ".",
-        )
-        for option, counts in unlocked.items()
-    ]

@@ -44,8 +44,16 @@ def _by_name(tensors: list[TensorInfo]) -> list[str]:
 
 
 def latency_sentence(times: Latency) -> str:
-    ratio = times.before_ms / times.after_ms
-    return f"Latency {times.before_ms:.4g} ms -> {times.after_ms:.4g} ms, {ratio:.2f}x. {times.method}"
+    """A result that was stored before timings had a sentence gets a plain one."""
+    return times.sentence or f"{times.before_ms:.3g} ms before and {times.after_ms:.3g} ms after. {times.method}"
+
+
+def headline(result: Result) -> list[str]:
+    """What a reader must not miss: what could stop them from shipping, and then the speed."""
+    broken = (
+        [result.accelerator.sentence] if result.accelerator and result.accelerator.verdict in ("wrong", "fails") else []
+    )
+    return [*broken, *result.cautions, *([latency_sentence(result.latency)] if result.latency else [])]
 
 
 def fault_lines(faults: list[OpAtFault]) -> list[str]:
@@ -142,7 +150,7 @@ def check_sentence(check: Verification) -> str:
     if check.largest_error is not None:
         sentence += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
     if check.kernel_noise is not None:
-        sentence += f" That passes because LiteRT's own kernels differ by {check.kernel_noise:.2g} on the original."
+        sentence += f" That passes because LiteRT's own results for the original differ by {check.kernel_noise:.2g}."
     return sentence
 
 
@@ -165,11 +173,10 @@ def notes(result: Result) -> dict[str, list[str]]:
 def of_result(result: Result) -> str:
     check = result.verification
     lines = [
-        *result.cautions,
+        *headline(result),
         *(totals_lines(result.diff) if check.status != "unchanged" else []),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *(line for title, lines in notes(result).items() for line in _section(title, lines)),
-        *([latency_sentence(result.latency)] if result.latency else []),
         *step_sentences(result),
         check_sentence(check),
         *_accelerator(result.accelerator),

@@ -1,21 +1,29 @@
-"""Timing a result against the caller's model."""
+"""A result's speed in the API's terms."""
 
-import platform
-
-from api_schemas import Latency, Result
-from service.engine.build import Candidate
-from service.engine.request import Request
-from service.engine.source import Source
-from service.runtimes.litert import XNNPACK
-from service.sandbox import Failed
-from service.verify.harness import Harness
+from api_schemas import Latency
+from service.engine.speed import Speed
+from service.runtimes.timing import processor
 
 
-def add_latency(result: Result, request: Request, source: Source, candidate: Candidate) -> None:
-    request.progress("timing")
-    times = Harness.of(request.runner, source.file, request.folder).time(XNNPACK, [source.file, candidate.file])
-    if isinstance(times, Failed):
-        result.warnings.append(f"The model could not be timed: {times.reason}.")
-        return
-    method = f"Best run of each, in turns, on one {platform.machine()} thread under XNNPACK."
-    result.latency = Latency(before_ms=round(times[0] * 1e3, 5), after_ms=round(times[1] * 1e3, 5), method=method)
+def latency(speed: Speed, is_for_the_cpu: bool) -> Latency:
+    before, after = speed.before.seconds * 1e3, speed.after.seconds * 1e3
+    where = "" if is_for_the_cpu else " on the CPU, which says nothing of the target's own speed"
+    times = f"{_milliseconds(before)} before and {_milliseconds(after)} after, give or take {speed.noise:.1%}"
+    return Latency(
+        before_ms=round(before, 6),
+        after_ms=round(after, 6),
+        noise=round(speed.noise, 4),
+        processor=processor(),
+        sentence=f"{_verdict(speed)}{where}: {times}, on {processor()}.",
+        method="The best run of each, in turns, on one thread under XNNPACK.",
+    )
+
+
+def _verdict(speed: Speed) -> str:
+    if speed.is_faster:
+        return f"{speed.ratio:.{1 if speed.ratio >= 1.15 else 2}f}x faster"
+    return "Slower here" if speed.is_slower else "No faster"
+
+
+def _milliseconds(time: float) -> str:
+    return f"{time:,.0f} ms" if time >= 100 else f"{time:.3g} ms"

@@ -64,8 +64,8 @@ def excusing_noise(differences: Sequence[Difference]) -> float | None:
 
 def noise_clause(noisy: Difference) -> str:
     return (
-        f"the output {noisy.name!r} is off by {noisy.error:.2g}, and LiteRT's own CPU kernels differ by "
-        f"{noisy.noise:.2g} on it"
+        f"the output {noisy.name!r} is off by {noisy.error:.2g}, and LiteRT's own results for it differ by "
+        f"{noisy.noise:.2g}"
     )
 
 

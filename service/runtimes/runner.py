@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from service import sandbox
-from service.runtimes import litert, protocol
+from service.runtimes import litert, protocol, timing
 from service.runtimes.protocol import Call, Outputs, Runtime
+from service.runtimes.timing import Timing
 
 _T = TypeVar("_T")
 
@@ -61,9 +62,9 @@ class Runner:
         return outcome if isinstance(outcome, sandbox.Failed) else Execution(*outcome.value, outcome.log)
 
     def time(
-        self, runtime: Runtime, entrants: Sequence[tuple[Path, Call]], seconds: float, duration: float = 1
-    ) -> list[float] | sandbox.Failed:
-        """Each file's best time, from about `duration` of runs in turns. `seconds` is the limit for one file."""
-        timing = partial(protocol.best_times, runtime, entrants, duration)
-        outcome = self.call(runtime.name, timing, seconds * len(entrants) + duration)
+        self, runtime: Runtime, entrants: Sequence[tuple[Path, Call]], seconds: float, duration: float, warm: bool
+    ) -> list[Timing] | sandbox.Failed:
+        """Time the files in turns, for about `duration`. `seconds` is the limit for a few runs of one file."""
+        work = partial(timing.in_turns, runtime, entrants, duration, warm)
+        outcome = self.call(runtime.name, work, seconds * len(entrants) + duration)
         return outcome if isinstance(outcome, sandbox.Failed) else outcome.value

@@ -33,6 +33,8 @@ class Target:
     max_rank: int = MANY
     max_partitions: int | None = None
     costs: DeviceCosts = field(default_factory=DeviceCosts)
+    alternatives: Sequence[Rule] = ()
+    """The rules that tuning may choose for an op, whatever `rejects` says of it."""
     backend: Backend | None = None
 
     @property
@@ -41,4 +43,4 @@ class Target:
 
     @property
     def rules(self) -> list[Rule]:
-        return list(dict.fromkeys(rule for stage in self.pipeline for rule in stage))
+        return list(dict.fromkeys(rule for stage in (*self.pipeline, self.alternatives) for rule in stage))

@@ -9,11 +9,11 @@ from typing import ClassVar, NamedTuple
 from api_schemas import Split
 from service.formats.tflite import ModelFile
 from service.ir.graph import Op, Value
-from service.runtimes.litert import XNNPACK
-from service.runtimes.protocol import Call, Outputs, Runtime
+from service.runtimes.protocol import Outputs
 from service.sandbox import Failed
 from service.verify import budget, measure
-from service.verify.comparison import Difference, Reference
+from service.verify.baseline import Baseline
+from service.verify.comparison import Difference
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
@@ -98,13 +98,6 @@ class Fp16Answer:
     """The ops where numbers first leave the range of fp16, each with what was seen there."""
 
 
-class Expectation(NamedTuple):
-    """Some calls, and what LiteRT gives for them on the CPU."""
-
-    calls: list[Call]
-    reference: Reference
-
-
 class Backend(ABC):
     title: ClassVar[str]
     """Its name, as the subject of a sentence."""
@@ -121,23 +114,16 @@ class Backend(ABC):
         """The release or the device that answers on this machine, or None if nothing does."""
 
     @abstractmethod
-    def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
-        """Compile or run the file. `baseline` is the answer for the model as it came."""
+    def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
+        """Compile or run the file. `as_given` is the answer for the model as it came."""
 
     def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer | None:
         """There is no answer from a back end that does not compute in fp16."""
         return None
 
-    def _differences(
-        self, harness: Harness, runtime: Runtime, file: ModelFile, expected: Expectation, got: Outputs
-    ) -> list[Difference]:
+    def _band(self, file: ModelFile) -> Band:
         quantized = measure.computes_quantized(file.model)
-        band = Band(self.quantized_tolerance if quantized else self.float_tolerance, quantized, _CHANNEL_FLOOR)
-        values = [call.output_values(file.model) for call in expected.calls]
-        found = expected.reference.differences(runtime, got, values, band)
-        if any(each.is_wrong for each in found) and list(expected.reference.outputs) == [XNNPACK]:
-            return harness.with_noise(expected.reference, file, expected.calls).differences(runtime, got, values, band)
-        return found
+        return Band(self.quantized_tolerance if quantized else self.float_tolerance, quantized, _CHANNEL_FLOOR)
 
 
 def time_limit(harness: Harness) -> float:
@@ -159,13 +145,12 @@ def _affordable(harness: Harness, wanted: list[Feed]) -> list[Feed]:
     return wanted[: budget.affordable(wanted, harness.budget, _WORK_FACTOR * harness.work.fast, least=1)]
 
 
-def expectation(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Expectation | Failed:
+def on_the_cpu(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Baseline | Failed:
     """Run the file on the CPU: on the chosen feeds or, failing that, on the plainest of them, or on inputs of ones."""
 
-    def on(feeds: list[Feed]) -> Expectation | Failed:
-        calls = harness.inputs.calls(file.model, feeds, by_signature)
-        reference = harness.reference(file, calls, with_plain=harness.work.plain * len(feeds) <= harness.budget / 2)
-        return reference if isinstance(reference, Failed) else Expectation(calls, reference)
+    def on(feeds: list[Feed]) -> Baseline | Failed:
+        with_plain = harness.work.plain * len(feeds) <= harness.budget / 2
+        return Baseline.of(harness, file, harness.inputs.calls(file.model, feeds, by_signature), with_plain)
 
     plainest = [feed for feed in chosen if feed.style in (Style.NORMAL, Style.POSITIVE)]
     found = on(chosen)

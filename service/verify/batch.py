@@ -7,7 +7,7 @@ from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import feeds
-from service.verify.comparison import Reference
+from service.verify.baseline import Baseline
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
@@ -26,9 +26,4 @@ def lost(harness: Harness, result: ModelFile, band: Band) -> str | None:
     run = harness.run(XNNPACK, harness.original, calls)
     if isinstance(run, Failed) or any(output.shape[:1] != (len(rows),) for output in run.outputs[0]):
         return None
-    reference = Reference({XNNPACK: run.outputs})
-    found = harness.compare(reference, result, calls, [main.outputs], band, [XNNPACK])
-    if found.mismatch and not found.failure:
-        reference = harness.with_noise(reference, harness.original, calls)
-        found = harness.compare(reference, result, calls, [main.outputs], band, [XNNPACK])
-    return found.mismatch
+    return Baseline(harness, harness.original, calls, {XNNPACK: run.outputs}).compare(result, calls, band).mismatch

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import chain
+from typing import NamedTuple
 
 from service.formats.tflite import ModelFile
 from service.rewrite.journal import Rewrite
 from service.runtimes.litert import PLAIN, XNNPACK
-from service.runtimes.protocol import Runtime
 from service.sandbox import Failed
 from service.verify import budget, coverage, feeds, measure
-from service.verify.comparison import Comparison, Reference
+from service.verify.baseline import Baseline
+from service.verify.comparison import Comparison
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.inner import InnerChecker, WholeRun
@@ -50,15 +51,12 @@ class Check:
         return any(each.seen for each in self.of_outputs)
 
 
-@dataclass
-class _Baseline:
-    """The original's outputs on some inputs."""
+class _Trial(NamedTuple):
+    """Some feeds, in words too, and what the original gave for them."""
 
     label: str
     feeds: list[Feed]
-    runtimes: list[Runtime]
-    """Those that the rewritten model is run on. The reference may gain another, to tell how noisy it is."""
-    reference: Reference
+    baseline: Baseline
 
 
 class Checker:
@@ -73,7 +71,7 @@ class Checker:
         self._harness, self._original, self._progress = harness, harness.original.model, progress
         self._tolerance, self._rerounds = tolerance, rerounds
         self.band = Band.usual(measure.computes_quantized(self._original), tolerance, rerounds)
-        self._baselines: list[_Baseline] = []
+        self._trials: list[_Trial] = []
         self._obstacles: list[str] = []
         self._feeds = affordable_feeds(harness)
         if reason := feeds.why_not_compared(self._original):
@@ -91,7 +89,7 @@ class Checker:
         seen = {value.id for comparison in comparisons for value in comparison.seen}
         if found.of_outputs and all(value.id in seen for graph in self._original.entries() for value in graph.outputs):
             seen |= {value.id for comparison in comparisons for value in comparison.left_out}
-        ran_whole = bool(self._baselines)
+        ran_whole = bool(self._trials)
         return replace(
             found, rewrites_checked=coverage.checked(self._original, result.model, rewrites, seen, ran_whole)
         )
@@ -105,43 +103,36 @@ class Checker:
         for group, chosen in groups.items():
             with_plain = 2 * work.plain * len(chosen) <= plain_allowance
             plain_allowance -= 2 * work.plain * len(chosen) * with_plain
-            if not chosen or self._add_baseline(group.label(chosen), chosen, with_plain) or group is not _Group.SEEDED:
+            if not chosen or self._add_trial(group.label(chosen), chosen, with_plain) or group is not _Group.SEEDED:
                 continue
-            if "custom op" not in self._obstacles[-1] and self._add_baseline("inputs of ones", [_ONES], with_plain):
+            if "custom op" not in self._obstacles[-1] and self._add_trial("inputs of ones", [_ONES], with_plain):
                 for grown in groups[_Group.GROWN][:1]:
-                    self._add_baseline(_Group.GROWN.value, [replace(grown, style=Style.ONES)], with_plain)
+                    self._add_trial(_Group.GROWN.value, [replace(grown, style=Style.ONES)], with_plain)
             return
         if (wanted := len(_wanted_feeds(self._harness))) > len(self._feeds):
             self._obstacles.append(f"{wanted - len(self._feeds)} of {wanted} inputs: they would take a larger budget.")
 
-    def _add_baseline(self, label: str, chosen: list[Feed], with_plain: bool) -> bool:
+    def _add_trial(self, label: str, chosen: list[Feed], with_plain: bool) -> bool:
         harness = self._harness
-        done = sum(len(each.feeds) for each in self._baselines)
+        done = sum(len(each.feeds) for each in self._trials)
         self._progress(f"the original, input {done + 1} of {len(self._feeds)}")
-        reference = harness.reference(harness.original, harness.inputs.calls(self._original, chosen), with_plain)
-        if isinstance(reference, Failed):
-            self._obstacles.append(f"The whole model on {label}: the original does not run: {reference.reason}")
+        found = Baseline.of(harness, harness.original, harness.inputs.calls(self._original, chosen), with_plain)
+        if isinstance(found, Failed):
+            self._obstacles.append(f"The whole model on {label}: the original does not run: {found.reason}")
             return False
-        self._baselines.append(_Baseline(label, chosen, list(reference.outputs), reference))
+        self._trials.append(_Trial(label, chosen, found))
         return True
 
     def _of_outputs(self, result: ModelFile) -> Iterator[Comparison]:
-        harness = self._harness
-        for turn, baseline in enumerate(self._baselines, 1):
-            self._progress(f"outputs, {turn} of {len(self._baselines)}")
-            calls = harness.inputs.calls(result.model, baseline.feeds)
-            values = [call.output_values(self._original) for call in calls]
-            found = harness.compare(baseline.reference, result, calls, values, self.band, baseline.runtimes)
-            if found.mismatch and not found.failure and PLAIN not in baseline.reference.outputs:
-                old_calls = harness.inputs.calls(self._original, baseline.feeds)
-                baseline.reference = harness.with_noise(baseline.reference, harness.original, old_calls)
-                found = harness.compare(baseline.reference, result, calls, values, self.band, baseline.runtimes)
-            yield replace(found, inputs=baseline.label, used_samples=baseline.feeds[0].sample is not None)
+        for turn, (label, chosen, baseline) in enumerate(self._trials, 1):
+            self._progress(f"outputs, {turn} of {len(self._trials)}")
+            found = baseline.compare(result, self._harness.inputs.calls(result.model, chosen), self.band)
+            yield replace(found, inputs=label, used_samples=chosen[0].sample is not None)
 
     def _of_inner_tensors(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Iterator[Comparison]:
-        ran = [feed for each in self._baselines for feed in each.feeds if (feed.sample or 0) < _EARLY_SAMPLES]
+        ran = [feed for each in self._trials for feed in each.feeds if (feed.sample or 0) < _EARLY_SAMPLES]
         ran.sort(key=lambda feed: self._feeds.index(feed) if feed in self._feeds else 0)
-        fastest = XNNPACK if all(XNNPACK in each.runtimes for each in self._baselines) else PLAIN
+        fastest = XNNPACK if all(XNNPACK in each.baseline.outputs for each in self._trials) else PLAIN
         alone = [feed for feed in self._feeds if (feed.sample or 0) < _EARLY_SAMPLES and not feed.grown]
         whole = WholeRun(ran, fastest) if ran else None
         inner = InnerChecker(self._harness, whole, alone, self._tolerance, self._rerounds, self._progress)
@@ -155,7 +146,7 @@ class _Group(Enum):
     """Feeds that are run together. If the original fails on one, the other groups still count."""
 
     SAMPLES = "the caller's samples ({count})"
-    SEEDED = "{count} seeded inputs"
+    SEEDED = "{count} seeded input{s}"
     SUITED = "inputs that suit the model ({styles})"
     GROWN = "larger dynamic dimensions"
 
@@ -166,7 +157,9 @@ class _Group(Enum):
         return _Group.SEEDED if feed in SEEDED else _Group.SUITED
 
     def label(self, chosen: list[Feed]) -> str:
-        return self.value.format(count=len(chosen), styles=", ".join(feed.style.name.lower() for feed in chosen))
+        return self.value.format(
+            count=len(chosen), s="s" * (len(chosen) > 1), styles=", ".join(feed.style.name.lower() for feed in chosen)
+        )
 
 
 def affordable_feeds(harness: Harness) -> list[Feed]:

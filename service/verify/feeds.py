@@ -1,7 +1,7 @@
 """The one maker of inputs: the caller's samples, and seeded arrays that suit each input tensor."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -71,8 +71,8 @@ def translated(call: Call, source: Model, destination: Model) -> Call:
     """A call of `source` as a call of `destination`, whose inputs may be fewer, or differ in type or rank."""
     sides = zip(call.inputs, call.input_values(source), call.input_values(destination), strict=False)
     arrays = [converted(array, old, new) for array, old, new in sides]
-    output_names = call.output_names[: len(call.output_values(destination))]
-    return replace(call, inputs=arrays, input_names=call.input_names[: len(arrays)], output_names=output_names)
+    signature = call.signature_in(destination)
+    return Call.of(signature, arrays) if signature else Call(arrays)
 
 
 def converted(array: Array, old: Value, new: Value) -> Array:

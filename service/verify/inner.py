@@ -17,6 +17,8 @@ from service.verify.side_by_side import SideBySide, Tensors
 
 # An inner tensor may be a small difference of large ones, which magnifies rounding.
 _FLOAT_SLACK = 10
+# Over a few quantized ops with the same inputs, rounding has little room to spread.
+_LOCAL_QUANTIZED_TOLERANCE = 0.01
 _BOTH = (PLAIN, XNNPACK)
 _SPLITS_ON_FAILURE = 12
 
@@ -33,6 +35,8 @@ class _Batch(NamedTuple):
     probes: list[Probe]
     quantized: bool
     runtimes: Sequence[Runtime]
+    is_local: bool = True
+    """Whether each probe lies only a few ops behind the inputs of its region."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,9 @@ class InnerChecker:
         def seeded() -> Iterator[Tensors]:
             return (self._arrays(_inputs_of(old, new), feed) for feed in chosen)
 
-        found = self._compare(_Batch(probes, measure.computes_quantized(old), _BOTH), old, new, seeded, chosen)
+        found = self._compare(
+            _Batch(probes, measure.computes_quantized(old), _BOTH, is_local=False), old, new, seeded, chosen
+        )
         is_sampled = any(value.id in self.harness.inputs.samples for value in _inputs_of(old, new))
         return found and replace(found, used_samples=is_sampled and chosen[0].sample is not None)
 
@@ -122,8 +128,9 @@ class InnerChecker:
         self, batch: _Batch, old: Model, new: Model, inputs: Callable[[], Iterator[Tensors]], chosen: Sequence[Feed]
     ) -> Comparison | None:
         harness, usual = self.harness, Band.usual(batch.quantized, None, self.rerounds)
-        slack = 1 if batch.quantized else _FLOAT_SLACK
-        band = replace(usual, tolerance=max(usual.tolerance, self.tolerance or 0) * slack)
+        is_tight = batch.quantized and batch.is_local and not self.rerounds
+        tolerance = max(_LOCAL_QUANTIZED_TOLERANCE if is_tight else usual.tolerance, self.tolerance or 0)
+        band = replace(usual, tolerance=tolerance * (1 if batch.quantized else _FLOAT_SLACK))
         files, values = (harness.write(old), harness.write(new)), [probe.old for probe in batch.probes]
         pair = SideBySide(harness, *files, values, band, inputs, harness.seconds_for(chosen))
         found = pair.compare(batch.runtimes)

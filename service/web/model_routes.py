@@ -51,8 +51,8 @@ class _InspectQuery(InspectOptions):
 async def optimize(request: Request) -> Response:
     """Optimize a model, check it on LiteRT, and return it.
 
-    Send the model as the raw body, or as the multipart field `model`, with real inputs as `samples` (.npz)
-    and a device of your own as `profile`.
+    Send the model as the raw body, or as the multipart field `model`, with real inputs as `samples` (.npz),
+    a device of your own as `profile`, and what an earlier tuning decided as `recipe`.
     `Accept: application/json` gives the report instead, and `application/zip` the model, report and diff.
     If you hang up, the job goes on, and the same request finds it or its result.
     """

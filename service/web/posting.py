@@ -33,6 +33,9 @@ class _Query(OptimizeOptions):
     profile_sha256: str | None = Field(
         default=None, pattern=_SHA256, description="The same, for the profile.", examples=["b7d0" * 16]
     )
+    recipe_sha256: str | None = Field(
+        default=None, pattern=_SHA256, description="The same, for the recipe.", examples=["ec3c" * 16]
+    )
 
 
 PARAMETERS = [

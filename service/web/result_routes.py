@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from api_schemas import Diff, Result
+from api_schemas import Diff, Result, TuningRecipe
 from service import errors
 from service.jobs import tasks
 from service.jobs.blobs import SHA256
@@ -79,6 +79,16 @@ async def result_model(
     """A result's model."""
     held = present(await jobs_of(request).result(_well_formed(key)))
     return answers.as_c_array(held) if form else await answers.of_result(held, answers.MODEL, {})
+
+
+@router.get("/v1/results/{key}/recipe")
+async def result_recipe(request: Request, key: _Key) -> TuningRecipe:
+    """What tuning decided. Send it as the multipart field `recipe` to get the same bytes without timing."""
+    record = present(await jobs_of(request).record(_well_formed(key)))
+    recipe = (await run_sync(record.result)).recipe
+    if recipe is None:
+        raise errors.NotFound("This result has no recipe. Only tune=true makes one.")
+    return recipe
 
 
 @router.get("/v1/results/{key}/diff", responses=DIFF_FORMS)

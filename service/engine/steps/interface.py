@@ -1,4 +1,4 @@
-"""Making the changes to inputs and outputs that the option `io` asks for, and checking them."""
+"""Making the changes to inputs and outputs that the options ask for, and checking them."""
 
 import secrets
 from dataclasses import replace
@@ -7,28 +7,43 @@ from service.engine.request import Request
 from service.engine.source import Revision, Source
 from service.errors import InvalidOption
 from service.formats import tflite
-from service.ir.interface import CHANGES
+from service.ir.graph import Model
+from service.ir.interface import CHANGES, Note
+from service.ir.take import take
 from service.verify import interface, measure
 from service.verify.measure import Band
 
 
-def change_interface(request: Request, source: Source) -> Source:
-    """The changed model as a source of its own, or the same source if nothing had to change."""
+def take_outputs(request: Request, source: Source) -> Source:
+    """The model with only the outputs, and the parts of them, that the options `take` and `drop` leave."""
     options = request.options
-    asked = [name for name in CHANGES if name in options.io]
+    if not (options.take or options.drop):
+        return source
+    if source.model.untouchable:
+        raise InvalidOption(f"The model's outputs cannot be changed. {source.model.untouchable[0]}.")
+    model = source.load()
+    return _changed(request, source, model, take(model, options.take, options.drop), "take")
+
+
+def change_interface(request: Request, source: Source) -> Source:
+    """The model with the changes that the option `io` asks for, or the same source if nothing has to change."""
+    asked = [name for name in CHANGES if name in request.options.io]
     if not asked or source.model.untouchable:
         return source
     model = source.load()
     notes = [note for name in asked for note in CHANGES[name](model)]
-    if not notes:
-        return source
+    return _changed(request, source, model, notes, f"io={','.join(asked)}") if notes else source
+
+
+def _changed(request: Request, source: Source, model: Model, notes: list[Note], option: str) -> Source:
+    """The edited model as a source of its own, once it has been checked against the one before."""
     tflite.write(model, path := source.folder / f"interface-{secrets.token_hex(4)}.tflite")
-    changed, check = replace(source, path=path, shapes={}), None
-    if options.verify:
-        band = Band.usual(measure.computes_quantized(source.model), options.tolerance)
-        initial_state = {name: number for note in notes for name, number in note.initial_state.items()}
-        check = interface.check(request.harness(changed), source.file, initial_state, band)
+    check = None
+    if request.options.verify:
+        request.progress("checking the new interface")
+        band = Band.usual(measure.computes_quantized(source.model), request.options.tolerance)
+        check = interface.check(request.harness_of(tflite.ModelFile(model, path)), source.file, notes, band)
         if check.mismatch:
-            raise InvalidOption(f"io={','.join(asked)} changes this model's results: {check.mismatch}. Leave it out.")
+            raise InvalidOption(f"{option} changes this model's results: {check.mismatch}. Leave it out.")
     revision = Revision(check=check, pinned=source.pinned, interface_changes=[note.sentence for note in notes])
-    return replace(changed, history=(*source.history, revision))
+    return replace(source, path=path, shapes={}, history=(*source.history, revision))

@@ -27,22 +27,22 @@ class _Attempt(NamedTuple):
 class _Search:
     target: Target
     harness: Harness
-    baseline: Answer | None
+    as_given: Answer | None
     progress: Progress
     asked: list[bytes] = field(default_factory=list)
     """The digest of each file that the back end was asked about."""
 
     @staticmethod
     def start(request: Request, candidate: Candidate) -> "_Search":
-        backend, harness, baseline = request.target.backend, request.harness(candidate.source), None
+        backend, harness, as_given = request.target.backend, request.harness(candidate.source), None
         if backend is not None and backend.figure_labels:
-            baseline = backend.ask(harness, request.as_given(candidate.source).written())
-        return _Search(request.target, harness, baseline, request.progress)
+            as_given = backend.ask(harness, request.as_given(candidate.source).written())
+        return _Search(request.target, harness, as_given, request.progress)
 
     def attempt(self, candidate: Candidate) -> _Attempt:
         self.asked.append(candidate.file.digest)
         self.progress(f"asking the accelerator: attempt {len(self.asked)}")
-        return _Attempt(candidate, diagnose(self.target, self.harness, candidate.file, self.baseline))
+        return _Attempt(candidate, diagnose(self.target, self.harness, candidate.file, self.as_given))
 
     def conclude(self, chosen: _Attempt) -> Candidate:
         return replace(
@@ -119,9 +119,9 @@ def _makers_of_faults(attempt: _Attempt) -> set[Site]:
 
 def _no_worse_than_given(search: _Search, best: _Attempt) -> _Attempt:
     """Leave out rule after rule, until the back end's own figures are as good as those of the model as it came."""
-    if search.baseline is None or search.baseline.state < State.PARTIAL:
+    if search.as_given is None or search.as_given.state < State.PARTIAL:
         return best
-    goal = Diagnosis(search.baseline).merit
+    goal = Diagnosis(search.as_given).merit
     fired = Counter(rewrite.rule.name for rewrite in best.candidate.journal.rewrites if rewrite.added)
     for name, _ in fired.most_common(_MOST_RULES_TRIED):
         if best.diagnosis.merit < goal:

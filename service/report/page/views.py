@@ -127,7 +127,10 @@ def _answer(result: Result) -> tuple[Mood, list[str]]:
 
 def of_result(name: str, result: Result) -> View:
     mood, sentences = _answer(result)
-    verdict, *sentences = sentences + result.cautions if mood == "bad" else result.cautions + sentences
+    headline = summary.headline(result)
+    # For an accelerator, its own verdict says more than a time on the CPU does.
+    first = sentences[:1] if result.accelerator and not result.cautions else []
+    verdict, *sentences = dict.fromkeys([*first, *headline, *sentences])
     mood = "warn" if result.cautions and mood != "bad" else mood
     accelerator, times = result.accelerator, result.latency
     timed = [_tile("Latency", times.before_ms, times.after_ms, "{:.3g} ms".format)] if times else []

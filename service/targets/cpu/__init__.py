@@ -1,4 +1,7 @@
-"""LiteRT on a CPU, with XNNPACK and without. The thresholds come from timing ops with benchmarks/profile.py."""
+"""LiteRT on a CPU, with XNNPACK and without. The thresholds come from timing ops with benchmarks/profile.py.
+
+They decide for every processor at once. With `tune`, each of their choices is timed on the worker instead.
+"""
 
 from api_schemas import DeviceCosts
 from service.ir import dims
@@ -6,7 +9,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules.lower import copies, gather, kernels, spell
+from service.rules.lower import copies, gather, kernels, products, spell, winograd
 from service.rules.simplify import quantization
 from service.targets.cpu import xnnpack
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
@@ -101,5 +104,11 @@ CPU = Target(
     rejects=_is_slow,
     dislikes=_is_undelegated,
     is_host=True,
+    alternatives=[
+        winograd.winograd_convolution,
+        products.explicit_transpose,
+        products.merged_products,
+        *(rule for rule in FASTER_FORMS if rule.lowers),
+    ],
     costs=DeviceCosts(op_us=0.5, multiply_adds_per_us=15_000, bytes_per_us=8_000, factors={"int8": 0.5, "uint8": 0.5}),
 )

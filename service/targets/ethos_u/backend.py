@@ -56,7 +56,7 @@ class Vela(Backend):
         release = extras.release("ethos-u")
         return release and f"{release}, for {self.npu}"
 
-    def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
+    def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
         with tempfile.TemporaryDirectory(dir=harness.scratch) as folder, numbered(file.model) as values:
             tflite.write(file.model, named := Path(folder, "model.tflite"))
             outcome = harness.runner.call(self.title, partial(_compile, named, self.npu), backend.time_limit(harness))

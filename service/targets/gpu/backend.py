@@ -37,7 +37,7 @@ class Accelerator(Backend):
     def fingerprint(self) -> str | None:
         return self.in_float32.fingerprint()
 
-    def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
+    def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
         return self._ask(self.in_float32, harness, file, backend.all_feeds(harness))
 
     def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer:
@@ -49,12 +49,12 @@ class Accelerator(Backend):
     def _ask(self, runtime: Runtime, harness: Harness, file: ModelFile, chosen: list[Feed]) -> Answer:
         if reason := feeds.why_not_fed(file.model):
             return Answer(State.UNASKED, reason)
-        expected = backend.expectation(harness, file, chosen, by_signature=True)
+        expected = backend.on_the_cpu(harness, file, chosen, by_signature=True)
         if isinstance(expected, Failed) and expected.hit_limit:
             return Answer.cut_short(expected)
         if isinstance(expected, Failed):
             return Answer(State.UNASKED, f"it does not run on the CPU: {expected.reason}")
-        on_cpu = zip(expected.calls, next(iter(expected.reference.outputs.values())), strict=True)
+        on_cpu = zip(expected.calls, next(iter(expected.outputs.values())), strict=True)
         calls = [replace(call, output_templates=outputs) for call, outputs in on_cpu]
         can_run = all(array.dtype.name in BUFFER_TYPES for c in calls for array in (*c.inputs, *c.output_templates))
         run = harness.runner.run(runtime, file.path, calls if can_run else [], backend.time_limit(harness))
@@ -70,7 +70,7 @@ class Accelerator(Backend):
         answer = Answer(state, refusals=refusals, split=_split(file.model, run.log))
         if not can_run:
             return replace(answer, doubt="LiteRT's Python API cannot pass tensors of its types")
-        return answer.judged_by(self._differences(harness, runtime, file, expected, run.outputs))
+        return answer.judged_by(expected.differences(runtime, run.outputs, self._band(file)))
 
 
 def _refusals(log: str) -> list[RefusedKind]:

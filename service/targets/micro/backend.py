@@ -11,8 +11,8 @@ from service.ir.kinds import Kind
 from service.runtimes.micro import Micro
 from service.sandbox import Failed
 from service.verify import backend, feeds
-from service.verify.backend import Answer, Backend, Expectation, State
-from service.verify.comparison import Reference
+from service.verify.backend import Answer, Backend, State
+from service.verify.baseline import Baseline
 from service.verify.harness import Harness
 
 _SPARE_ARENA_BYTES = 8 << 20
@@ -51,14 +51,14 @@ class MicroBackend(Backend):
     def fingerprint(self) -> str | None:
         return Micro().fingerprint()
 
-    def ask(self, harness: Harness, file: ModelFile, baseline: Answer | None = None) -> Answer:
+    def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
         model = file.model
         # TFLite Micro has no signatures, and calls the main graph alone.
         main = ModelFile(replace(model, signatures=[]), file.path)
         if reason := feeds.why_not_fed(main.model):
             return Answer(State.UNASKED, reason)
         chosen = backend.all_feeds(harness)
-        expected = backend.expectation(harness, main, chosen, by_signature=False)
+        expected = backend.on_the_cpu(harness, main, chosen, by_signature=False)
         calls = harness.inputs.calls(main.model, chosen) if isinstance(expected, Failed) else expected.calls
         computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
         runtime = Micro(
@@ -77,12 +77,12 @@ class MicroBackend(Backend):
         )
         if isinstance(expected, Failed):
             # Where only TFLite Micro runs a model, the model as it came sets the right numbers.
-            if baseline is None or len(baseline.outputs) != len(calls):
+            if as_given is None or len(as_given.outputs) != len(calls):
                 return replace(
                     answer, doubt=f"there is nothing to compare with, as LiteRT does not run it: {expected.reason}"
                 )
-            expected = Expectation(calls, Reference({runtime: baseline.outputs}))
-        return answer.judged_by(self._differences(harness, runtime, file, expected, run.outputs))
+            expected = Baseline(harness, main, calls, {runtime: as_given.outputs})
+        return answer.judged_by(expected.differences(runtime, run.outputs, self._band(file)))
 
 
 def _failure(model: Model, outcome: Failed) -> Answer:

@@ -1,0 +1,65 @@
+"""Gains that an option would unlock."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from api_schemas import Hint
+from service.engine.alternatives import worth_trying
+from service.engine.build import Candidate
+from service.engine.request import Request
+from service.ir.cost import multiply_adds
+from service.ir.graph import Model, Op, Value
+from service.ir.kinds import Kind
+from service.ir.table import Trait
+from service.ir.take import output_names
+from service.ir.text import printable
+from service.rewrite.journal import Journal
+
+_LEAST_HEAD_SHARE = 0.2
+
+
+def of_candidate(request: Request, candidate: Candidate) -> list[Hint]:
+    options, model = request.options, candidate.model
+    can_tune = not (options.tune or options.devices or model.untouchable)
+    untried = worth_trying(model, request.target.alternatives) if can_tune else {}
+    tuning = [Hint(option="tune=true", rewrites=dict(untried), sentence=f"tune=true would time {_listed(untried)}.")]
+    return [*_near_misses(candidate.journal), *(tuning if untried else []), *_heads(model)]
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count}x)" for name, count in counts.items())
+
+
+def _near_misses(journal: Journal) -> Iterator[Hint]:
+    unlocked: dict[str, Counter[str]] = {}
+    for miss in journal.near_misses.values():
+        if miss.option:
+            unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
+    for option, counts in unlocked.items():
+        yield Hint(option=option, rewrites=counts, sentence=f"{option} would allow {_listed(counts)}.")
+
+
+def _heads(model: Model) -> Iterator[Hint]:
+    """A language model scores every position of its input, and an app that generates text reads the last."""
+    for graph in model.entries():
+        total = sum(map(multiply_adds, graph.ops))
+        for value in (value for value in graph.outputs if value.rank == 3 and value.shape[1] != 1):
+            head = _layer_behind(value)
+            if head and total and (share := multiply_adds(head) / total) >= _LEAST_HEAD_SHARE:
+                option = f"take={printable(output_names(model, graph, value)[0])}[:,-1:]"
+                saving = f"most of the last layer, which is {share:.0%} of the multiply-adds"
+                yield Hint(
+                    option=option,
+                    rewrites={},
+                    sentence=f"If the app reads only the last position, {option} would spare {saving}.",
+                )
+
+
+def _layer_behind(output: Value) -> Op | None:
+    """The layer that widens each position into scores, if the output is that layer's result."""
+    value = output
+    while step := value.made_by(Trait.RESHAPES, Kind.SOFTMAX, Kind.LOG_SOFTMAX, Kind.DEQUANTIZE):
+        value = step.input
+    layer = value.made_by(Kind.FULLY_CONNECTED)
+    widens = layer is not None and layer.output.size > layer.input.size and layer.output.shape[-1] == output.shape[-1]
+    return layer if widens else None

@@ -1,0 +1,66 @@
+"""Timing models against each other. This runs them, so it belongs in the sandbox."""
+
+import platform
+import re
+import statistics
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from service.runtimes.protocol import Call, Runtime, Session
+
+_ROUNDS = 4
+# Where a quick model's memory lands moves its time by several percent, so it is loaded once for each of the rounds.
+_QUICK_SECONDS, _FEW_BYTES = 0.01, 64 << 20
+
+
+class Timing(NamedTuple):
+    seconds: float
+    """The shortest run."""
+    noise: float
+    """The runs fall into four groups. This is the share by which their median best time exceeds the shortest."""
+
+
+@cache
+def processor() -> str:
+    """The processor's name, with the widest vector instructions that it has, which decide XNNPACK's kernels."""
+    text = ""
+    with suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"^model name\s*: (.+)", text, re.MULTILINE)
+    vectors = next((flag for flag in ("avx512f", "avx2", "sve", "asimd") if re.search(rf"\b{flag}\b", text)), None)
+    return (name[1] if name else platform.processor() or platform.machine()) + (f" ({vectors})" if vectors else "")
+
+
+def in_turns(runtime: Runtime, entrants: Sequence[tuple[Path, Call]], duration: float, warm: bool) -> list[Timing]:
+    """Run each file on its call, in turns: for about `duration` seconds, and at least four times.
+
+    With `warm`, a quick model runs twice in a row, so that it is timed with the processor's caches to itself.
+    """
+
+    def loaded() -> list[Session]:
+        return [runtime.load(path) for path, _ in entrants]
+
+    calls, first = [call for _, call in entrants], loaded()
+    is_quick = max(map(_seconds, first, calls)) < _QUICK_SECONDS
+    reloads = is_quick and sum(path.stat().st_size for path, _ in entrants) <= _FEW_BYTES
+    groups = [first, *(loaded() if reloads else first for _ in range(_ROUNDS - 1))]
+    best = [[float("inf")] * _ROUNDS for _ in entrants]
+    deadline = time.perf_counter() + duration
+    while True:
+        for turn, sessions in enumerate(groups):
+            for own, session, call in zip(best, sessions, calls, strict=True):
+                own[turn] = min(own[turn], *(_seconds(session, call) for _ in range(1 + (is_quick and warm))))
+        if time.perf_counter() >= deadline:
+            return [Timing(min(own), statistics.median(own) / min(own) - 1) for own in best]
+
+
+def _seconds(session: Session, call: Call) -> float:
+    """The thread's own time leaves out whatever else the machine does meanwhile."""
+    session.feed(call)
+    started = time.thread_time()
+    session.invoke()
+    return max(time.thread_time() - started, 1e-9)
