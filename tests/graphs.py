@@ -207,7 +207,11 @@ class GraphMaker:
         assert not self._near_misses(rules, outputs, context)
         similar = GraphMaker()
         results = unlike(similar)
-        _, journal = rewritten(similar.file(*([results] if isinstance(results, Value) else results)), rules)
+        _, journal = rewritten(
+            similar.file(*([results] if isinstance(results, Value) else results)),
+            rules,
+            setting=context.get("setting", ""),
+        )
         assert {rewrite.rule for rewrite in journal.rewrites} == set(rules if isinstance(rules, list) else [rules])
 
 
