@@ -26,6 +26,10 @@ class Choice:
         for item in items:
             self._room[hub][item] = _UNCUTTABLE
 
+    def moves_only_with(self, item: Hashable, others: Iterable[Hashable]) -> None:
+        for other in others:
+            self._room[item][other] = _UNCUTTABLE
+
     def best(self) -> set[Hashable]:
         """The fewest items whose moving costs least: none unless that beats staying."""
         moved: set[Hashable] = {_SOURCE}

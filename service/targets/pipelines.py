@@ -22,6 +22,7 @@ from service.rules.simplify import (
     quantization,
     reductions,
     slices,
+    unread,
 )
 
 SIMPLIFY = [
@@ -100,6 +101,8 @@ SIMPLIFY = [
     quantization.requantization_chain,
     quantization.quantize_into_producer,
     quantization.float_island,
+    unread.compute_what_is_sliced,
+    unread.compute_what_is_gathered,
     layout.choose_layout,
     layout.choose_shape,
 ]

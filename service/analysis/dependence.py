@@ -1,0 +1,167 @@
+"""Which parts of its operands an op needs, to compute some of the indices along one axis of its result."""
+
+from collections.abc import Sequence
+
+from service.analysis import linear_layers
+from service.analysis.matching import is_float
+from service.analysis.selections import Place, Selection, sliced
+from service.analysis.windows import is_kept_whole, window_of
+from service.ir import dims, shapes
+from service.ir.builder import Builder
+from service.ir.graph import Op, Value
+from service.ir.kinds import Kind
+from service.ir.table import Trait
+
+Places = dict[int, Place]
+"""For each operand, by its index, where the selected axis lies. The operands that are not listed are needed whole."""
+
+_ALONG_LAST_AXIS = (
+    Kind.SOFTMAX,
+    Kind.LOG_SOFTMAX,
+    Kind.L2_NORMALIZATION,
+    Kind.LOCAL_RESPONSE_NORMALIZATION,
+    Kind.TOPK_V2,
+)
+_ALONG_GIVEN_AXES = (Kind.CONCATENATION, Kind.SPLIT, Kind.SPLIT_V, Kind.CUMSUM, Kind.REVERSE_V2)
+_BY_CHANNEL = (Kind.MAX_POOL_2D, Kind.AVERAGE_POOL_2D, Kind.RESIZE_BILINEAR, Kind.RESIZE_NEAREST_NEIGHBOR)
+
+
+def operand_places(op: Op, selection: Selection, place: Place) -> Places | None:
+    """What the op needs to compute the selection at `place` in its results, or None if it mixes along that axis."""
+    if not op.plain or op.graphs or op.output.is_weight or 0 in op.output.shape:
+        return None
+    try:
+        return _places(op, selection, place) or None
+    except shapes.Unknown:
+        return None
+
+
+def narrowed(build: Builder, op: Op, place: Place, places: Places, operands: Sequence[Value]) -> Sequence[Value]:
+    """The op's results for the selection alone, from operands that hold only their selected parts."""
+    index, source = next(iter(places.items()))
+    size = operands[index].shape[source.axis] // (source.outer * source.inner) * place.outer * place.inner
+    shape = shapes.spliced(op.output.shape, place.axis, size)
+    if op.has(Trait.RESHAPES):
+        return [build.reshape(operands[0], shape)]
+    if op.has(Trait.SLICES) and (window := window_of(op.output)):
+        return [sliced(build, operands[0], window.ranges)]
+    if op.kind is Kind.TRANSPOSE_CONV:
+        operands = [build.ints(dims.example(shape)), *operands[1:]]
+    return build.copy_op(op, operands).outputs
+
+
+def _places(op: Op, selection: Selection, place: Place) -> Places | None:
+    kind, axis = op.kind, place.axis
+    if op.has(Trait.ELEMENTWISE) or kind is Kind.ADD_N:
+        return _broadcast(op, place)
+    if op.has(Trait.RESHAPES):
+        return _reshaped(op, selection, place)
+    if op.has(Trait.LINEAR):
+        return _of_channels(op, selection, place) if axis == op.output.rank - 1 else _of_rows(op, selection, place)
+    if kind is Kind.BATCH_MATMUL:
+        return _of_product(op, place)
+    source = _source_axis(op, axis)
+    if source is None or any(value.shape[source] != op.output.shape[axis] for value in op.data_inputs):
+        return None
+    return dict.fromkeys(range(len(op.inputs))[op.spec.data], place.at(source))
+
+
+def _source_axis(op: Op, axis: int) -> int | None:
+    """The axis of the data operands that becomes this one, with each index left to itself."""
+    kind, rank = op.kind, op.input.rank
+    if kind is Kind.TRANSPOSE:
+        return shapes.permutation(op)[axis]
+    if op.has(Trait.REDUCES) or kind in (Kind.ARG_MAX, Kind.ARG_MIN, Kind.UNPACK):
+        if op.output.rank < rank:
+            return [each for each in range(rank) if each not in op.axes][axis]
+        return None if axis in op.axes else axis
+    if kind is Kind.PACK:
+        return None if axis == op.axis else axis - (axis > op.axis)
+    if kind is Kind.GATHER and not op.options["batch_dims"]:
+        after = axis - (op.output.rank - rank)
+        return axis if axis < op.axis else after if after > op.axis else None
+    if kind in _ALONG_GIVEN_AXES:
+        is_untouched = axis not in op.axes
+    elif kind in _ALONG_LAST_AXIS:
+        is_untouched = axis < rank - 1
+    elif kind in _BY_CHANNEL:
+        is_untouched = axis in (0, rank - 1)
+    elif op.has(Trait.PADS):
+        is_untouched = not any(shapes.pairs(op.inputs[1], rank)[axis])
+    elif op.has(Trait.SLICES):
+        window = window_of(op.output)
+        is_untouched = is_kept_whole(window, op.output) and axis not in window.ranges and not _drops_axes(op)
+    else:
+        is_untouched = kind is Kind.TILE and shapes.numbers(op.inputs[1])[axis] == 1
+    return axis if is_untouched else None
+
+
+def _drops_axes(op: Op) -> bool:
+    return not all(isinstance(entry, slice) for entry in shapes.index(op))
+
+
+def _broadcast(op: Op, place: Place) -> Places | None:
+    places = {}
+    for index, value in enumerate(op.inputs):
+        axis = place.axis - (op.output.rank - value.rank)
+        if axis >= 0 and value.shape[axis] != 1:
+            if value.shape[axis] != op.output.shape[place.axis]:
+                return None
+            places[index] = place.at(axis)
+    return places
+
+
+def _reshaped(op: Op, selection: Selection, place: Place) -> Places | None:
+    source = selection.place_in(op.input.shape, dims.product(op.output.shape[: place.axis]) * place.outer)
+    # A constant shape holds one dynamic size at most, and a slice of a dynamic axis is one.
+    sizes = shapes.spliced(op.output.shape, place.axis, place.outer * place.inner)
+    dynamic = [isinstance(size, dims.Dynamic) for size in sizes]
+    dynamic[place.axis] |= isinstance(selection.indices, slice)
+    return None if source is None or (op.has(Trait.RESHAPES) and sum(dynamic) > 1) else {0: source}
+
+
+def _is_hybrid(op: Op) -> bool:
+    """Whether it quantizes its input as it runs, by the range of each row or image."""
+    return is_float(op.input) and op.inputs[1].quant is not None
+
+
+def _of_rows(op: Op, selection: Selection, place: Place) -> Places | None:
+    if op.kind is Kind.FULLY_CONNECTED:
+        return _reshaped(op, selection, place) if op.input.shape[-1:] == op.inputs[1].shape[1:] else None
+    if op.kind not in (Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D):
+        return None
+    if place.axis == 0:
+        return {0: place}
+    is_pointwise = op.inputs[1].shape[place.axis] == op.options["stride_h" if place.axis == 1 else "stride_w"] == 1
+    return {0: place} if is_pointwise and not _is_hybrid(op) else None
+
+
+def _of_channels(op: Op, selection: Selection, place: Place) -> Places | None:
+    weights, bias = op.inputs[1], linear_layers.bias_operand(op)
+    count = op.output.shape[-1]
+    if op.options["weights_format"] or (bias is not None and bias.shape != (count,)):
+        return None
+    # Weights that are selected at run time would be packed again on every run.
+    if not all(selection.is_taken_ahead(value) for value in (weights, bias) if value is not None):
+        return None
+    # With one scale left, the kernel for a scale per tensor would take over, and it rounds its input otherwise.
+    if _is_hybrid(op) and selection.count * place.outer * place.inner == 1:
+        return None
+    places = {1: place.at(linear_layers.channel_axis(op))}
+    if bias is not None:
+        places[op.spec.operands[0]] = place.at(0)
+    if op.kind is Kind.DEPTHWISE_CONV_2D:
+        return places | {0: place} if op.input.shape[-1] == count and not _is_hybrid(op) else None
+    if op.kind is Kind.CONV_2D and op.input.shape[-1] != weights.shape[-1]:
+        return None
+    return places if op.kind is not Kind.TRANSPOSE_CONV or op.inputs[0].data is not None else None
+
+
+def _of_product(op: Op, place: Place) -> Places | None:
+    side = place.axis - (op.output.rank - 2)
+    if side < 0:
+        return _broadcast(op, place)
+    if side == 1 and _is_hybrid(op):
+        return None
+    is_last = bool(op.options["adj_y" if side else "adj_x"]) != bool(side)
+    return {side: place.at(op.inputs[side].rank - 2 + is_last)}
