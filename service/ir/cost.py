@@ -7,6 +7,9 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 
+BYTES_PER_OP = 256
+"""About what an op, its result and their names take up in the file."""
+
 _QUANTIZED: dict[DType | None, InferenceType] = {DType.INT8: "int8", DType.UINT8: "uint8", DType.INT16: "int16"}
 
 

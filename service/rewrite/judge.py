@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from service.ir import dims
+from service.ir.cost import BYTES_PER_OP
 from service.ir.graph import Op
 from service.ir.releases import first_release, release_text
 from service.ir.table import Trait
@@ -12,8 +13,6 @@ from service.rewrite.context import Context
 from service.rewrite.edit import Edit
 from service.rewrite.rule import Refusal, Rule
 
-# About what an op, its result and their names take up in the file.
-_BYTES_PER_OP = 256
 _GROWTH_SHARE = 0.05
 
 
@@ -107,7 +106,7 @@ def _to_readers(edit: Edit, context: Context) -> Refusal | None:
 def _to_growth(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
     read = sum(len(value.buffer) for op in edit.removed for value in op.inputs if value.buffer is not None)
     ops = max(len(edit.removed), sum(op.is_clone for op in edit.added))
-    allowed = _BYTES_PER_OP * ops + _GROWTH_SHARE * read if context.may_grow else 0
+    allowed = BYTES_PER_OP * ops + _GROWTH_SHARE * read if context.may_grow else 0
     if (growth := edit.growth) > max(allowed, context.lowering_bytes if rule.lowers else 0):
         return Refusal(f"it would add {growth} bytes of constants")
     return None

@@ -32,6 +32,7 @@ SIMPLIFY = [
     fold.fold_constants,
     cleanup.no_op,
     cleanup.common_subexpression,
+    fold.fold_subgraph,
     fold.constant_reshape,
     control.constant_branch,
     control.unused_loop_operands,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from service.analysis import constant_regions
 from service.analysis.matching import is_float, real
 from service.formats.tflite import sparse
 from service.ir import dims, fold
@@ -29,6 +30,23 @@ def fold_constants(op: Op, build: RuleBuilder) -> Outcome:
     if results is None or any(result.dtype == object for result in results):
         return None
     return [build.constant(result, quant=value.quant) for result, value in zip(results, op.outputs, strict=True)]
+
+
+@rule(Trait.PURE)
+def fold_subgraph(op: Op, build: RuleBuilder) -> Outcome:
+    """Ops that read no input become constants as a whole, if those are no larger than the constants that they free."""
+    if any(value.buffer is None and value is not ABSENT for value in op.inputs):
+        return None
+    if fold_subgraph not in build.memo:
+        build.memo[fold_subgraph] = constant_regions.regions(build.graph)
+    region = build.memo[fold_subgraph].get(op, [])
+    # The first op speaks for its region. One that has changed since the sweep began waits for the next sweep.
+    if len(region) < 2 or op is not region[0] or not all(each in build.graph.ops for each in region):
+        return None
+    ops = constant_regions.worth_folding(region)
+    if not ops:
+        return None if op.has(Trait.UNPACKS) else Refusal("the constants would be larger than those that they free")
+    return constant_regions.results(build, ops)
 
 
 @rule(Kind.RESHAPE)
