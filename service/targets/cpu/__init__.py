@@ -9,7 +9,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules.lower import copies, gather, kernels, products, spell, winograd
+from service.rules.lower import copies, gather, kernels, products, spell, volumes, winograd
 from service.rules.simplify import quantization
 from service.targets.cpu import xnnpack
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
@@ -19,7 +19,7 @@ from service.targets.target import Target
 _SMALL = 256
 _CHEAP_TO_COPY = 4096
 _MANY_ROWS = 512
-_SLOW_ANYWHERE = (Kind.BROADCAST_TO, Kind.TRANSPOSE_CONV, Kind.PADV2, Kind.LOG_SOFTMAX, Kind.SOFTMAX)
+_SLOW_ANYWHERE = (Kind.BROADCAST_TO, Kind.CONV_3D, Kind.TRANSPOSE_CONV, Kind.PADV2, Kind.LOG_SOFTMAX, Kind.SOFTMAX)
 _ONLY_WHEN_SMALL = (Kind.LOG_SOFTMAX, Kind.L2_NORMALIZATION)
 
 FASTER_FORMS = [
@@ -28,6 +28,7 @@ FASTER_FORMS = [
     kernels.depthwise_in_pieces,
     kernels.taps_into_channels,
     kernels.upsample_by_depth,
+    volumes.frames_into_channels,
     spell.spell_softmax,
     spell.spell_clamp,
     spell.compute_in_float,

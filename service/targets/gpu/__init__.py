@@ -2,7 +2,7 @@
 
 from api_schemas import DeviceCosts
 from service.ir.graph import Op
-from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell
+from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell, volumes
 from service.rules.simplify import cleanup, fold
 from service.targets.gpu import faults, support
 from service.targets.gpu.backend import Accelerator
@@ -44,6 +44,7 @@ LOWERINGS = [
     rank.explicit_broadcast,
     gather.movement_by_gather,
     copies.pad_by_concatenation,
+    volumes.frames_into_channels,
     kernels.crop_afterwards,
     kernels.upsample_by_depth,
     kernels.depthwise_of_one_channel,

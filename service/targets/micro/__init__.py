@@ -6,7 +6,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell, substitutes
+from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell, substitutes, volumes
 from service.rules.schedule import memory
 from service.rules.simplify import cleanup, fold
 from service.targets.micro.backend import CUSTOM_KERNELS, MicroBackend
@@ -49,6 +49,7 @@ LOWERINGS = [
     substitutes.lookup_table,
     rank.axis_by_axis,
     kernels.separate_groups,
+    volumes.frames_into_channels,
     *FOR_OLD_RUNTIMES,
     spell.compute_in_float,
     fold.unpack_weights,
