@@ -56,6 +56,12 @@ def uniform(value: Value) -> float | None:
 
 def filler(value: Value) -> float | None:
     """The one number that fills a tensor, be it a constant or made at run time."""
+    if (select := value.made_by(Kind.SELECT, Kind.SELECT_V2)) and (is_true := _repeated(select.inputs[0])) is not None:
+        return _repeated(select.inputs[1 if is_true else 2]) if value.quant is None else None
+    return _repeated(value)
+
+
+def _repeated(value: Value) -> float | None:
     op = value.made_by(Kind.ZEROS_LIKE, Kind.FILL, Kind.BROADCAST_TO, Kind.TILE)
     if op is None:
         return uniform(value)

@@ -20,6 +20,11 @@ def test_neutral_operand(g):
     assert g.ops_after(neutral_operand, g.exp(g.div(g.add(0.0, g.mul(g.input(2, 3), [1.0] * 3)), 1.0))) == ["EXP"]
 
 
+def test_a_mask_that_hides_nothing_is_not_added(g):
+    mask = g.select_v2(g.broadcast_to([[True]] * 3, [3, 3]), 0.0, -np.inf)
+    assert g.ops_after(neutral_operand, g.softmax(g.add(g.input(2, 3, 3), mask))) == ["SOFTMAX"]
+
+
 def test_adding_zeros_can_broadcast(g):
     assert "broadcasts" in g.refusal(neutral_operand, g.add(g.input(3), np.zeros((2, 3))))
 
