@@ -1,5 +1,6 @@
 """Comparing what two models gave for the same calls, tensor by tensor."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -49,6 +50,8 @@ class Difference:
         return printable(self.value.name) or f"%{self.value.id}"
 
     def __str__(self) -> str:
+        if math.isinf(self.error):
+            return f"{self.name!r} has another shape, or NaN or infinity in other places, on {self.runtime.name}"
         return f"{self.name!r} is off by {self.error:.3g} on {self.runtime.name}, and {self.allowed:.3g} is allowed"
 
 

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.analysis.minimal_filtering import minimal_filtering
+from service.formats import tflite
 from service.ir.types import Activation, Padding
 from service.rules.lower.winograd import winograd_convolution
-from tests.graphs import int8
+from tests.graphs import assert_same_results, int8, rewritten
 
 
 @given(st.integers(2, 6), st.integers(1, 7), st.integers(1, 3))
@@ -34,6 +35,13 @@ def test_tiles_of_every_size_with_rows_and_columns_left_over(g, setting, stride,
 def test_a_filter_of_one_row_and_a_dynamic_batch(g, setting):
     y = g.conv_2d(g.input(None, 3, 21, 16), g.weights(16, 1, 5, 16), g.weights(16), stride_h=2)
     assert "CONV_2D" not in g.ops_after(winograd_convolution, y, setting=setting)
+
+
+def test_a_batch_of_one_can_still_be_resized(g):
+    before = g.file(g.conv(g.input(1, 7, 7, 16), 16))
+    after = tflite.write_bytes(rewritten(before, winograd_convolution, setting="2x2")[0])
+    assert after != before
+    assert_same_results(before, after, [[np.float32(g.random.standard_normal((3, 7, 7, 16)))]])
 
 
 @pytest.mark.parametrize(("channels", "size", "reason"), [(3, 3, "too few channels"), (16, 1, "save no products")])

@@ -9,6 +9,7 @@ from service.analysis import linear_layers
 from service.analysis.affine import finite
 from service.analysis.matching import is_float
 from service.analysis.minimal_filtering import Filtering, minimal_filtering
+from service.analysis.selections import cropped
 from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Op, Value
@@ -64,11 +65,16 @@ def winograd_convolution(op: Op, build: RuleBuilder) -> Outcome:
         terms = zip(_gathered(build, padded, rows, _ROWS, 1), filters, _biases(rows.filtering, bias), strict=True)
         products = [_along_columns(build, *term, columns, 1, Activation.NONE) for term in terms]
         lines = _combined(build, products, rows.filtering.combine, op.activation)
-        line_shape = (op.input.shape[0], rows.tiles, 1, columns.tiles * columns.outputs * len(weights))
-        tiled = _joined(build, [build.reshape(line, line_shape) for line in lines])
-    covered = (op.input.shape[0], rows.tiles * rows.outputs, columns.tiles * columns.outputs, len(weights))
+        line_shape = (rows.tiles, 1, columns.tiles * columns.outputs * len(weights))
+        tiled = _joined(build, [_each_image_as(build, line, line_shape) for line in lines])
+    covered = _each_image_as(build, tiled, (rows.tiles * rows.outputs, columns.tiles * columns.outputs, len(weights)))
     wanted = dims.example(op.output.shape)
-    return build.slice(build.reshape(tiled, covered), {axis: range(wanted[axis]) for axis in (_ROWS, _COLUMNS)})
+    return cropped(build, covered, {axis: range(wanted[axis]) for axis in (_ROWS, _COLUMNS)})
+
+
+def _each_image_as(build: RuleBuilder, images: Value, shape: tuple[int, ...]) -> Value:
+    """The RESHAPE leaves the batch open, so that an app can still resize it."""
+    return images if images.shape[1:] == shape else build.op(Kind.RESHAPE, images, build.ints([-1, *shape]))
 
 
 def _along_columns(
