@@ -535,6 +535,68 @@ def rarely_accelerated(g, x):
     return g.gather(x, g.input(x.shape[0], 3, like=INT), axis=1, batch_dims=1)
 
 
+@step(5, quantized=True)
+def partly_read(g, x):
+    """Enough work for a slice to pay, and then any ops, whether or not they mix the axis that is cut."""
+    need(x.rank and isinstance(x.shape[-1], int))
+    units = g.among(count for count in (12, 48, 96) if count * x.size // x.shape[-1] <= LARGEST // 2)
+    weights, bias, like = g.layer_constants(x, (units, x.shape[-1]), 0)
+    y = g.fully_connected(x, weights, bias, like=like, keep_num_dims=True)
+    steps = [
+        with_constant,
+        binary,
+        transpose,
+        reshape,
+        reduction,
+        convolution,
+        pad,
+        repeat,
+        concatenation,
+        pack,
+        gather,
+    ]
+    steps += [slice_of, strided_slice, image_op, unit_axis] + (
+        [] if x.quant else [product, normalization, along_an_axis]
+    )
+    for _ in range(g.between(0, 4)):
+        y = g.among(steps)(g, y)
+    if not y.is_static and y.rank <= 5 and g.chance():
+        last = np.array([not isinstance(dim, int) for dim in y.shape])
+        every = (1 << y.rank) - 1
+        return g.strided_slice(y, -1 * last, 0 * last, [1] * y.rank, end_mask=every)
+    return g.among([slice_of, strided_slice, gather] + ([] if x.quant else [lookup]))(g, y)
+
+
+@step(2)
+def spare_multiply_adds(g, x):
+    how = g.among("layers lookup volume groups table")
+    if how == "layers":
+        first = convolution(g, x) if x.rank == 4 and g.chance() else dense(g, x)[0]
+        return g.among([convolution, dense])(g, first)
+    need(x.rank and isinstance(x.shape[-1], int))
+    if how == "lookup":
+        indices = g.sub(g.input(*[1] * g.between(0, 2), like=INT), g.between(-2, 1))
+        return g.add(
+            x, g.reshape(g.dense(g.one_hot(indices, 3, 1.0, g.among([0.0, 0.0, 0.1]), axis=-1), x.shape[-1]), [-1])
+        )
+    if how == "table":
+        taps = g.gather(g.weights(4, x.shape[-1]), g.random.integers(0, 4, 300), axis=0)
+        return g.add(x, g.mean(with_constant(g, taps), [0], keep_dims=False))
+    if how == "volume":
+        x = x if x.rank == 5 else g.expand_dims(x, g.between(1, 3))
+        need(x.rank == 5 and dims.static(x.shape[1:]))
+        options = {"padding": g.between(0, 1), **g.activation()}
+        for letter in "dhw":
+            options |= {f"stride_{letter}": g.among([1, 1, 2]), f"dilation_{letter}_factor": 1}
+        weights, bias, _ = g.layer_constants(x, (*(g.between(1, min(n, 3)) for n in x.shape[1:4]), x.shape[4], 3), 4)
+        return g.conv_3d(x, weights, bias, **options)
+    need(x.rank == 4 and x.is_static and x.shape[3] >= 4)
+    taps, count = g.between(2, 4), g.among(n for n in (4, 6, 8, 12) if x.shape[3] % n == 0)
+    shape, options = [x.shape[0], 2 * x.shape[1], 2 * x.shape[2], 1], {"stride_h": 2, "stride_w": 2}
+    parts = [(g.weights(1, taps, taps, part.shape[3]), part) for part in g.split(x, count, 3)]
+    return g.concatenation(*(g.transpose_conv(shape, *part, **options) for part in parts), axis=3)
+
+
 @step(2, quantized=True)
 def conversion(g, x):
     if x.quant is None:
