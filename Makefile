@@ -24,6 +24,7 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed-dev .cache/extras/installed
 	$(BIN)/python -m benchmarks.quality $(MODELS)
+	$(BIN)/python -m benchmarks.full_size $(MODELS)
 	$(BIN)/python -m benchmarks.service $(MODELS)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.load

@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.common import models_in
 from service import sandbox
 from service.formats import tflite
+from service.ir.form import form
 from service.ir.text import op_text
 from service.runtimes.litert import XNNPACK
 from service.verify import regions
@@ -36,15 +37,23 @@ def timed(model, path):
     return best * 1e6, sum(op["op_name"] == "DELEGATE" for op in session.interpreter._get_ops_details())
 
 
+def op_times(model, folder):
+    """For each op that computes, its microseconds, its mark and itself. Ops of one form are timed once."""
+    times, rows = {}, []
+    for op in model.graphs[0].schedule():
+        if not op.ordered and not op.graphs and not op.output.is_weight:
+            if form(op) not in times:
+                cuts = {each.id for each in op.inputs if each.producer and not each.is_weight and each.known is None}
+                times[form(op)] = timed(regions.region(model.graphs[0], op.outputs, cuts), folder / str(op.id))
+            took, delegated = times[form(op)]
+            rows.append((took, "" if delegated else "*", op))
+    return rows
+
+
 def profile(source, folder):
     model = tflite.read(source)
     whole, partitions = timed(model, folder / "whole")
-    rows = []
-    for op in model.graphs[0].schedule():
-        if not op.ordered and not op.graphs and not op.output.is_weight:
-            cuts = {value.id for value in op.inputs if value.producer and not value.is_weight and value.known is None}
-            took, delegated = timed(regions.region(model.graphs[0], op.outputs, cuts), folder / str(op.id))
-            rows.append((took, "" if delegated else "*", op))
+    rows = op_times(model, folder)
     by_kind, counts = Counter(), Counter()
     for took, mark, op in rows:
         by_kind[mark + op.kind.name] += took

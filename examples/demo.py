@@ -1,4 +1,4 @@
-"""Start the service, post a small transformer for the GPU, print the diff, and stop."""
+"""Start the service, post two small models, print what they gained, and stop."""
 
 import json
 import os
@@ -8,9 +8,11 @@ import sys
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from pathlib import Path
 
-MODEL = Path(__file__).with_name("decoder.tflite")
+MODELS = [Path(__file__).with_name(name) for name in ("segmenter.tflite", "decoder.tflite")]
+MOST_RULES = 3
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -29,13 +31,16 @@ def wait_for(server: subprocess.Popen[bytes], url: str) -> None:
     sys.exit("The service did not start. Run `graphopt serve` to see why.")
 
 
-def show(url: str) -> None:
-    before = json.loads(fetch(f"{url}/v1/inspect?target=gpu", MODEL.read_bytes()))["accelerator"]
-    result = json.loads(fetch(f"{url}/v1/optimize?target=gpu", MODEL.read_bytes()))
-    print(fetch(f"{url}/v1/results/{result['key']}/diff?format=text"))
-    check = result["verification"]
-    print(f"{MODEL.name}: {check['status']} on {check['runtime']}, largest error {check['largest_error']:.1g}.")
-    print(f"Before: {before['sentence']}\nAfter: {result['accelerator']['sentence']}")
+def show(url: str, model: Path) -> None:
+    result = json.loads(fetch(f"{url}/v1/optimize", model.read_bytes()))
+    diff, check = result["diff"], result["verification"]
+    before, after = diff["before"], diff["after"]
+    rules = Counter(change["rule"] for change in diff["changes"]).most_common(MOST_RULES)
+    print(f"POST /v1/optimize < examples/{model.name}")
+    print(f"  {result['latency']['sentence']}")
+    print(f"  Ops: {before['ops']} to {after['ops']}. Bytes: {before['bytes']:,} to {after['bytes']:,}.")
+    print(f"  {len(diff['changes'])} rewrites, most by {', '.join(f'{rule} ({count})' for rule, count in rules)}.")
+    print(f"  Check: {check['status']} on {check['runtime']}, largest error {check['largest_error']:.1g}.\n")
 
 
 def main() -> None:
@@ -47,7 +52,9 @@ def main() -> None:
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
                 wait_for(server, f"http://127.0.0.1:{port}")
-                show(f"http://127.0.0.1:{port}")
+                for model in MODELS:
+                    show(f"http://127.0.0.1:{port}", model)
+                print("For your own model, with a diff: .venv/bin/graphopt optimize IN -o OUT --report report.html")
             finally:
                 server.terminate()
 
