@@ -65,7 +65,9 @@ def hostile_model():
 def test_from_upload_to_download(home, embedded, wasteful, tmp_path):
     choose(home, wasteful, "my model's.tflite")
     home.get_by_label("image, dimension 0").fill("2")
-    assert verdict_after_optimizing(home) == "2 rewrites removed 2 of 3 ops."
+    verdict = verdict_after_optimizing(home)
+    assert "ms before and" in verdict
+    assert "2 rewrites removed 2 of 3 ops." in home.inner_text(".report .verdict")
     assert "Every rewrite was checked" in home.inner_text(".report .verdict")
     assert "float32[2,6,6,4]" in home.locator(".rule[open] svg").first.text_content()
     with home.expect_download() as download:
@@ -79,7 +81,7 @@ def test_from_upload_to_download(home, embedded, wasteful, tmp_path):
 
     shared = home.context.new_page()
     shared.goto(home.url)
-    assert shared.inner_text(".report h1") == "2 rewrites removed 2 of 3 ops."
+    assert shared.inner_text(".report h1") == verdict
 
 
 def test_the_example_by_keyboard_at_phone_width(home):

@@ -89,7 +89,9 @@ def _through(op: Op, trail: _Trail) -> tuple[list[_Trail], Landmark | None]:
         scale, shift = (trail.spread_over(op, numbers) for numbers in affine.parts)
         sources = np.broadcast_to(trail.sources, dims.example(op.output.shape))
         after = _Trail(op.output, sources, trail.scale * scale, trail.shift * scale + shift)
-        return [after], after.landmark(0, is_threshold=False)
+        # What is added just before a softmax is a mask, and no input is expected to make up for it.
+        is_a_mask = any(user.kind is Kind.SOFTMAX for user in op.output.users)
+        return [after], None if is_a_mask else after.landmark(0, is_threshold=False)
     if op.has(Trait.COMPARES) or op.kind in _COMPARE:
         level = real(op.inputs[op.inputs[0] is trail.tensor])
         landmark = None if level is None else trail.landmark(trail.spread_over(op, level), is_threshold=True)
