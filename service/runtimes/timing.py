@@ -13,6 +13,8 @@ from typing import NamedTuple
 from service.runtimes.protocol import Call, Runtime, Session
 
 _ROUNDS = 4
+# While the noise is above this, timing goes on, for up to so many times the duration more.
+_QUIET, _PATIENCE = 0.02, 3
 # Where a quick model's memory lands moves its time by several percent, so it is loaded once for each of the rounds.
 _QUICK_SECONDS, _FEW_BYTES = 0.01, 64 << 20
 
@@ -36,7 +38,7 @@ def processor() -> str:
 
 
 def in_turns(runtime: Runtime, entrants: Sequence[tuple[Path, Call]], duration: float, warm: bool) -> list[Timing]:
-    """Run each file on its call, in turns: for about `duration` seconds, and at least four times.
+    """Run each file on its call, in turns: for about `duration` seconds, or longer on a busy machine.
 
     With `warm`, a quick model runs twice in a row, so that it is timed with the processor's caches to itself.
     """
@@ -54,8 +56,10 @@ def in_turns(runtime: Runtime, entrants: Sequence[tuple[Path, Call]], duration: 
         for turn, sessions in enumerate(groups):
             for own, session, call in zip(best, sessions, calls, strict=True):
                 own[turn] = min(own[turn], *(_seconds(session, call) for _ in range(1 + (is_quick and warm))))
-        if time.perf_counter() >= deadline:
-            return [Timing(min(own), statistics.median(own) / min(own) - 1) for own in best]
+        timings = [Timing(min(own), statistics.median(own) / min(own) - 1) for own in best]
+        overtime = _PATIENCE * duration if max(timing.noise for timing in timings) > _QUIET else 0
+        if time.perf_counter() >= deadline + overtime:
+            return timings
 
 
 def _seconds(session: Session, call: Call) -> float:
