@@ -109,6 +109,7 @@ CPU = Target(
         winograd.winograd_convolution,
         products.explicit_transpose,
         products.merged_products,
+        products.weights_on_the_left,
         *(rule for rule in FASTER_FORMS if rule.lowers),
     ],
     costs=DeviceCosts(op_us=0.5, multiply_adds_per_us=15_000, bytes_per_us=8_000, factors={"int8": 0.5, "uint8": 0.5}),
