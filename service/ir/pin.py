@@ -32,14 +32,21 @@ def pin(model: Model, shapes: Mapping[str, tuple[int, ...]], everything: bool) -
             value.declared = Declared(dims.example(value.shape) if name is None else shapes[name])
             pinned.append(value)
     if pinned:
-        _propagate(model)
+        _propagate(model, [(inputs[value][0], value) for value in pinned if shapes.keys().isdisjoint(inputs[value])])
     return pinned
 
 
-def _propagate(model: Model) -> None:
+def _propagate(model: Model, unnamed: list[tuple[str, Value]]) -> None:
+    """`unnamed` are the inputs that were pinned to their stored sizes, each with its name."""
     sound = [(graph, op) for graph in model.graphs for op in graph.ops if not op.defect]
     infer(model)
     for graph, op in sound:
+        if op.defect and unnamed:
+            name, sizes = printable(unnamed[0][0]), "x".join(map(str, unnamed[0][1].shape))
+            raise InvalidOption(
+                f"The model needs fixed sizes here, and does not work at those that its file stores, such as {sizes} "
+                f"for the input {name!r}. Set them with shape={name}:SIZES. {describe(graph, op)}: {op.defect}."
+            )
         if op.defect:
             raise InvalidOption(f"The model does not work at that shape. {describe(graph, op)}: {op.defect}.")
     for graph in model.graphs:
