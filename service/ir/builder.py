@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from service.ir import dims, fold
 from service.ir.dims import Dim
-from service.ir.graph import Graph, Op, Value
+from service.ir.graph import ABSENT, Graph, Op, Value
 from service.ir.infer import infer_op
 from service.ir.kinds import Kind
 from service.ir.table import TABLE, Trait
@@ -169,3 +169,7 @@ class Builder:
 
     def reduce(self, kind: Kind, value: Value, axes: Sequence[int]) -> Value:
         return self.op(kind, value, self.ints(axes), keep_dims=True)
+
+    def dense(self, rows: Value, weights: Value, bias: Value = ABSENT) -> Value:
+        """A FULLY_CONNECTED along the last axis, which keeps the others."""
+        return self.op(Kind.FULLY_CONNECTED, rows, weights, bias, keep_num_dims=rows.rank > 2)

@@ -1,7 +1,14 @@
 import pytest
 
 from service.ir.kinds import Kind
-from service.rules.lower.gather import flat_gather, gather_as_movement, gather_as_slice, movement_by_gather
+from service.rules.lower.gather import (
+    flat_gather,
+    gather_as_lookup,
+    gather_as_movement,
+    gather_as_slice,
+    lookup_as_product,
+    movement_by_gather,
+)
 from tests.graphs import INT
 
 
@@ -58,3 +65,24 @@ def test_movement_by_gather(g):
 
 def test_indices_need_fixed_sizes(g):
     g.assert_stays(movement_by_gather, g.reverse_v2(g.input(None), [0]), unlike=lambda g: g.reverse_v2(g.input(3), [0]))
+
+
+def test_lookup_as_product(g):
+    rows = g.arg_max(g.input(2, 5, 7), 2, like=INT, output_type=2)
+    assert "GATHER" not in g.ops_after(lookup_as_product, g.gather(g.weights(7, 2, 3), rows))
+
+
+def test_an_infinite_entry_would_spoil_every_row(g):
+    assert "NaN" in g.refusal(lookup_as_product, g.gather([[1.0], [-1e9]], g.input(3, like=INT)))
+
+
+def test_gather_as_lookup(g):
+    assert "EMBEDDING_LOOKUP" in g.ops_after(gather_as_lookup, g.gather(g.weights(7, 2, 3), g.input(2, 5, like=INT)))
+
+
+def test_a_lookup_takes_no_columns(g):
+    g.assert_stays(
+        gather_as_lookup,
+        g.gather(g.weights(7, 3), g.input(5, like=INT), axis=1),
+        unlike=lambda g: g.gather(g.weights(7, 3), g.input(5, like=INT)),
+    )

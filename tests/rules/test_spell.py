@@ -14,6 +14,7 @@ from service.rules.lower.spell import (
     spell_hard_swish,
     spell_l2_normalization,
     spell_power,
+    spell_rounding,
     spell_slope,
     spell_softmax,
 )
@@ -185,3 +186,12 @@ def test_a_clamp_from_minus_one(g):
 
 def test_beta_multiplies_logits_after_their_maximum_is_gone(g):
     assert "SUB" in g.ops_after(spell_softmax, g.softmax(g.add(g.input(4, 5), 1e5), beta=0.3))
+
+
+def test_spell_rounding(g):
+    quarters = g.mul(g.floor(g.mul(g.input(99), 4.0)), 0.25)
+    assert not {"ROUND", "CEIL"} & set(g.ops_after(spell_rounding, g.round(quarters), g.ceil(quarters)))
+
+
+def test_quantized_numbers_are_not_rounded_by_arithmetic(g):
+    g.assert_stays(spell_rounding, g.round(g.input(3, like=int8())), unlike=lambda g: g.round(g.input(3)))

@@ -4,15 +4,22 @@ import math
 
 import numpy as np
 
+from service.analysis.bounds import LARGEST_FP16, bounds, within
+from service.analysis.matching import before_reshapes, is_float, stored
+from service.analysis.whole_numbers import flags, matches
 from service.analysis.windows import window_of
 from service.ir import dims, shapes
 from service.ir.builder import new_ops
+from service.ir.fold import SIZE_TYPES
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import Array, DType
-from service.rewrite import Outcome, RuleBuilder, lowering, rule
+from service.rewrite import Outcome, Refusal, RuleBuilder, lowering, rule
+from service.rules.lower.integers import narrowed_index
 from service.rules.lower.rank import along
+
+_MOST_ROWS_MULTIPLIED = 1024
 
 
 def _along_one_axis(op: Op, build: RuleBuilder) -> tuple[Value, int, Array] | None:
@@ -77,8 +84,9 @@ def flat_gather(op: Op, build: RuleBuilder) -> Outcome:
     """Any gather becomes a GATHER with one list of indices, from a tensor whose indexed axes are made one."""
     table, indices = op.inputs[::-1] if op.kind is Kind.EMBEDDING_LOOKUP else op.inputs
     shape, places = dims.static(table.shape), dims.static(indices.shape)
-    if shape is None or places is None or indices.dtype is not DType.INT32 or not table.same_elements(op.output):
+    if shape is None or places is None or indices.dtype not in SIZE_TYPES or not table.same_elements(op.output):
         return None
+    indices = indices if indices.dtype is DType.INT32 else narrowed_index(build, indices)
     batch = op.options["batch_dims"] + len(places) * (op.options["batch_dims"] < 0)
     axis = op.axis if op.kind is Kind.GATHER else 0
     if op.kind is Kind.GATHER_ND:
@@ -95,7 +103,47 @@ def flat_gather(op: Op, build: RuleBuilder) -> Outcome:
         starts = build.ints(np.arange(count)[:, None] * shape[axis])
         indices = build.op(Kind.ADD, build.reshape(indices, (count, indices.size // count)), starts)
         table, axis = build.reshape(table, (count * shape[axis], *shape[axis + 1 :])), 0
-    return build.reshape(_gathered(build, table, axis, indices), op.output.shape)
+    gathered = _gathered(build, table, axis, indices)
+    if op.kind is Kind.EMBEDDING_LOOKUP and gathered.producer and build.context.rejects(gathered.producer):
+        return None
+    return build.reshape(gathered, op.output.shape)
+
+
+def _rows_of_a_constant(op: Op, build: RuleBuilder) -> tuple[Value, Value] | None:
+    """The float table that the op takes whole rows of, as a matrix, and the indices of those rows."""
+    table, indices = op.inputs[::-1] if op.kind is Kind.EMBEDDING_LOOKUP else op.inputs
+    if op.kind is Kind.GATHER and (op.axis or op.options["batch_dims"]):
+        return None
+    if not is_float(table) or stored(table).data is None or indices.dtype is not DType.INT32 or not table.size:
+        return None
+    return build.reshape(table, (table.shape[0], dims.product(table.shape[1:]))), indices
+
+
+@lowering(Kind.GATHER, Kind.EMBEDDING_LOOKUP)
+def lookup_as_product(op: Op, build: RuleBuilder) -> Outcome:
+    """Rows of a small constant table are picked by a product with zeros and ones."""
+    found = _rows_of_a_constant(op, build)
+    if found is None:
+        return None
+    table, rows = found
+    count = dims.example(table.shape)[0]
+    if count > _MOST_ROWS_MULTIPLIED:
+        return Refusal("the table is too long to multiply by")
+    if not within(bounds(table), (-LARGEST_FP16, LARGEST_FP16)):
+        return Refusal("zero times an infinite entry of the table would be NaN")
+    picks = flags(build, matches(build, before_reshapes(rows), count))
+    return build.reshape(build.dense(picks, build.transpose(table, (1, 0))), op.output.shape)
+
+
+@lowering(Kind.GATHER)
+def gather_as_lookup(op: Op, build: RuleBuilder) -> Outcome:
+    """A GATHER of rows of a constant table becomes an EMBEDDING_LOOKUP, which a delegate can leave to the CPU."""
+    found = _rows_of_a_constant(op, build)
+    if found is None:
+        return None
+    table, rows = found
+    lookup = build.op(Kind.EMBEDDING_LOOKUP, build.reshape(rows, (dims.product(rows.shape),)), table)
+    return build.reshape(lookup, op.output.shape)
 
 
 def _sources(op: Op, axis: int, size: int) -> Array:

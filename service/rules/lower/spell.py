@@ -5,6 +5,7 @@ from functools import reduce
 
 from service.analysis import linear_layers
 from service.analysis.matching import LEAST_NORM, activated, is_float, uniform
+from service.analysis.whole_numbers import flags
 from service.ir import dims
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
@@ -206,3 +207,27 @@ def spell_cumsum(op: Op, build: RuleBuilder) -> Outcome:
     if op.options["exclusive"]:
         x = build.slice(build.pad(x, [(int(each == axis), 0) for each in range(x.rank)]), {axis: range(size)})
     return build.slice(build.op(Kind.CUMSUM, x, build.ints(axis)), turn)
+
+
+@lowering(Kind.CEIL, Kind.ROUND)
+def spell_rounding(op: Op, build: RuleBuilder) -> Outcome:
+    """CEIL and ROUND become FLOOR and arithmetic. Halves still go to the even neighbour."""
+    x = op.input
+    if not is_float(x):
+        return None
+    if op.kind is Kind.CEIL:
+        return build.op(Kind.NEG, build.op(Kind.FLOOR, build.op(Kind.NEG, x)))
+
+    def flag(kind: Kind, value: Value) -> Value:
+        return flags(build, build.op(kind, value, build.number(0.5), like=Value(DType.BOOL)))
+
+    def fraction(value: Value) -> Value:
+        return build.op(Kind.SUB, value, build.op(Kind.FLOOR, value))
+
+    below = build.op(Kind.FLOOR, x)
+    rest, is_odd = (
+        build.op(Kind.SUB, x, below),
+        flag(Kind.EQUAL, fraction(build.op(Kind.MUL, below, build.number(0.5)))),
+    )
+    step = build.op(Kind.MAXIMUM, flag(Kind.GREATER, rest), build.op(Kind.MUL, flag(Kind.EQUAL, rest), is_odd))
+    return build.op(Kind.ADD, below, step)
