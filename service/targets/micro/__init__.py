@@ -6,7 +6,19 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rules.lower import copies, gather, integers, kernels, operands, rank, spell, substitutes, volumes
+from service.rules.lower import (
+    copies,
+    gather,
+    integers,
+    kernels,
+    operands,
+    rank,
+    scatter,
+    spectra,
+    spell,
+    substitutes,
+    volumes,
+)
 from service.rules.schedule import memory
 from service.rules.simplify import cleanup, fold
 from service.targets.micro.backend import CUSTOM_KERNELS, MicroBackend
@@ -43,6 +55,8 @@ LOWERINGS = [
     copies.concatenation_in_steps,
     copies.blocks_by_transpose,
     gather.flat_gather,
+    scatter.scatter_by_concatenation,
+    spectra.fourier_by_products,
     gather.movement_by_gather,
     spell.spell_clamp,
     spell.spell_power,
