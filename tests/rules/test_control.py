@@ -1,6 +1,8 @@
 from service.ir import dims
 from service.ir.kinds import Kind
+from service.rules.simplify.cleanup import unused_subgraphs
 from service.rules.simplify.control import (
+    branch_by_selection,
     constant_branch,
     hoist_invariants,
     inline_composite,
@@ -115,3 +117,18 @@ def test_update_in_place(g):
 
 def test_a_list_that_may_grow(g):
     assert "outside the list" in g.refusal(update_in_place, filling_a_list(g, 5))
+
+
+def by_sign(g, otherwise):
+    x = g.input(2, 3)
+    return g.branch(g.greater(g.sum(x, [0, 1]), 0.0), lambda g, x: [g.exp(x)], otherwise, x)
+
+
+def test_branch_by_selection(g):
+    kinds = g.ops_after([branch_by_selection, unused_subgraphs], *by_sign(g, lambda g, x: [g.log(g.abs(x))]))
+    assert ("IF" in kinds, "SELECT_V2" in kinds) == (False, True)
+
+
+def test_a_branch_may_guard_an_index(g):
+    results = by_sign(g, lambda g, x: [g.gather(g.weights(4), g.cast(x, like=INT))])
+    assert "could fail" in g.refusal(branch_by_selection, *results)

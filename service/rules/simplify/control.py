@@ -7,6 +7,7 @@ import numpy as np
 from service.analysis.loops import Known, Loop, upstream
 from service.analysis.matching import uniform
 from service.analysis.subgraphs import Copier, inlined
+from service.ir.cost import multiply_adds
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
@@ -16,8 +17,9 @@ _MOST_TURNS_UNROLLED = 64
 _MOST_OPS_UNROLLED = 4096
 _MOST_TURNS_COUNTED = 4096
 _SMALL_CONSTANT = 64
+_MOST_OPS_OF_BRANCHES, _MOST_WORK_OF_BRANCHES = 64, 10_000_000
 _MAY_FAIL = (
-    *(Kind.GATHER, Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP, Kind.SLICE, Kind.RANGE),
+    *(Kind.GATHER, Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP, Kind.SLICE, Kind.RANGE, Kind.SCATTER_ND),
     *(Kind.DIV, Kind.FLOOR_DIV, Kind.FLOOR_MOD, Kind.RSQRT),
 )
 
@@ -27,6 +29,32 @@ def constant_branch(op: Op, build: RuleBuilder) -> Outcome:
     """An IF whose condition is a constant is the branch that it takes."""
     taken = uniform(op.inputs[0]) if op.inputs[0].size == 1 else None
     return None if taken is None else inlined(op.graphs[0 if taken else 1], op.inputs[1:])
+
+
+@lowering(Kind.IF)
+def branch_by_selection(op: Op, build: RuleBuilder) -> Outcome:
+    """A small IF without effects computes both branches, and selects the results of one."""
+    inner = [each for graph in op.graphs for each in graph.ops]
+    if op.inputs[0].size != 1 or not all(each.plain and not each.graphs for each in inner):
+        return None
+    if len(inner) > _MOST_OPS_OF_BRANCHES or sum(map(multiply_adds, inner)) > _MOST_WORK_OF_BRANCHES:
+        return Refusal("its branches are too large to compute both")
+    if any(map(_fails_on_some_data, inner)):
+        return Refusal("the branch that is not taken could fail")
+    results = []
+    for yes, no in zip(*(inlined(graph, op.inputs[1:]) for graph in op.graphs), strict=True):
+        if not (yes.is_static and yes.shape == no.shape and yes.same_elements(no)):
+            return Refusal("its branches give different shapes")
+        results.append(build.op(Kind.SELECT_V2, build.reshape(op.inputs[0], (1,) * yes.rank), yes, no))
+    return results
+
+
+def _fails_on_some_data(op: Op) -> bool:
+    if op.kind in (Kind.DIV, Kind.RSQRT):
+        return not op.output.dtype.is_float
+    return op.kind in _MAY_FAIL and not all(
+        value.is_weight for value in op.inputs if value is not op.input or not op.has(Trait.MOVES)
+    )
 
 
 @lowering(Kind.STABLEHLO_COMPOSITE)
