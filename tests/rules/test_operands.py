@@ -1,9 +1,14 @@
 from service.ir.kinds import Kind
+from service.ir.types import DType
 from service.rules.lower.operands import (
+    computed_twin,
     constant_of_full_rank,
     count_from_the_front,
     distinct_operands,
     fill_up_channels,
+    own_tensor_for_each_output,
+    scalar_by_squeeze,
+    true_depth_multiplier,
 )
 from tests.graphs import BOOL, FLOAT, INT
 
@@ -47,3 +52,48 @@ def test_another_axis_has_no_spare_lanes(g):
         g.arg_max(g.input(9, 6), 0, like=INT, output_type=2),
         unlike=lambda g: g.arg_max(g.input(9, 6), 1, like=INT, output_type=2),
     )
+
+
+def test_computed_twin(g):
+    x = g.input(1, 6)
+    assert g.ops_after(computed_twin, g.sub(x, g.reshape(x, [1, 1, 6]))) == ["RESHAPE", "MUL", "SUB"]
+
+
+def test_a_reshape_of_another_tensor_is_no_twin(g):
+    g.assert_stays(
+        computed_twin,
+        g.sub(g.input(1, 6), g.reshape(g.input(6), [1, 6])),
+        unlike=lambda g: g.sub(x := g.input(6), g.reshape(x, [1, 6])),
+    )
+
+
+def depthwise(g, stated):
+    return g.depthwise_conv_2d(g.input(1, 4, 4, 3), g.weights(1, 3, 3, 6), g.weights(6), depth_multiplier=stated)
+
+
+def test_true_depth_multiplier(g):
+    (op,) = g.after(true_depth_multiplier, depthwise(g, 0)).ops()
+    assert op.options["depth_multiplier"] == 2
+
+
+def test_a_multiplier_that_fits(g):
+    g.assert_stays(true_depth_multiplier, depthwise(g, 2), unlike=lambda g: depthwise(g, 0))
+
+
+def test_scalar_by_squeeze(g):
+    y = g.reshape(g.neg(g.reshape(g.input(1, 1), g.constant([], DType.INT32))), [1])
+    assert g.ops_after(scalar_by_squeeze, y) == ["SQUEEZE", "NEG", "EXPAND_DIMS"]
+
+
+def test_a_vector_of_one_is_no_scalar(g):
+    g.assert_stays(scalar_by_squeeze, g.reshape(g.input(1, 1), [1]), unlike=lambda g: g.reshape(g.input(), [1]))
+
+
+def test_own_tensor_for_each_output(g):
+    x = g.input(2, 3)
+    (main,) = g.after(own_tensor_for_each_output, x, y := g.neg(x), y).graphs
+    assert len({*main.inputs, *main.outputs}) == 4
+
+
+def test_outputs_with_tensors_of_their_own(g):
+    g.assert_stays(own_tensor_for_each_output, g.neg(g.input(2)), unlike=lambda g: g.input(2))

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from service.analysis.matching import is_float
+from service.analysis.matching import before_reshapes, is_float
 from service.analysis.windows import window_of
 from service.ir import dims, shapes
-from service.ir.graph import Op
+from service.ir.builder import Builder
+from service.ir.graph import Graph, Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
-from service.rewrite import Outcome, RuleBuilder, lowering
+from service.rewrite import Outcome, RuleBuilder, lowering, model_rule
 
 LANES = 4
 
@@ -29,6 +30,16 @@ def distinct_operands(op: Op, build: RuleBuilder) -> Outcome:
     """An op that reads one tensor twice reads it once and a copy of it once."""
     first, second = op.inputs[-2:]
     return build.copy(op, [*op.inputs[:-1], build.reshape_op(second, second.shape)]) if first is second else None
+
+
+@lowering(Trait.BROADCASTS, Kind.BATCH_MATMUL, Kind.CONCATENATION)
+def computed_twin(op: Op, build: RuleBuilder) -> Outcome:
+    """An op that reads a tensor and a reshape of it gets that one multiplied by 1, so that no back end merges them."""
+    twin = next((each for each in op.inputs if each.made_by(Kind.RESHAPE) and before_reshapes(each) in op.inputs), None)
+    if twin is None or not is_float(twin):
+        return None
+    product = build.op(Kind.MUL, twin, build.number(1))
+    return build.copy(op, [product if each is twin else each for each in op.inputs])
 
 
 @lowering(Trait.BROADCASTS)
@@ -59,3 +70,54 @@ def fill_up_channels(op: Op, build: RuleBuilder) -> Outcome:
     else:
         return None
     return build.copy_op(op, [filled, op.inputs[1]]).outputs
+
+
+@lowering(Kind.DEPTHWISE_CONV_2D)
+def true_depth_multiplier(op: Op, build: RuleBuilder) -> Outcome:
+    """A depthwise convolution states the multiplier that its shapes give, which LiteRT's own kernel goes by."""
+    multiplier = dims.quotient(op.output.shape[3], op.input.shape[3])
+    if not isinstance(multiplier, int) or multiplier == op.options["depth_multiplier"]:
+        return None
+    return build.copy(op, depth_multiplier=multiplier)
+
+
+@lowering(Kind.RESHAPE)
+def scalar_by_squeeze(op: Op, build: RuleBuilder) -> Outcome:
+    """A RESHAPE to or from a scalar becomes a SQUEEZE or an EXPAND_DIMS, which a delegate can leave to the CPU."""
+    if bool(op.input.rank) == bool(op.output.rank):
+        return None
+    if op.input.rank:
+        return build.op(Kind.SQUEEZE, op.input)
+    return build.reshape(build.op(Kind.EXPAND_DIMS, op.input, build.ints(0)), op.output.shape)
+
+
+@model_rule
+def own_tensor_for_each_output(model: Model) -> str | None:
+    """An output that is also an input, or is listed twice, gets a copy under the same name."""
+    count = 0
+    for graph in model.entries():
+        outputs: list[Value] = []
+        for value in graph.outputs:
+            needs_copy = (
+                (value in graph.inputs or value in outputs) and value.is_static and value.dtype.numpy is not None
+            )
+            outputs.append(_copied_output(model, graph, value, value in outputs) if needs_copy else value)
+            count += needs_copy
+        graph.set_outputs(outputs)
+    return f"{count} of the outputs now have a tensor of their own." if count else None
+
+
+def _copied_output(model: Model, graph: Graph, value: Value, is_repeated: bool) -> Value:
+    copy = Builder().reshape_op(value, value.shape)
+    op = copy.producer
+    assert op is not None
+    copy.name, copy.declared, copy.extras = value.name, value.declared, value.extras
+    for fresh in (copy, *op.inputs[1:]):
+        fresh.id = model.new_id()
+    op.id, op.position = model.new_id(), len(graph.ops)
+    graph.add(op)
+    for signature in (each for each in model.signatures if each.graph is graph):
+        places = [at for at, (_, named) in enumerate(signature.outputs) if named is value]
+        for at in places[is_repeated:][:1]:
+            signature.outputs[at] = signature.outputs[at][0], copy
+    return copy
