@@ -27,6 +27,8 @@ class Context:
     """Lowerings replace these ops, and other rules add none."""
     dislikes: Opinion = no_objection
     """These may stay, but a rule adds one only in place of another."""
+    vetoes: Opinion = no_objection
+    """Not even a lowering adds these."""
     rejects_pairs: bool = False
     """Whether `rejects` also depends on what makes an op's operands, so that a rewrite can spoil the op after it."""
     trades_rejected: bool = False

@@ -27,6 +27,7 @@ def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
         _to_devices(edit)
         or _to_ranks(edit)
         or _to_lost_axes(edit)
+        or _to_vetoes(edit, context)
         or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context) or _to_readers(edit, context))
         or _to_growth(rule, edit, context)
         or _to_versions(edit, context)
@@ -66,6 +67,11 @@ def _to_lost_axes(edit: Edit) -> Refusal | None:
     return None
 
 
+def _to_vetoes(edit: Edit, context: Context) -> Refusal | None:
+    vetoed = ((op, reason) for op in edit.added if not op.is_clone and (reason := context.vetoes(op)))
+    return next((Refusal(f"it would make a {op.kind.name}, and {reason}") for op, reason in vetoed), None)
+
+
 def _to_no_progress(edit: Edit, context: Context) -> Refusal | None:
     root = edit.root
     if first_release(root.kind, root.version) > context.runtime:
@@ -97,9 +103,9 @@ def _to_readers(edit: Edit, context: Context) -> Refusal | None:
     for op in readers if context.rejects_pairs else ():
         operands = tuple(edit.replacements.get(value, value) for value in op.inputs)
         # An op that is left with constants alone is folded next.
-        sound = not all(value.is_weight for value in operands) and not context.rejects(op)
-        if sound and (reason := context.rejects(replace(op, inputs=operands))):
-            return Refusal(f"it would spoil the {op.kind.name} after it: {reason}")
+        for objects in () if all(value.is_weight for value in operands) else (context.rejects, context.vetoes):
+            if not objects(op) and (reason := objects(replace(op, inputs=operands))):
+                return Refusal(f"it would spoil the {op.kind.name} after it: {reason}")
     return None
 
 

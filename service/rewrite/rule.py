@@ -47,7 +47,7 @@ class Rule:
     guards_results: bool = False
     """Results depend on it, so no objection about speed, size or devices stops it."""
     is_alternative: bool = False
-    """Only tuning applies it."""
+    """On a CPU, only tuning applies it."""
     settings: tuple[str, ...] = ("",)
     """Its variants, of which `Context.setting` names one."""
     is_ignored_by_litert: bool = False

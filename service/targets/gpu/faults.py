@@ -4,7 +4,6 @@ Each entry was seen on the WebGPU accelerator of ai-edge-litert 2.4.1, and has a
 """
 
 import math
-from collections.abc import Callable
 
 from service.analysis.bounds import bounds
 from service.analysis.matching import stored, uniform
@@ -15,6 +14,7 @@ from service.ir.table import Trait
 from service.ir.types import DType, Padding
 from service.rules.lower.operands import LANES
 from service.rules.lower.rank import RANK
+from service.targets.gpu.forms import Form, first_match
 
 _NEVER_THE_MAXIMUM = -1e29
 
@@ -45,7 +45,7 @@ def _constant_ranks(op: Op) -> list[int]:
     return [value.rank for value in op.inputs if value.is_weight and value.size > 1 and op.kind is not Kind.PRELU]
 
 
-def _misplaces_a_constant(op: Op) -> bool:
+def misplaces_a_constant(op: Op) -> bool:
     """It reads a computed tensor's first axis as the batch, and a constant's only at rank 4."""
     rank = op.output.rank
     if not _constant_ranks(op):
@@ -89,7 +89,7 @@ def _picks_a_spare_lane(op: Op) -> bool:
     return bool(spare) and (op.kind is Kind.TOPK_V2 or (op.axis == op.input.rank - 1 and bounds(op.input)[0] < 0))
 
 
-def _is_odd_cumsum(op: Op) -> bool:
+def is_odd_cumsum(op: Op) -> bool:
     return bool(op.options["exclusive"] or op.options["reverse"] or shapes.numbers(op.inputs[1])[0] <= 0)
 
 
@@ -100,8 +100,8 @@ def _crops_an_odd_size(op: Op) -> bool:
 
 
 _PADS = (Kind.PAD, Kind.PADV2, Kind.MIRROR_PAD)
-_FAULTS: list[tuple[tuple[Kind | Trait, ...], Callable[[Op], bool], str]] = [
-    ((Trait.BROADCASTS,), _misplaces_a_constant, "a constant that varies along the first axis or has another rank"),
+_FAULTS: list[Form] = [
+    ((Trait.BROADCASTS,), misplaces_a_constant, "a constant that varies along the first axis or has another rank"),
     ((Trait.BROADCASTS,), _mixes_quantized_ranks, "quantized operands of different ranks"),
     ((Kind.POW,), _is_odd_power, "whole powers of negative numbers, and powers of a constant"),
     ((Kind.LEAKY_RELU,), lambda op: not 0 <= op.options["alpha"] <= 1, "a slope outside 0 to 1"),
@@ -123,7 +123,7 @@ _FAULTS: list[tuple[tuple[Kind | Trait, ...], Callable[[Op], bool], str]] = [
         "a 1x1 depthwise convolution that multiplies channels",
     ),
     ((Kind.TRANSPOSE,), lambda op: min(shapes.numbers(op.inputs[1]), default=0) < 0, "negative axes"),
-    ((Kind.CUMSUM,), _is_odd_cumsum, "a CUMSUM with options, or along the first or a negative axis"),
+    ((Kind.CUMSUM,), is_odd_cumsum, "a CUMSUM with options, or along the first or a negative axis"),
     ((Kind.SOFTMAX,), lambda op: op.input.rank < 2, "the softmax of a vector"),
     ((Kind.REVERSE_V2,), lambda op: op.input.rank - 1 in op.axes, "reversing the last axis"),
     ((Kind.EMBEDDING_LOOKUP,), lambda op: op.input.rank != 2, "a table that is no matrix"),
@@ -133,10 +133,4 @@ _FAULTS: list[tuple[tuple[Kind | Trait, ...], Callable[[Op], bool], str]] = [
 
 def miscomputes(op: Op) -> str | None:
     """For an op that the accelerator takes."""
-    if not op.plain or op.output.is_weight:
-        return None
-    try:
-        suspected = (entry for entry in _FAULTS if op.kind in entry[0] or not op.spec.traits.isdisjoint(entry[0]))
-        return next((f"the accelerator miscomputes {what}" for _, applies, what in suspected if applies(op)), None)
-    except shapes.Unknown:
-        return None
+    return first_match(_FAULTS, op, "the accelerator miscomputes")

@@ -44,7 +44,7 @@ _NEWEST_VERSION = {
     **dict.fromkeys((Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D), 6),
     **dict.fromkeys((Kind.SELECT, Kind.SELECT_V2, Kind.TOPK_V2), 1),
 }
-_CUSTOM_OPS = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler")
+CUSTOM_OPS = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler")
 _COMPOSITES = (b"odml.scaled_dot_product_attention", b"odml.rms_norm", b"odml.group_norm")
 
 
@@ -52,7 +52,7 @@ def refuses(op: Op) -> str | None:
     if op.kind is Kind.DEQUANTIZE and op.input.is_weight:
         return None
     known = op.kind in _NO_INTEGERS or op.kind in _NO_BOOLEANS or op.kind in _ANY_TYPE
-    if not known or (op.kind is Kind.CUSTOM and op.custom_name not in _CUSTOM_OPS):
+    if not known or (op.kind is Kind.CUSTOM and op.custom_name not in CUSTOM_OPS):
         return _NO_KERNEL
     tensors = [value for value in op.inputs + op.outputs if value is not ABSENT]
     for value in tensors:
@@ -101,7 +101,7 @@ def _refuses_form(op: Op) -> str | None:
     if op.has(Trait.SLICES):
         shapes.index(op)
         return _if(
-            kind is Kind.STRIDED_SLICE and not _is_plain_slice(op), "masks, backward steps or indices past the end"
+            kind is Kind.STRIDED_SLICE and not is_plain_slice(op), "masks, backward steps or indices past the end"
         )
     if kind is Kind.GATHER:
         packed = op.input.producer is not None and op.input.is_weight
@@ -123,7 +123,7 @@ def _if(condition: object, what: str) -> str | None:
     return f"the accelerator does not take {what}" if condition else None
 
 
-def _is_plain_slice(op: Op) -> bool:
+def is_plain_slice(op: Op) -> bool:
     window = window_of(op.output)
     if window is None or window.shape != op.output.shape or op.options["ellipsis_mask"] or op.options["new_axis_mask"]:
         return False
