@@ -1,6 +1,6 @@
 """Every request and answer of graphopt's HTTP API, as pydantic models. Later releases only add to them."""
 
-from api_schemas.accelerator import AcceleratorReport, Figure, HalfPrecision, OpAtFault
+from api_schemas.accelerator import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
@@ -18,6 +18,7 @@ __all__ = [
     "Change",
     "ChangedOp",
     "Choice",
+    "ClassicReport",
     "Conversion",
     "DeviceCosts",
     "DeviceProfile",

@@ -19,6 +19,19 @@ class HalfPrecision(Schema):
     largest_error: float | None = Field(description="Null if an output was not finite, or the run failed.")
     overflows: list[OpAtFault] = Field(description="Where numbers first leave the range of fp16.")
     failure: str | None = Field(default=None, description="Why the run gave no numbers, if it gave none.")
+    holds: bool | None = Field(default=None, description="Whether the error is within tolerance, with no overflow.")
+
+
+class ClassicReport(Schema):
+    """What the classic GPU delegate would make of the model. It is never run."""
+
+    verdict: Literal["whole", "partial", "wrong", "fails"] = Field(
+        description="`whole`: it would take every op. `partial`: some would stay on the CPU. `wrong`: it would "
+        "miscompute one. `fails`: it would not start."
+    )
+    basis: Literal["static rules"] = "static rules"
+    sentence: str
+    ops: list[OpAtFault]
 
 
 class Figure(Schema):
@@ -31,9 +44,12 @@ class Figure(Schema):
 
 class AcceleratorReport(Schema):
     verdict: Literal["right", "partial", "wrong", "fails", "unasked"] = Field(
-        description="`right`: wholly on the accelerator, with the CPU's numbers. `partial`: some ops stay on the CPU. "
-        "`wrong`: it gives other numbers. `fails`: it does not compile or run. `unasked`: its numbers were not judged, "
-        "and the sentence says why."
+        description="`right`: wholly on the accelerator, with the CPU's numbers in float32. `partial`: some ops "
+        "stay on the CPU. `wrong`: it gives other numbers. `fails`: it does not compile or run. `unasked`: its numbers "
+        "were not judged, and the sentence says why."
+    )
+    basis: Literal["run", "static rules"] | None = Field(
+        default=None, description="What the verdict and `ops` rest on."
     )
     sentence: str
     adapter: str | None = Field(description="The device, driver and back end that answered.")
@@ -45,6 +61,7 @@ class AcceleratorReport(Schema):
         description="If the largest error is over the tolerance: what LiteRT's own CPU kernels differ by there.",
     )
     fp16: HalfPrecision | None = None
+    classic: ClassicReport | None = Field(default=None, description="For `gpu`.")
     attempts: int = Field(default=0, description="How many versions of the model were compiled.")
     figures: dict[str, Figure] = Field(
         default={},

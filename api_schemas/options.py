@@ -84,6 +84,12 @@ class InspectOptions(Schema):
     ] = Field(
         default="ethos-u55-256", examples=["ethos-u85-256"], description="The NPU that `ethos-u` asks Vela about."
     )
+    gpu_backend: Literal["both", "accelerator", "classic"] = Field(
+        default="both",
+        examples=["classic"],
+        description="What a `gpu` result must suit: LiteRT's GPU accelerator, the classic GPU delegate, or both. With "
+        "both, the accelerator wins where they conflict.",
+    )
     shape: list[Annotated[str, AfterValidator(_check_shape)]] = Field(
         default=[],
         examples=[["image:1x224x224x3"]],
@@ -195,7 +201,7 @@ class OptimizeOptions(InspectOptions):
         default=[],
         examples=[["verified"]],
         description="Answer 422 unless: `verified`, every rewrite was checked; `full`, the accelerator runs "
-        "the whole model with right numbers, and nothing overflows in fp16.",
+        "the whole model with right numbers, in fp16 too.",
     )
     tune: bool = Field(
         default=False,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from api_schemas import Choice, Quantization
 from service import targets
@@ -82,12 +83,12 @@ def rejections(recipe: Recipe) -> Opinion:
 
 
 def _devices(recipe: Recipe) -> list[Target]:
-    return [targets.device(name, recipe.npu, recipe.profile) for name in recipe.devices]
+    return [targets.device(name, recipe.npu, recipe.gpu_backend, recipe.profile) for name in recipe.devices]
 
 
 def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
     def stages() -> Iterator[driver.Stage]:
-        chosen = _chosen_stages(source, recipe)
+        chosen = chain(*(more(source, recipe) for more in (_fp16_stages, _companion_stages, _chosen_stages)))
         for rules, context in _stages(source, recipe, model):
             if any(rule.guards_results for rule in rules):
                 # Timings and safeguards are both about the sizes that the runtime is given.
@@ -108,17 +109,34 @@ def _stages(source: Source, recipe: Recipe, model: Model) -> Iterable[driver.Sta
     devices = _devices(recipe)
     pipeline = [[targets.RULES[name] for name in stage] for stage in recipe.stages]
     contexts = {device.name: _context(source, recipe, device) for device in devices}
-    contexts[devices[0].name] = leading = replace(
-        contexts[devices[0].name],
-        rejects=rejections(recipe),
-        lowering_bytes=recipe.lowering_bytes,
-        may_grow=recipe.may_grow,
-    )
+    contexts[devices[0].name] = leading = _leading_context(source, recipe)
     if recipe.lowering == "placed":
         return Placer(source.load, devices, contexts, pipeline, recipe.pins, recipe.unroll).stages(model)
     if recipe.lowering == "gainful":
         return Placer(source.load, devices, contexts, pipeline, recipe.pins, leading.unroll).gainful_stages(model)
     return [(stage, leading) for stage in pipeline]
+
+
+def _fp16_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
+    context = _leading_context(source, recipe)
+    yield from (([targets.RULES[name]], context) for name in recipe.fp16_repairs)
+    if recipe.fp16_repairs:
+        yield _devices(recipe)[0].lowering_stage, context
+
+
+def _companion_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
+    """The stages that suit the model to the leading device's second back end."""
+    device, context = _devices(recipe)[0], _leading_context(source, recipe)
+    companion, first = device.companion, context.rejects
+    if companion is None or not recipe.suits_companion or recipe.lowering == "placed":
+        return
+    for rules, second in companion.stages:
+        both = replace(context, rejects=_either(first, second), vetoes=first)
+        yield rules, replace(context, rejects=second) if companion.leads else both
+
+
+def _either(first: Opinion, second: Opinion) -> Opinion:
+    return lambda op: first(op) or second(op)
 
 
 def _chosen_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
@@ -133,6 +151,11 @@ def _chosen_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
             [targets.RULES[choice.rule]],
             replace(context, rejects=is_chosen, setting=choice.setting, lowering_bytes=math.inf),
         )
+
+
+def _leading_context(source: Source, recipe: Recipe) -> Context:
+    context = _context(source, recipe, _devices(recipe)[0])
+    return replace(context, rejects=rejections(recipe), lowering_bytes=recipe.lowering_bytes, may_grow=recipe.may_grow)
 
 
 def _context(source: Source, recipe: Recipe, device: Target) -> Context:

@@ -5,6 +5,7 @@ from service.engine.recipe import Recipe, runtime_for, stage_names
 from service.engine.request import Request
 from service.engine.source import Source
 from service.engine.steps.check import check
+from service.engine.steps.fit_fp16 import fit_fp16
 from service.engine.steps.fit_size import fit_size
 from service.engine.steps.interface import change_interface, take_outputs
 from service.engine.steps.measure import measure
@@ -36,7 +37,7 @@ def _before_quantizing(request: Request) -> Request:
 
 def _for_target(request: Request, source: Source) -> Candidate:
     candidate = build(source, Recipe.first(request, source))
-    for step in (fit_size, tune, repair, check):
+    for step in (fit_size, tune, repair, fit_fp16, check):
         candidate = step(request, candidate)
     return candidate
 
@@ -47,6 +48,7 @@ def _quantized(request: Request, source: Source) -> Candidate:
         request = request.with_options(runtime=release_text(runtime_for("keep", source.model)))
     # What an accelerator has against float ops says nothing about their quantized forms.
     lowering = "none" if request.target.is_accelerator else "all"
-    recipe = Recipe.first(request, source).changed(stages=stage_names([BEFORE_QUANTIZING]), lowering=lowering)
+    stages = stage_names([BEFORE_QUANTIZING])
+    recipe = Recipe.first(request, source).changed(stages=stages, lowering=lowering, suits_companion=False)
     rewritten = check(request, fit_size(request, build(source, recipe)))
     return quantize(request, rewritten, lambda quantized: _for_target(request, change_interface(request, quantized)))

@@ -32,11 +32,14 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     devices: tuple[str, ...]
     """The target or, for placement, all devices with the leading one first."""
     npu: str
+    gpu_backend: str
     profile: DeviceProfile | None
     stages: tuple[tuple[str, ...], ...]
     lowering: Literal["all", "gainful", "placed", "none"]
     """Which of the ops that a device rejects get another form: all of them, those that it then takes, those that
     placement puts on it, or none."""
+    suits_companion: bool
+    """Whether the stages for the leading device's second back end run too."""
     pins: tuple[str, ...]
     runtime: Release
     reround: bool
@@ -49,6 +52,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     """Whether any other rewrite may add a few bytes of constants."""
     banned: tuple[Site, ...] = ()
     learnt: tuple[LearntRefusal, ...] = ()
+    fp16_repairs: tuple[str, ...] = ()
     choices: tuple[Choice, ...] = ()
     """The alternatives that tuning chose. They are applied after all other rewrites but the safeguards."""
     limit: int | None = None
@@ -63,9 +67,11 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
         return cls(
             devices=tuple(device.name for device in request.devices),
             npu=options.npu,
+            gpu_backend=options.gpu_backend,
             profile=request.profile,
             stages=stage_names(targets.pipeline_for(options, target)),
             lowering="placed" if options.devices else "gainful" if is_gainful else "all",
+            suits_companion=not options.passes,
             pins=tuple(options.pin),
             runtime=runtime_for(options.runtime, source.model),
             reround=options.reround,

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import islice
 
-from api_schemas import AcceleratorReport, Figure, HalfPrecision, OpAtFault
+from api_schemas import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
 from service.engine.diagnosis import Diagnosis
 from service.ir.graph import Graph, Model, Op
 from service.ir.kinds import Kind
@@ -17,6 +18,13 @@ from service.verify.backend import Answer, Backend, Fp16Answer, State
 
 _VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
 _MOST_LISTED = 200
+# The gravest first.
+_OUTLOOKS = {
+    "fails": "not start, because of {}",
+    "wrong": "miscompute {}",
+    "partial": "leave {} to the CPU",
+    "whole": "take every op",
+}
 _FP16_CURE = "Scale it down before this op, or have the app ask for float32 (enforce_f32)."
 
 
@@ -28,6 +36,7 @@ def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: i
     return AcceleratorReport.model_validate(
         {
             "verdict": "unasked" if answer.state is State.RIGHT and answer.doubt else answer.state.name.lower(),
+            "basis": "run",
             "sentence": _sentence(model, diagnosis, backend) + _rescue_sentence(as_given, answer),
             "adapter": backend.fingerprint(),
             "ops": _described(model, diagnosis.faults, lambda op: _advice(op, target, is_wrong)),
@@ -35,6 +44,7 @@ def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: i
             "tolerance": next((each.tolerance for each in answer.differences), None),
             "kernel_noise": excusing_noise(answer.differences),
             "fp16": diagnosis.fp16 and _in_fp16(model, diagnosis.fp16),
+            "classic": _on_companion(target, model),
             "attempts": attempts,
             "figures": {
                 name: Figure(label=label, before=(as_given or answer).figures.get(name), after=answer.figures.get(name))
@@ -50,10 +60,43 @@ def _by_static_rules(target: Target, model: Model, why: str) -> AcceleratorRepor
     outlook = f"{_ops(len(expected))} would be refused or miscomputed" if expected else "it would take every op"
     return AcceleratorReport(
         verdict="unasked",
+        basis="static rules",
+        classic=_on_companion(target, model),
         sentence=f"The back end was not asked: {why}. By the static rules alone, {outlook}.",
         adapter=None,
         ops=_described(model, expected, lambda op: _advice(op, target, is_wrong=False)),
     )
+
+
+def _on_companion(target: Target, model: Model) -> ClassicReport | None:
+    companion = target.companion
+    if companion is None:
+        return None
+    found: dict[str, dict[Op, str]] = {verdict: {} for verdict in _OUTLOOKS}
+    opinions = {"partial": companion.refuses, "fails": companion.stops, "wrong": companion.miscomputes}
+    for op in (op for graph in model.graphs for op in graph.schedule()):
+        objections = ((verdict, reason) for verdict, objects in opinions.items() if (reason := objects(op)))
+        for verdict, reason in islice(objections, 1):
+            found[verdict][op] = reason
+    verdict = next((verdict for verdict, ops in found.items() if ops), "whole")
+    kinds = ", ".join(dict.fromkeys(op.label for op in found[verdict]))
+    outlook = _OUTLOOKS[verdict].format(f"{_ops(len(found[verdict]))} ({kinds})")
+    faults = {op: reason for ops in found.values() for op, reason in ops.items()}
+    return ClassicReport.model_validate(
+        {
+            "verdict": verdict,
+            "sentence": f"By static rules, {companion.title} would {outlook}.",
+            "ops": _described(model, faults, lambda op: _advice(op, target, is_wrong=op in found["wrong"])),
+        }
+    )
+
+
+def _fp16_trouble(found: Fp16Answer) -> str:
+    if not found.answer.differences:
+        return "it gave no numbers"
+    if not math.isfinite(found.error):
+        return "an output is not finite"
+    return f"it is off by {found.error:.2g}" if found.answer.wrong_outputs else "numbers overflow"
 
 
 def _in_fp16(model: Model, found: Fp16Answer) -> HalfPrecision:
@@ -61,6 +104,7 @@ def _in_fp16(model: Model, found: Fp16Answer) -> HalfPrecision:
         largest_error=_largest_error(found.answer),
         overflows=_described(model, found.overflows, lambda op: _FP16_CURE),
         failure=found.answer.failure or None,
+        holds=found.holds,
     )
 
 
@@ -80,6 +124,11 @@ def _sentence(model: Model, diagnosis: Diagnosis, backend: Backend) -> str:
             return f"{backend.title} takes the whole model, but its numbers were not judged: {answer.doubt}."
         if noisy := next((each for each in answer.differences if each.is_noisy), None):
             return f"{backend.title} takes the whole model, but it is too noisy to check well: {noise_clause(noisy)}."
+        if diagnosis.fp16 and not diagnosis.fp16.holds:
+            trouble = _fp16_trouble(diagnosis.fp16)
+            return (
+                f"{backend.title} takes the whole model and is right in float32, but in fp16, its default, {trouble}."
+            )
         return backend.success
     if answer.state is State.PARTIAL:
         kinds = ", ".join(dict.fromkeys([each.kind for each in answer.refusals] or [op.label for op in faults]))
@@ -106,7 +155,7 @@ def _advice(op: Op, target: Target, is_wrong: bool) -> str:
         (op.kind in _VARIABLES, "io=state makes the variables inputs and outputs."),
         (any(value.dtype is DType.INT64 for value in outer), "io=narrow makes int64 inputs and outputs int32."),
         (any(value.rank > 4 for value in outer), "io=flatten gives inputs and outputs rank 4."),
-        (any(value.variable for value in tensors), "Export the layer unrolled, with its state as inputs and outputs."),
+        (any(value.variable for value in tensors), "io=state unrolls it, with its state as inputs and outputs."),
         (op.kind is Kind.CUSTOM, "Do this step in the app, or export it with built-in ops."),
         (
             op.kind in (Kind.WHILE, Kind.IF),

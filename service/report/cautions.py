@@ -1,5 +1,6 @@
 """What would stop a careful engineer from shipping a result, although no comparison failed."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from api_schemas import Result
@@ -9,6 +10,8 @@ from service.engine.source import Source
 from service.ir import dims
 from service.ir.text import printable
 from service.report import verification
+from service.targets import gpu
+from service.targets.cpu import CPU
 
 
 def add(result: Result, request: Request, source: Source, candidate: Candidate) -> None:
@@ -21,9 +24,11 @@ def add(result: Result, request: Request, source: Source, candidate: Candidate) 
         *(() if request.is_static else lost_batch),
         *_noise(candidate),
         *_fp16(result),
+        *_classic(result),
         *_limits(request),
     ]
-    result.warnings = list(dict.fromkeys([*result.cautions, *result.warnings, *lost_batch]))
+    on_a_gpu = _miscomputed_on_a_gpu(source, candidate) if request.target is CPU else ()
+    result.warnings = list(dict.fromkeys([*result.cautions, *result.warnings, *lost_batch, *on_a_gpu]))
 
 
 def _placeholders(source: Source) -> Iterator[str]:
@@ -53,8 +58,29 @@ def _noise(candidate: Candidate) -> Iterator[str]:
 
 
 def _fp16(result: Result) -> Iterator[str]:
-    if result.accelerator and result.accelerator.fp16 and (failure := result.accelerator.fp16.failure):
-        yield f"There are no numbers from fp16, the accelerator's default precision: {failure.rstrip('.')}."
+    half = result.accelerator and result.accelerator.fp16
+    if half and half.failure:
+        yield f"There are no numbers from fp16, the accelerator's default precision: {half.failure.rstrip('.')}."
+    elif half and half.holds is False and (half.overflows or (result.accelerator and result.accelerator.tolerance)):
+        size = "is not finite" if half.largest_error is None else f"is off by {half.largest_error:.2g}"
+        cause = ", and numbers overflow" * bool(half.overflows)
+        yield f"In fp16, the GPU's default, an output {size}{cause}. Have the app ask for float32, or try real inputs."
+
+
+def _classic(result: Result) -> Iterator[str]:
+    classic = result.accelerator and result.accelerator.classic
+    if classic and classic.verdict in ("wrong", "fails") and result.options.gpu_backend != "accelerator":
+        yield classic.sentence
+
+
+def _miscomputed_on_a_gpu(source: Source, candidate: Candidate) -> Iterator[str]:
+    """Apps hand CPU results to GPUs too. A fault that the caller's model had no less often is not of our making."""
+    before, after = (
+        Counter(reason for op in model.ops() for reason in gpu.miscomputations(op))
+        for model in (source.model, candidate.model)
+    )
+    if added := after - before:
+        yield f"For a GPU use target=gpu. Rewrites for the CPU added forms that go wrong there: {'; '.join(added)}."
 
 
 def _limits(request: Request) -> Iterator[str]:

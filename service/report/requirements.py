@@ -37,15 +37,18 @@ def require(request: Request, candidate: Candidate, result: Result) -> None:
             raise RequirementNotMet(f"require=verified, and the samples did not run: {' '.join(check.not_checked)}")
         if conversion and not conversion.compared and conversion.input_format != "tfl":
             raise RequirementNotMet(f"require=verified is not met. {conversion.sentence}")
-    if "full" in result.options.require and result.accelerator and (causes := _short_of_full(result.accelerator)):
+    asks_full = "full" in result.options.require
+    if asks_full and result.accelerator and (causes := _short_of_full(result.accelerator, result.options.gpu_backend)):
         raise RequirementNotMet(" ".join(["require=full is not met.", *causes[: _MOST_LISTED + 1]]))
 
 
-def _short_of_full(found: AcceleratorReport) -> list[str]:
+def _short_of_full(found: AcceleratorReport, gpu_backend: str) -> list[str]:
+    if found.classic and gpu_backend == "classic":
+        return [found.classic.sentence, *summary.fault_lines(found.classic.ops)] if found.classic.ops else []
     if found.verdict != "right":
         return [found.sentence, *summary.fault_lines(found.ops)]
     if found.fp16 and found.fp16.failure:
         return [f"There are no numbers from fp16, the accelerator's default precision: {found.fp16.failure}"]
     if found.fp16 and found.fp16.overflows:
         return ["Numbers overflow in fp16.", *summary.fault_lines(found.fp16.overflows)]
-    return []
+    return [found.sentence] if found.fp16 and not found.fp16.holds else []

@@ -70,6 +70,7 @@ def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
     return {
         "At fault": fault_lines(found.ops),
         "Overflow in fp16": fault_lines(found.fp16.overflows if found.fp16 else []),
+        "On the classic delegate": fault_lines(found.classic.ops if found.classic else []),
     }
 
 
@@ -131,7 +132,8 @@ def _quantization_notes(found: Quantization) -> dict[str, list[str]]:
 
 def accelerator_sentence(found: AcceleratorReport) -> str:
     measured = accelerator_errors(found)
-    return found.sentence + (f" Largest error {measured}." if measured else "")
+    classic = f" {found.classic.sentence}" if found.classic else ""
+    return found.sentence + (f" Largest error {measured}." if measured else "") + classic
 
 
 def _accelerator(found: AcceleratorReport | None) -> list[str]:

@@ -11,7 +11,7 @@ from service.rules.schedule.partitions import group_by_device
 from service.rules.simplify.cleanup import strip_names
 from service.targets import ethos_u, profiles
 from service.targets.cpu import CPU
-from service.targets.gpu import GPU
+from service.targets.gpu import FOR_BACKEND, GPU
 from service.targets.micro import MICRO
 from service.targets.target import Target
 
@@ -42,8 +42,10 @@ def rules_named(name: str) -> list[Rule]:
     return found
 
 
-def device(name: str, npu: str, profile: DeviceProfile | None) -> Target:
-    """The target of that name. Two of them are shaped by the request: `ethos-u` by `npu`, and `profile` by its file."""
+def device(name: str, npu: str, gpu_backend: str, profile: DeviceProfile | None) -> Target:
+    """The target of that name, as the request shapes it: by `npu`, `gpu_backend` or the file `profile`."""
+    if name == "gpu" and gpu_backend != "both":
+        return FOR_BACKEND[gpu_backend]
     if name == "ethos-u":
         return ethos_u.for_npu(npu)
     return profiles.own(profile) if name == "profile" else find(name)
@@ -51,7 +53,10 @@ def device(name: str, npu: str, profile: DeviceProfile | None) -> Target:
 
 def devices_for(options: InspectOptions, profile: DeviceProfile | None = None) -> list[Target]:
     """The target alone or, for placement, all devices: the leading one first, and the host last."""
-    devices = [device(name, options.npu, profile) for name in dict.fromkeys(options.devices or [options.target])]
+    asked = dict.fromkeys(options.devices or [options.target])
+    devices = [device(name, options.npu, options.gpu_backend, profile) for name in asked]
+    if options.gpu_backend != "both" and GPU.name not in asked:
+        raise InvalidOption("gpu_backend is about the GPU. Add target=gpu.")
     if not options.devices:
         if options.pin:
             raise InvalidOption("pin chooses among devices. Add devices=, such as devices=gpu,cpu.")

@@ -12,6 +12,21 @@ from service.verify.backend import Backend
 
 
 @dataclass(frozen=True)
+class Companion:
+    """A second back end on the target's devices, which is known by static rules and is never run."""
+
+    title: str
+    refuses: Opinion
+    stops: Opinion
+    """Why it does not start with an op that it takes."""
+    miscomputes: Opinion
+    stages: Sequence[tuple[Sequence[Rule], Opinion]]
+    """The rules that suit a model to it after the target's own lowerings, each list with the ops that it is for."""
+    leads: bool = False
+    """Where the two back ends conflict, this one wins."""
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     description: str
@@ -35,7 +50,10 @@ class Target:
     costs: DeviceCosts = field(default_factory=DeviceCosts)
     alternatives: Sequence[Rule] = ()
     """The rules that tuning may choose for an op, whatever `rejects` says of it."""
+    fp16_repairs: Sequence[Rule] = ()
+    """The rules that cost time, and so are applied only if the back end's numbers in fp16 need them."""
     backend: Backend | None = None
+    companion: Companion | None = None
 
     @property
     def lowering_stage(self) -> Sequence[Rule]:
@@ -43,4 +61,6 @@ class Target:
 
     @property
     def rules(self) -> list[Rule]:
-        return list(dict.fromkeys(rule for stage in (*self.pipeline, self.alternatives) for rule in stage))
+        later = [rules for rules, _ in self.companion.stages] if self.companion else []
+        stages = (*self.pipeline, self.fp16_repairs, *later, self.alternatives)
+        return list(dict.fromkeys(rule for stage in stages for rule in stage))

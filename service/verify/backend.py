@@ -1,5 +1,6 @@
 """Asking a target's real back end whether it takes a model, and whether it gives the CPU's numbers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -96,6 +97,15 @@ class Fp16Answer:
     answer: Answer
     overflows: Mapping[Op, str]
     """The ops where numbers first leave the range of fp16, each with what was seen there."""
+
+    @property
+    def error(self) -> float:
+        """That of the worst output. It is infinite if one is not finite, or if there are no numbers."""
+        return max((each.error for each in self.answer.differences), default=math.inf)
+
+    @property
+    def holds(self) -> bool:
+        return math.isfinite(self.error) and not self.answer.wrong_outputs and not self.overflows
 
 
 class Backend(ABC):

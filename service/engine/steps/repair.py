@@ -57,6 +57,8 @@ def repair(request: Request, candidate: Candidate) -> Candidate:
     if reason := _why_unasked(request, candidate):
         return replace(candidate, diagnosis=Diagnosis.unasked(reason))
     search = _Search.start(request, candidate)
+    if request.target.companion and request.target.companion.leads:
+        return search.conclude(search.attempt(candidate))
     return search.conclude(_no_worse_than_given(search, _until_accepted(search, search.attempt(candidate))))
 
 
@@ -69,6 +71,8 @@ def confirm(request: Request, candidate: Candidate) -> Candidate:
     if candidate.diagnosis is None:
         search = _Search.start(request, candidate)
         return confirm(request, search.conclude(search.attempt(candidate)))
+    if candidate.diagnosis.fp16 is not None:
+        return candidate
     request.progress("asking the accelerator: at its default precision")
     harness = request.harness(candidate.source)
     return replace(candidate, diagnosis=with_fp16(candidate.diagnosis, request.target, harness, candidate.file))

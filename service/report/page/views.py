@@ -120,8 +120,9 @@ def _answer(result: Result) -> tuple[Mood, list[str]]:
     sentences = [accelerator.sentence, *summary.step_sentences(result), " ".join(sentences)]
     if errors := summary.accelerator_errors(accelerator):
         sentences.append(f"Largest error there: {errors}.")
+    sentences += [accelerator.classic.sentence] if accelerator.classic else []
     on_accelerator = _VERDICT_MOODS.get(accelerator.verdict, "bad")
-    doubted = mood == "warn" or (accelerator.fp16 and accelerator.fp16.overflows)
+    doubted = mood == "warn" or (accelerator.fp16 and (accelerator.fp16.overflows or accelerator.fp16.holds is False))
     return "warn" if on_accelerator == "good" and doubted else on_accelerator, sentences
 
 

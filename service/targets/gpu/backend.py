@@ -14,7 +14,9 @@ from service.verify import backend, feeds
 from service.verify.backend import Answer, Backend, Fp16Answer, RefusedKind, State
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
+from service.verify.measure import Band
 
+_FP16_TOLERANCE = 0.05
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the CPU", re.DOTALL)
 _TAKEN = re.compile(r"(\d+|No) operations will run on the GPU")
 _SOURCE_PLACE = re.compile(r"ERROR: \[[^]]*]? ?|└ ?")
@@ -38,15 +40,17 @@ class Accelerator(Backend):
         return self.in_float32.fingerprint()
 
     def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
-        return self._ask(self.in_float32, harness, file, backend.all_feeds(harness))
+        return self._ask(self.in_float32, harness, file, backend.all_feeds(harness), self._band(file))
 
     def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer:
-        answer = self._ask(self.in_fp16, harness, file, backend.realistic_feeds(harness))
+        # One rounding spreads in fp16 as it does in a quantized model, so errors are measured by norms here too.
+        band = Band(max(self._band(file).tolerance, _FP16_TOLERANCE), quantized=True)
+        answer = self._ask(self.in_fp16, harness, file, backend.realistic_feeds(harness), band)
         lost = [each.value.producer for each in answer.differences if each.overflows]
         at_outputs = dict.fromkeys(filter(None, lost), "this output is not finite in fp16")
         return Fp16Answer(answer, fp16.overflows(harness, file.model) or at_outputs)
 
-    def _ask(self, runtime: Runtime, harness: Harness, file: ModelFile, chosen: list[Feed]) -> Answer:
+    def _ask(self, runtime: Runtime, harness: Harness, file: ModelFile, chosen: list[Feed], band: Band) -> Answer:
         if reason := feeds.why_not_fed(file.model):
             return Answer(State.UNASKED, reason)
         expected = backend.on_the_cpu(harness, file, chosen, by_signature=True)
@@ -70,7 +74,7 @@ class Accelerator(Backend):
         answer = Answer(state, refusals=refusals, split=_split(file.model, run.log))
         if not can_run:
             return replace(answer, doubt="LiteRT's Python API cannot pass tensors of its types")
-        return answer.judged_by(expected.differences(runtime, run.outputs, self._band(file)))
+        return answer.judged_by(expected.differences(runtime, run.outputs, band))
 
 
 def _refusals(log: str) -> list[RefusedKind]:

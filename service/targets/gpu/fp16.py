@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from service.analysis.bounds import LARGEST_FP16
+from service.analysis.matching import uniform
 from service.ir.graph import Graph, Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
@@ -17,9 +19,9 @@ from service.sandbox import Done
 from service.verify import backend, regions
 from service.verify.harness import Harness
 
-_LARGEST = float(np.finfo(np.float16).max)
 _BATCH_BYTES = 128 << 20
-_LOOK_AHEAD = 6
+_LOOK_AHEAD = 20
+_PASS_ON = (Kind.ADD, Kind.SUB, Kind.REDUCE_MAX, Kind.SELECT, Kind.SELECT_V2)
 
 
 def _extremes(path: Path, calls: Sequence[Call]) -> list[tuple[float, float]]:
@@ -33,9 +35,10 @@ def _is_a_mask(value: Value, depth: int = _LOOK_AHEAD) -> bool:
     """Whether minus infinity would serve as well: it only reaches a softmax or a maximum."""
 
     def ends_well(op: Op) -> bool:
-        if op.kind in (Kind.SOFTMAX, Kind.MAX_POOL_2D, Kind.MAXIMUM):
+        if op.kind in (Kind.SOFTMAX, Kind.MAX_POOL_2D, Kind.MAXIMUM, Kind.EQUAL):
             return True
-        passes_on = op.has(Trait.MOVES) or op.kind in (Kind.ADD, Kind.SELECT, Kind.SELECT_V2)
+        grows = op.kind is Kind.MUL and value is op.input and (uniform(op.inputs[1]) or 0) > 0
+        passes_on = grows or op.has(Trait.MOVES) or op.kind in _PASS_ON
         return passes_on and depth > 0 and all(_is_a_mask(result, depth - 1) for result in op.outputs)
 
     return not value.is_output and all(map(ends_well, value.users))
@@ -44,7 +47,7 @@ def _is_a_mask(value: Value, depth: int = _LOOK_AHEAD) -> bool:
 def overflows(harness: Harness, model: Model) -> dict[Op, str]:
     """The ops that first read or make a number that fp16 cannot hold, on the CPU, each with that number in words."""
     return {
-        op: f"it reaches {number:.3g}, and fp16 ends at {_LARGEST:.0f}"
+        op: f"it reaches {number:.3g}, and fp16 ends at {LARGEST_FP16:.0f}"
         for graph in model.entries()
         for op, number in _overflows_in(harness, graph).items()
     }
@@ -67,7 +70,7 @@ def _overflows_in(harness: Harness, graph: Graph) -> dict[Op, float]:
     large = {
         value: float(max(low, high, key=abs))
         for value, (low, high) in spans.items()
-        if high > _LARGEST or (low < -_LARGEST and not _is_a_mask(value))
+        if high > LARGEST_FP16 or (low < -LARGEST_FP16 and not _is_a_mask(value))
     }
     found = {}
     for op in graph.schedule():
