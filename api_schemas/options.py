@@ -144,6 +144,11 @@ class InspectOptions(Schema):
     drop: Annotated[list[str], _COMMAS] = Field(
         default=[], examples=[["hidden_states"]], description="Outputs to remove, with all that only they need."
     )
+    custom_ops: Literal["keep", "builtin"] = Field(
+        default="keep",
+        examples=["builtin"],
+        description="With `builtin`, MediaPipe's Convolution2DTransposeBias becomes a builtin op, as Flex ops do.",
+    )
     strip: bool = Field(default=False, examples=[True], description="Drop the names of internal tensors.")
     unroll: bool = Field(default=False, examples=[True], description="Unroll loops that count to 64 at most.")
     reround: bool = Field(

@@ -24,6 +24,7 @@ from service.engine.recipe import Recipe
 from service.engine.request import Request
 from service.engine.source import Source
 from service.engine.steps.interface import change_interface, take_outputs
+from service.engine.steps.translate import translate
 from service.errors import InvalidModel
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
@@ -50,7 +51,8 @@ def inspect(
 ) -> Inspection:
     with _opened(path, options, profile_file, memory_bytes) as (request, source):
         size, source = source.file.size, change_interface(request, take_outputs(request, source))
-        rewritten = build(source, Recipe.first(request, source))
+        translated = translate(request.with_options(verify=False), source)
+        rewritten = build(translated, Recipe.first(request, translated))
         # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
         given = source if options.io else request.as_given(source)
         verdict = _verdict(request, given, rewritten) if request.target.is_accelerator else None
@@ -80,12 +82,12 @@ def inspect(
             for op in graph.ops
             if (reason := target.refuses(op))
         ],
-        rewrites=Counter(rewrite.rule.name for rewrite in journal.rewrites),
+        rewrites=Counter(rewrite.rule.name for each in rewritten.revisions for rewrite in each.journal.rewrites),
         near_misses=[
             NearMiss(
                 rule=miss.rule.name, subgraph=miss.graph, op=describe.op_info(OpNote.of(miss.op)), reason=miss.reason
             )
-            for miss in journal.near_misses.values()
+            for miss in rewritten.near_misses
         ],
     )
 

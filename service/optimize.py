@@ -84,7 +84,8 @@ def _conversion(request: Request, imported: Imported, source: Source, candidate:
     """The framework is compared with the result or, if an option has changed that on purpose, with the import."""
     if imported.input_format == "tflite":
         return None
-    file = source.file if candidate.source.history or request.options.reround else candidate.file
+    changes_interface = any(revision.interface_changes for revision in candidate.revisions)
+    file = source.file if changes_interface or candidate.quantization or request.options.reround else candidate.file
     return table.conversion(imported, Harness.of(request.runner, file, request.folder), request.options.tolerance)
 
 

@@ -18,7 +18,7 @@ from service.ir.graph import Model, Op
 from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import EVERYWHERE, Opinion, no_objection
-from service.rewrite.journal import Journal
+from service.rewrite.journal import Journal, NearMiss
 from service.sandbox import Failed
 from service.targets.target import Target
 from service.verify.checker import Check
@@ -50,6 +50,12 @@ class Candidate:
     def revisions(self) -> tuple[Revision, ...]:
         """Every change from the caller's model to this one, the earliest first."""
         return *self.source.history, Revision(self.journal, self.check, self.dropped, self.source.pinned)
+
+    @property
+    def near_misses(self) -> list[NearMiss]:
+        """Why the ops that are left were not rewritten, the custom ops first."""
+        earlier = (miss for revision in self.source.history for miss in revision.journal.near_misses.values())
+        return [*(miss for miss in earlier if miss.rule.custom_names), *self.journal.near_misses.values()]
 
     def rebuilt(self, recipe: Recipe) -> "Candidate":
         """The candidate that another recipe gives, in the same search."""

@@ -12,6 +12,7 @@ from service.engine.steps.measure import measure
 from service.engine.steps.quantize import quantize
 from service.engine.steps.repair import confirm, repair
 from service.engine.steps.samples import require_samples_run
+from service.engine.steps.translate import translate
 from service.engine.steps.tune import tune
 from service.ir.releases import release_text
 from service.quantization import fit
@@ -21,9 +22,10 @@ from service.targets.pipelines import BEFORE_QUANTIZING
 def optimized(request: Request, given: Source) -> Candidate:
     """The result of the request, with all that was observed about it."""
     request.progress("rewriting")
+    source = translate(request, given)
     if mode := request.options.quantize:
-        fit.require(given.load(), mode, request.samples)
-    source = change_interface(_before_quantizing(request), take_outputs(request, given))
+        fit.require(source.load(), mode, request.samples)
+    source = change_interface(_before_quantizing(request), take_outputs(request, source))
     require_samples_run(request, source)
     candidate = _quantized(request, source) if mode else _for_target(request, source)
     return measure(request, given, confirm(request, candidate))

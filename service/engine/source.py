@@ -1,7 +1,8 @@
 """The model that candidates are built from, and the record of how it came to be."""
 
+import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class Revision:
     pinned: Sequence[Value] = ()
     """The inputs whose dynamic dimensions it fixed."""
     interface_changes: Sequence[str] = ()
+    is_change: bool = True
+    """False for a try that left the model as it was, and is recorded for its reasons."""
 
 
 class _Loaded(NamedTuple):
@@ -45,6 +48,8 @@ class Source:
     is_static: bool = False
     """Whether the dynamic dimensions that `shapes` leaves open are fixed at their stored sizes."""
     first_id: int = 0
+    op_ids: Sequence[int] = ()
+    """The ids that the file's ops had before it was written, so that a diff can follow them."""
     history: tuple[Revision, ...] = ()
     """The revisions that made it from the caller's model, the earliest first."""
 
@@ -64,7 +69,7 @@ class Source:
     @cached_property
     def unpinned(self) -> Model:
         """A shared copy with the dynamic dimensions that the file has."""
-        return tflite.read(self.path, self.first_id) if self.pinned else self.model
+        return self._read() if self.pinned else self.model
 
     @cached_property
     def file(self) -> ModelFile:
@@ -75,6 +80,15 @@ class Source:
         """The model with a file that has its pins too."""
         return ModelFile.temporary(self.model, self.folder) if self.model.edited else self.file
 
+    def revised(self, model: Model) -> "Source":
+        """The source that holds `model`, which is an edited copy of this one's."""
+        tflite.write(model, path := self.folder / f"revised-{secrets.token_hex(4)}.tflite")
+        op_ids = [op.id for graph in model.graphs for op in graph.schedule()]
+        return replace(self, path=path, shapes={}, first_id=model.next_id, op_ids=op_ids)
+
+    def recording(self, revision: Revision) -> "Source":
+        return replace(self, history=(*self.history, revision))
+
     @property
     def largest_bytes(self) -> int:
         """The size that a result may grow to, unless the target or an option demands more."""
@@ -84,6 +98,12 @@ class Source:
     def _shared(self) -> _Loaded:
         return self._load()
 
-    def _load(self) -> _Loaded:
+    def _read(self) -> Model:
         model = tflite.read(self.path, self.first_id)
+        for op, earlier_id in zip(model.ops(), self.op_ids, strict=False):
+            op.id = earlier_id
+        return model
+
+    def _load(self) -> _Loaded:
+        model = self._read()
         return _Loaded(model, [] if model.untouchable else pin(model, self.shapes, self.is_static))

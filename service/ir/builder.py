@@ -122,6 +122,15 @@ class Builder:
             result.shape = tuple(shape)
         return result
 
+    def shape_of(self, value: Value) -> Value:
+        return self.op(Kind.SHAPE, value, like=Value(DType.INT32), out_type=DType.INT32)
+
+    def copied(self, value: Value) -> Value:
+        """A new tensor with the same contents, whatever its shape."""
+        if value.is_static and value.size:
+            return self.reshape_op(value, value.shape)
+        return self.op(Kind.RESHAPE, value, self.shape_of(value))
+
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):
             return value

@@ -326,6 +326,9 @@ class Model:
     def ops(self) -> Iterator[Op]:
         return (op for graph in self.graphs for op in graph.ops)
 
+    def custom_ops(self) -> list[Op]:
+        return [op for op in self.ops() if op.kind is Kind.CUSTOM]
+
     def input_names(self, graph: Graph, value: Value) -> list[str]:
         """What a caller may call an input: its name in each signature, or its tensor's name."""
         signed = (name for s in self.signatures if s.graph is graph for name, named in s.inputs if named is value)

@@ -7,6 +7,7 @@ from api_schemas import Result
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
+from service.formats.tflite.custom_options import FLEX
 from service.ir import dims
 from service.ir.text import printable
 from service.report import verification
@@ -21,6 +22,7 @@ def add(result: Result, request: Request, source: Source, candidate: Candidate) 
     lost_batch = list(_lost_batch(candidate))
     result.cautions = [
         *_placeholders(source),
+        *_flex(candidate),
         *(() if request.is_static else lost_batch),
         *_noise(candidate),
         *_fp16(result),
@@ -43,6 +45,14 @@ def _placeholders(source: Source) -> Iterator[str]:
                 f"The input {name!r} was pinned to {shown}, which is only a placeholder in the file. "
                 f"Give its real size with shape={name}:{dims.shape_text(value.shape)[1:-1].replace(',', 'x')}."
             )
+
+
+def _flex(candidate: Candidate) -> Iterator[str]:
+    counts = Counter(op.custom_name for op in candidate.model.custom_ops() if op.custom_name.startswith(FLEX))
+    reasons = {miss.op.custom_name: f"; {miss.reason}" for miss in candidate.near_misses}
+    if counts:
+        listed = ", ".join(f"{printable(name)} ({count}x{reasons.get(name, '')})" for name, count in counts.items())
+        yield f"The model still needs the Flex library, for {listed}."
 
 
 def _lost_batch(candidate: Candidate) -> Iterator[str]:

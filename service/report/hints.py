@@ -13,7 +13,6 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.take import output_names
 from service.ir.text import printable
-from service.rewrite.journal import Journal
 
 _LEAST_HEAD_SHARE = 0.2
 
@@ -23,16 +22,16 @@ def of_candidate(request: Request, candidate: Candidate) -> list[Hint]:
     can_tune = not (options.tune or options.devices or model.untouchable)
     untried = worth_trying(model, request.target.alternatives) if can_tune else {}
     tuning = [Hint(option="tune=true", rewrites=dict(untried), sentence=f"tune=true would time {_listed(untried)}.")]
-    return [*_near_misses(candidate.journal), *(tuning if untried else []), *_heads(model)]
+    return [*_near_misses(candidate), *(tuning if untried else []), *_heads(model)]
 
 
 def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({count}x)" for name, count in counts.items())
 
 
-def _near_misses(journal: Journal) -> Iterator[Hint]:
+def _near_misses(candidate: Candidate) -> Iterator[Hint]:
     unlocked: dict[str, Counter[str]] = {}
-    for miss in journal.near_misses.values():
+    for miss in candidate.near_misses:
         if miss.option:
             unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
     for option, counts in unlocked.items():

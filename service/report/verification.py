@@ -1,5 +1,6 @@
 """What the check observed, in the API's terms. Every statement here is read off comparisons that took place."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from api_schemas import DroppedRewrite, Verification
@@ -19,7 +20,7 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         for revision in revisions
         for rewrite, reason in revision.dropped
     ]
-    if not (candidate.model.edited or candidate.source.history):
+    if not (candidate.model.edited or any(each.is_change for each in candidate.source.history)):
         return Verification(status="unchanged", dropped=dropped)
     if not was_asked:
         return Verification(status="skipped")
@@ -81,8 +82,12 @@ def _checked_lines(check: Check) -> Iterator[str]:
     for comparison in check.of_outputs:
         runtimes = " and ".join(runtime.name for runtime in comparison.runtimes)
         yield f"All outputs of every signature on {comparison.inputs}, on {runtimes}."
-    for subgraph in dict.fromkeys(each.subgraph for each in check.comparisons if each.subgraph is not None):
-        own = [each for each in check.comparisons if each.subgraph == subgraph]
+    if defined := Counter(each.custom_op for each in check.comparisons if each.custom_op):
+        listed = ", ".join(f"{name} ({count}x)" for name, count in defined.items())
+        yield f"The builtin forms of {listed}, against each op's definition in numpy."
+    inner = [each for each in check.comparisons if each.subgraph is not None and not each.custom_op]
+    for subgraph in dict.fromkeys(each.subgraph for each in inner):
+        own = [each for each in inner if each.subgraph == subgraph]
         differences = [difference for each in own for difference in each.differences]
         count, plain = (
             len({each.value for each in differences if each.runtime in kernels})

@@ -12,6 +12,7 @@ from service.rewrite.rule import (
     model_rule,
     rule,
     safeguard,
+    translation,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "model_rule",
     "rule",
     "safeguard",
+    "translation",
 ]

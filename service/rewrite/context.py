@@ -40,6 +40,8 @@ class Context:
     """How many a lowering may add."""
     reround: bool = False
     unroll: bool = False
+    replaces_registered_ops: bool = False
+    """Whether the custom ops that an app registers itself may be replaced, as Flex ops are."""
     setting: str = ""
     """The variant that a rule with several is to make."""
     device: str | None = None

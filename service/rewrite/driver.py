@@ -105,10 +105,10 @@ class _Driver:
         while pending:
             op = pending.popleft()
             queued.discard(op)
-            if op not in graph.ops or op.ordered or op.defect or self.context.device not in (None, op.device):
+            if op not in graph.ops or op.defect or self.context.device not in (None, op.device):
                 continue
             for rule in by_root.get(op.kind, ()):
-                if (op.plain or not rule.only_plain) and (touched := self._try_on_op(rule, op, build)) is not None:
+                if rule.starts_from(op) and (touched := self._try_on_op(rule, op, build)) is not None:
                     fresh = [other for other in dict.fromkeys(touched) if other not in queued]
                     pending.extendleft(reversed(fresh))
                     queued.update(fresh)

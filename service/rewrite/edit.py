@@ -55,7 +55,7 @@ class Edit:
         stack = [self.root, *(old.producer for old in self.replacements)]
         while stack:
             op = stack.pop()
-            if op is None or op in dying or op.ordered:
+            if op is None or op in dying or (op.ordered and op is not self.root):
                 continue
             if all(value in self.replacements or unread(value) for value in op.outputs):
                 dying[op] = None

@@ -23,6 +23,8 @@ def is_rejected(op: Op, context: Context) -> bool:
 def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
     if rule.guards_results:
         return None
+    if rule.custom_names:
+        return _to_ranks(edit) or _to_versions(edit, context) or _to_growth(rule, edit, context)
     return (
         _to_devices(edit)
         or _to_ranks(edit)
@@ -113,7 +115,7 @@ def _to_growth(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
     read = sum(len(value.buffer) for op in edit.removed for value in op.inputs if value.buffer is not None)
     ops = max(len(edit.removed), sum(op.is_clone for op in edit.added))
     allowed = BYTES_PER_OP * ops + _GROWTH_SHARE * read if context.may_grow else 0
-    if (growth := edit.growth) > max(allowed, context.lowering_bytes if rule.lowers else 0):
+    if (growth := edit.growth) > max(allowed, context.lowering_bytes if rule.lowers or rule.custom_names else 0):
         return Refusal(f"it would add {growth} bytes of constants")
     return None
 

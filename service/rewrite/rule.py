@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from service.ir.builder import Builder
-from service.ir.graph import Graph, Model, Op, Value
+from service.ir.graph import ABSENT, Graph, Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import TABLE, Trait
 from service.rewrite.context import Context
@@ -52,6 +52,14 @@ class Rule:
     """Its variants, of which `Context.setting` names one."""
     is_ignored_by_litert: bool = False
     """Only the target's own runtime reads what it writes, so only a run on that runtime can check it."""
+    custom_names: frozenset[str] = frozenset()
+    """The custom ops that it replaces."""
+
+    def starts_from(self, op: Op) -> bool:
+        """Whether it may be tried on this op, which is of one of its kinds."""
+        if self.custom_names:
+            return op.custom_name in self.custom_names and len(op.outputs) == 1 and ABSENT not in op.inputs
+        return not op.ordered and (op.plain or not self.only_plain)
 
 
 def _described(function: Callable[..., Any]) -> tuple[str, str, str]:
@@ -75,6 +83,13 @@ def alternative(
 ) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
     """Another form of an op that is faster on some processors and shapes, so that only timing can choose it."""
     return lambda function: replace(lowering(*roots)(function), is_alternative=True, settings=settings)
+
+
+def translation(*custom_names: str) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
+    """Builtin ops in place of a custom op with one of these names, which must have no effects."""
+    return lambda function: Rule(
+        *_described(function), frozenset([Kind.CUSTOM]), function, custom_names=frozenset(custom_names)
+    )
 
 
 def safeguard(*roots: Kind | Trait) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:

@@ -13,12 +13,13 @@ from service.targets import ethos_u, profiles
 from service.targets.cpu import CPU
 from service.targets.gpu import FOR_BACKEND, GPU
 from service.targets.micro import MICRO
+from service.targets.pipelines import TRANSLATIONS
 from service.targets.target import Target
 
 _ALL = (CPU, GPU, MICRO, ethos_u.for_npu(InspectOptions().npu), profiles.NNAPI, profiles.own(None))
 TARGETS = {target.name: target for target in _ALL}
-_ON_REQUEST = (strip_names, group_by_device)
-RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, *_ON_REQUEST)}
+_OF_EVERY_TARGET = (*TRANSLATIONS, strip_names, group_by_device)
+RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, *_OF_EVERY_TARGET)}
 
 
 def _unknown(what: str, name: str, known: Collection[str], where: str) -> InvalidOption:
@@ -83,7 +84,7 @@ def validate(options: InspectOptions) -> None:
 def pipeline_for(options: InspectOptions, target: Target) -> Pipeline:
     """The target's own stages or those in `passes`, and after them what `strip` asks for."""
     stages = [*(map(rules_named, options.passes) if options.passes else target.pipeline)]
-    stages = [[rule for rule in stage if rule is not strip_names] for stage in stages]
+    stages = [[rule for rule in stage if rule not in (strip_names, *TRANSLATIONS)] for stage in stages]
     return [*stages, [strip_names]] if options.strip or strip_names.name in options.passes else stages
 
 
@@ -100,7 +101,7 @@ def describe_rules() -> list[RuleInfo]:
             name=rule.name,
             family=rule.family,
             sentence=rule.sentence,
-            targets=[target.name for target in TARGETS.values() if rule in (*target.rules, *_ON_REQUEST)],
+            targets=[target.name for target in TARGETS.values() if rule in (*target.rules, *_OF_EVERY_TARGET)],
         )
         for rule in sorted(RULES.values(), key=lambda rule: rule.family)
     ]

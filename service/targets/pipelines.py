@@ -1,6 +1,6 @@
 """The lists of rules that targets share. Earlier rules get the first try at an op."""
 
-from service.rules.lower import gather, spell
+from service.rules.lower import flex, flex_lists, flex_windows, gather, spell
 from service.rules.schedule import aliasing
 from service.rules.simplify import (
     activation,
@@ -26,6 +26,22 @@ from service.rules.simplify import (
     slices,
     unread,
 )
+
+TRANSLATIONS = [
+    flex_lists.flex_list_as_tensor,
+    flex.flex_arithmetic,
+    flex.flex_movement,
+    flex.flex_roll,
+    flex.flex_gelu,
+    flex.flex_function,
+    flex.flex_band,
+    flex.flex_scatter,
+    flex_windows.flex_convolution,
+    flex_windows.flex_pool,
+    flex_windows.flex_patches,
+    flex_windows.mediapipe_convolution,
+]
+"""These run before every target's own rules, in a step of their own."""
 
 SIMPLIFY = [
     cleanup.unused_subgraphs,

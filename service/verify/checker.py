@@ -105,7 +105,8 @@ class Checker:
             plain_allowance -= 2 * work.plain * len(chosen) * with_plain
             if not chosen or self._add_trial(group.label(chosen), chosen, with_plain) or group is not _Group.SEEDED:
                 continue
-            if "custom op" not in self._obstacles[-1] and self._add_trial("inputs of ones", [_ONES], with_plain):
+            lacks_an_op = any(words in self._obstacles[-1] for words in ("custom op", "Flex delegate"))
+            if not lacks_an_op and self._add_trial("inputs of ones", [_ONES], with_plain):
                 for grown in groups[_Group.GROWN][:1]:
                     self._add_trial(_Group.GROWN.value, [replace(grown, style=Style.ONES)], with_plain)
             return

@@ -67,6 +67,8 @@ class Comparison:
     used_samples: bool = False
     subgraph: int | None = None
     """The subgraph whose inner tensors were compared, if those and not the outputs were."""
+    custom_op: str = ""
+    """The custom op whose definition took the original's place, if one did."""
     left_out: Sequence[Value] = ()
     """The inner tensors that the budget did not pay for."""
 

@@ -1,12 +1,9 @@
 """Making the changes to inputs and outputs that the options ask for, and checking them."""
 
-import secrets
-from dataclasses import replace
-
 from service.engine.request import Request
 from service.engine.source import Revision, Source
 from service.errors import InvalidOption
-from service.formats import tflite
+from service.formats.tflite import ModelFile
 from service.ir.graph import Model
 from service.ir.interface import CHANGES, Note
 from service.ir.take import take
@@ -37,13 +34,12 @@ def change_interface(request: Request, source: Source) -> Source:
 
 def _changed(request: Request, source: Source, model: Model, notes: list[Note], option: str) -> Source:
     """The edited model as a source of its own, once it has been checked against the one before."""
-    tflite.write(model, path := source.folder / f"interface-{secrets.token_hex(4)}.tflite")
-    check = None
+    revised, check = source.revised(model), None
     if request.options.verify:
         request.progress("checking the new interface")
         band = Band.usual(measure.computes_quantized(source.model), request.options.tolerance)
-        check = interface.check(request.harness_of(tflite.ModelFile(model, path)), source.file, notes, band)
+        check = interface.check(request.harness_of(ModelFile(model, revised.path)), source.file, notes, band)
         if check.mismatch:
             raise InvalidOption(f"{option} changes this model's results: {check.mismatch}. Leave it out.")
-    revision = Revision(check=check, pinned=source.pinned, interface_changes=[note.sentence for note in notes])
-    return replace(source, path=path, shapes={}, history=(*source.history, revision))
+    sentences = [note.sentence for note in notes]
+    return revised.recording(Revision(check=check, pinned=source.pinned, interface_changes=sentences))

@@ -18,7 +18,7 @@ def measure(request: Request, given: Source, candidate: Candidate) -> Candidate:
     has_run = any(check.of_outputs for check in checks) or bool(
         candidate.quantization and candidate.quantization.errors
     )
-    if not (request.options.benchmark or (request.options.verify and has_run)):
+    if not (request.options.benchmark or (request.options.verify and has_run and not given.model.custom_ops())):
         return candidate
     request.progress("timing")
     duration = _BENCHMARK_SECONDS if request.options.benchmark else _QUICK_SECONDS

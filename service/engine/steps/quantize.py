@@ -30,7 +30,7 @@ def quantize(request: Request, in_float: Candidate, finish: Callable[[Source], C
     quantizer = Quantizer(request.harness(Source(in_float.file.path, folder), MOST_SAMPLES), mode)
     for share in _BUDGET_SHARES:
         quantizer.write(path := folder / f"quantized-{share}.tflite", budget and budget * share)
-        source = replace(in_float.source, path=path, shapes={}, first_id=in_float.model.next_id)
+        source = replace(in_float.source, path=path, shapes={}, first_id=in_float.model.next_id, op_ids=())
         revision = Revision(Journal(_as_rewrites(in_float.model, source.model, mode)))
         candidate = finish(replace(source, history=(*in_float.revisions, revision)))
         errors = quantizer.test.errors(candidate.file)

@@ -62,21 +62,26 @@ def spell_hard_swish(op: Op, build: RuleBuilder) -> Outcome:
     return build.op(Kind.MUL, op.input, build.op(Kind.MUL, gate, build.number(1 / 6)))
 
 
+def logit_of_normal(build: RuleBuilder, x: Value, approximate: bool = False) -> Value:
+    """The tensor whose LOGISTIC is the normal distribution function of `x`, or GELU's usual approximation of it."""
+    slope = 2 * math.sqrt(2 / math.pi)
+    coefficients = (slope * 0.044715, slope) if approximate else _LOGIT_OF_NORMAL
+    square = build.op(Kind.SQUARE, x)
+    if not approximate:
+        square = build.op(Kind.MINIMUM, square, build.number(_FITTED_TO**2))
+    factor = build.number(coefficients[0])
+    for coefficient in coefficients[1:]:
+        factor = build.op(Kind.ADD, build.op(Kind.MUL, square, factor), build.number(coefficient))
+    return build.op(Kind.MUL, x, factor)
+
+
 @lowering(Kind.GELU)
 def spell_gelu(op: Op, build: RuleBuilder) -> Outcome:
     """GELU becomes a polynomial and a LOGISTIC."""
     x = op.input
     if not is_float(x):
         return None
-    slope = 2 * math.sqrt(2 / math.pi)
-    coefficients = (slope * 0.044715, slope) if op.options["approximate"] else _LOGIT_OF_NORMAL
-    square = build.op(Kind.SQUARE, x)
-    if not op.options["approximate"]:
-        square = build.op(Kind.MINIMUM, square, build.number(_FITTED_TO**2))
-    factor = build.number(coefficients[0])
-    for coefficient in coefficients[1:]:
-        factor = build.op(Kind.ADD, build.op(Kind.MUL, square, factor), build.number(coefficient))
-    return build.op(Kind.MUL, x, build.op(Kind.LOGISTIC, build.op(Kind.MUL, x, factor)))
+    return build.op(Kind.MUL, x, build.op(Kind.LOGISTIC, logit_of_normal(build, x, op.options["approximate"])))
 
 
 @lowering(Kind.SOFTMAX, Kind.LOG_SOFTMAX)

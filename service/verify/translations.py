@@ -1,0 +1,114 @@
+"""Checking the builtin form of a custom op against that op's definition, since LiteRT cannot run the original."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from service.ir.graph import Graph, Model, Op, Value
+from service.ir.types import Array
+from service.rewrite.journal import Rewrite
+from service.runtimes.litert import PLAIN
+from service.runtimes.protocol import Call
+from service.sandbox import Failed
+from service.verify import feeds, regions
+from service.verify.checker import Check
+from service.verify.comparison import Comparison, Reference
+from service.verify.definitions import DEFINITIONS
+from service.verify.feeds import Feed
+from service.verify.harness import Harness
+from service.verify.measure import Band
+from service.verify.seeded import Style
+
+_FEEDS = (Feed(Style.NORMAL), Feed(Style.WIDE, grown=True))
+
+
+def check(harness: Harness, before: Model, rewrites: Sequence[Rewrite], band: Band) -> Check:
+    """Check the rewrites in turn, up to the first wrong one. The harness's original is the translated model.
+
+    Its tensors have the ids that they had in `before`.
+    """
+    after = harness.original.model
+    old = {op.id: (graph.id, op) for graph in before.graphs for op in graph.ops}
+    gone = old.keys() - {op.id for op in after.ops()} - {note.id for each in rewrites for note in each.removed}
+    comparisons: list[Comparison] = []
+    checked: list[bool] = []
+    for rewrite in rewrites:
+        # The rule for tensor lists changes the whole model at once, and names no ops.
+        groups = (
+            [[note.id for note in rewrite.removed if note.id in old]]
+            if rewrite.removed
+            else [[n] for n in sorted(gone)]
+        )
+        found = [
+            _compared(harness, after.graphs[old[group[0]][0]], [old[number][1] for number in group], band)
+            for group in groups
+        ]
+        is_seen = all(each and each.seen for each in found)
+        if not rewrite.removed:
+            found.append(_failure_to_run(harness))
+            is_seen = is_seen and not after.custom_ops()
+        for comparison in filter(None, found):
+            comparisons.append(comparison)
+            if comparison.mismatch:
+                return Check(band.tolerance, comparisons, rewrites_checked=checked)
+        checked.append(is_seen)
+    return Check(band.tolerance, comparisons, rewrites_checked=checked)
+
+
+def _failure_to_run(harness: Harness) -> Comparison | None:
+    file, reason = harness.original, feeds.why_not_fed(harness.original.model)
+    if file.model.custom_ops():
+        return None
+    for style in () if reason else (Style.NORMAL, Style.ONES):
+        run = harness.run(PLAIN, file, harness.inputs.calls(file.model, [Feed(style)]))
+        if not isinstance(run, Failed):
+            return None
+        reason = run.reason
+    return Comparison(failure=f"the model with builtin ops does not run: {reason}")
+
+
+def _compared(harness: Harness, graph: Graph, removed: Collection[Op], band: Band) -> Comparison | None:
+    """Run what stands in `graph` for the `removed` ops. None if it could not be compared."""
+    present = {value.id: value for value in graph.values()}
+    results = [value for op in removed for value in op.outputs if value.id in present]
+    operands = {present.get(value.id, value) for op in removed for value in op.inputs if value.producer not in removed}
+    fed = [value for value in operands if not value.is_weight and feeds.can_feed(value)]
+    outputs = [present[value.id] for value in results]
+    if not outputs or not feeds.can_feed_all(fed):
+        return None
+    region = harness.write(regions.region(graph, outputs, {value.id for value in fed if value.producer}))
+    calls, expected = [], []
+    for feed in _FEEDS:
+        given = {value.id: harness.inputs.array(value, feed) for value in fed}
+        defined = harness.runner.call("numpy", partial(_defined, results, outputs, given), harness.seconds)
+        if not isinstance(defined, Failed):
+            calls.append(Call([given[value.id] for value in region.model.graphs[0].inputs]))
+            expected.append(defined.value)
+    run = harness.run(PLAIN, region, calls) if calls else None
+    if isinstance(run, Failed):
+        return None if run.hit_limit else Comparison(failure=f"its builtin form does not run: {run.reason}")
+    if run is None:
+        return None
+    differences = Reference({PLAIN: expected}).differences(PLAIN, run.outputs, [outputs] * len(calls), band)
+    name = next(op.custom_name for op in removed if op.custom_name)
+    return Comparison(differences, subgraph=graph.id, custom_op=name)
+
+
+def _defined(results: list[Value], like: list[Value], given: Mapping[int, Array]) -> list[Array]:
+    types = {value.id: value for value in like}
+
+    def computed(value: Value) -> Array | None:
+        """None stands for an operand that the builtin form has no use for, such as a list's element shape."""
+        op = value.producer
+        if value.id in given or op is None:
+            return given.get(value.id, value.data)
+        evaluate = DEFINITIONS.get(op.custom_name) or op.spec.evaluate
+        operands = list(map(computed, op.inputs))
+        if evaluate is None or (operands[0] is None and not op.custom_name):
+            return None
+        return np.asarray(evaluate(replace(op, outputs=(types.get(value.id, value),)), *operands))
+
+    with np.errstate(all="ignore"):
+        return [np.asarray(computed(value), new.dtype.numpy) for value, new in zip(results, like, strict=True)]
