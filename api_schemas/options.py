@@ -131,8 +131,8 @@ class InspectOptions(Schema):
         default=[],
         examples=[["narrow", "flatten"]],
         description="Change the interface where it keeps ops off an accelerator. `narrow`: int64 becomes int32. "
-        "`flatten`: ranks above 4 become 4. `state`: resource variables become inputs and outputs. "
-        "`quantize`: float inputs and outputs of an integer graph become integer.",
+        "`flatten`: ranks above 4 become 4. `state`: resource variables, and the state of float LSTM, RNN and SVDF "
+        "ops, become inputs and outputs. `quantize`: float inputs and outputs of an integer graph become integer.",
     )
     take: list[Annotated[str, Field(max_length=300), AfterValidator(_check_take)]] = Field(
         default=[],

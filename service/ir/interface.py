@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 from service.errors import InvalidOption
 from service.ir import dims
-from service.ir.builder import Builder, CannotBuild
-from service.ir.graph import Declared, Graph, Model, Op, Value, reachable, redirect_producer, redirect_users
+from service.ir.builder import Builder, CannotBuild, new_ops
+from service.ir.graph import ABSENT, Declared, Graph, Model, Value, redirect_producer, redirect_users
 from service.ir.infer import infer
 from service.ir.kinds import Kind
 from service.ir.text import printable, type_text
 from service.ir.types import Array, DType
 
-STATE_IN, STATE_OUT = "_in", "_out"
 _RANK = 4
 
 
@@ -101,100 +100,21 @@ def _converted(model: Model, outer: Callable[[Value], Value | None], convert: Co
             if value.producer is not None:
                 redirect_producer(value, inner)
             value.dtype, value.shape, value.declared = wanted.dtype, wanted.shape, Declared.of(wanted.shape)
-            _connect(model, graph, convert, *((value, inner) if side == "Input" else (inner, value)))
+            connect(model, graph, convert, *((value, inner) if side == "Input" else (inner, value)))
     infer(model)
 
 
-def _connect(model: Model, graph: Graph, convert: Conversion, source: Value, result: Value) -> None:
+def connect(model: Model, graph: Graph, convert: Conversion, source: Value, result: Value) -> None:
+    """Add the op that makes `result` from `source`, and the new ops behind it."""
     try:
-        op = convert(source, result).producer
+        last = convert(source, result)
     except CannotBuild as error:
         raise InvalidOption(f"io cannot change {printable(source.name)!r}: {error}. Pin it with shape=.") from error
-    assert op is not None
-    op.outputs, op.id, op.position = (result,), model.new_id(), source.producer.position if source.producer else -1
-    for operand in op.inputs[1:]:
-        operand.id = model.new_id()
-    graph.add(op)
+    added = new_ops([last])
+    redirect_producer(last, result)
+    for op in added:
+        op.id, op.position = model.new_id(), max(v.producer.position if v.producer else -1 for v in op.inputs)
+        for value in (each for each in op.inputs + op.outputs if each.id < 0 and each is not ABSENT):
+            value.id = model.new_id()
+        graph.add(op)
     model.edited = True
-
-
-def _variable(handle: Value) -> str:
-    op = handle.producer
-    if op is None or op.kind is not Kind.VAR_HANDLE:
-        raise InvalidOption("io=state needs every variable to be named where it is used, not passed to a subgraph.")
-    parts = (op.options[option] or b"" for option in ("container", "shared_name"))
-    return "/".join(filter(None, (part.decode(errors="replace") for part in parts)))
-
-
-def _accesses(graph: Graph) -> list[Op]:
-    return [op for op in graph.schedule() if op.kind in (Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE)]
-
-
-def state(model: Model) -> list[Note]:
-    starters = [op for graph in model.entries() for op in graph.ops if op.kind is Kind.CALL_ONCE]
-    initial = {_variable(op.inputs[0]): op.inputs[1] for call in starters for op in _accesses(call.graphs[0])}
-    callees = reachable(g for graph in model.entries() for op in graph.ops if op not in starters for g in op.graphs)
-    if any(map(_accesses, callees)):
-        raise InvalidOption("io=state cannot reach a variable that a loop or a branch uses.")
-    notes = [note for graph in model.entries() for note in _state_of(model, graph, initial)]
-    for graph in model.entries():
-        for op in list(graph.ops):
-            only_assigns = op in starters and all(
-                inner.kind in (Kind.VAR_HANDLE, Kind.ASSIGN_VARIABLE) or not inner.ordered for inner in op.graphs[0].ops
-            )
-            if notes and (only_assigns or (op.kind is Kind.VAR_HANDLE and not op.output.users)):
-                graph.remove(op)
-    infer(model)
-    return notes
-
-
-def _state_of(model: Model, graph: Graph, initial: dict[str, Value]) -> Iterator[Note]:
-    current: dict[str, Value] = {}
-    given: dict[str, Value] = {}
-    signatures = [signature for signature in model.signatures if signature.graph is graph]
-
-    def copy(source: Value, like: Value) -> Value:
-        return Builder().reshape_op(source, like.shape)
-
-    def fresh(name: str, like: Value) -> Value:
-        return Value(like.dtype, like.shape, like.quant, name=name, id=model.new_id(), declared=Declared.of(like.shape))
-
-    for op in _accesses(graph):
-        name = _variable(op.inputs[0])
-        graph.remove(op)
-        if op.kind is Kind.ASSIGN_VARIABLE:
-            current[name] = op.inputs[1]
-            continue
-        if name not in current:
-            current[name] = given[name] = fresh(name + STATE_IN, op.output)
-            graph.inputs.append(given[name])
-            for signature in signatures:
-                signature.inputs.append((given[name].name, given[name]))
-            start, new_name = _start(initial.get(name)), given[name].name
-            sentence = f"Input {printable(new_name)!r} is new, {type_text(op.output)}."
-            yield Note(f"{sentence} Fill it with {start} for the first call.", {new_name: start})
-        _connect(model, graph, copy, current[name], op.output)
-    for name, value in current.items():
-        if value is not given.get(name):
-            _connect(model, graph, copy, value, result := fresh(name + STATE_OUT, value))
-            graph.set_outputs([*graph.outputs, result])
-            for signature in signatures:
-                signature.outputs.append((result.name, result))
-            taken_as = printable(name + STATE_IN)
-            yield Note(f"Output {printable(result.name)!r} is new: pass it as {taken_as!r} on the next call.")
-
-
-def _start(value: Value | None) -> float:
-    data = None if value is None else value.data
-    if data is None or not data.size or data.min() != data.max():
-        raise InvalidOption("io=state needs variables that start with one number throughout, which the report gives.")
-    start: float = data.flat[0]
-    return start
-
-
-CHANGES: dict[str, Callable[[Model], list[Note]]] = {
-    "state": state,
-    "narrow": narrow,
-    "flatten": flatten,
-    "quantize": quantize,
-}

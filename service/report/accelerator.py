@@ -6,6 +6,7 @@ from itertools import islice
 
 from api_schemas import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
 from service.engine.diagnosis import Diagnosis
+from service.ir import recurrent
 from service.ir.graph import Graph, Model, Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
@@ -155,7 +156,7 @@ def _advice(op: Op, target: Target, is_wrong: bool) -> str:
         (op.kind in _VARIABLES, "io=state makes the variables inputs and outputs."),
         (any(value.dtype is DType.INT64 for value in outer), "io=narrow makes int64 inputs and outputs int32."),
         (any(value.rank > 4 for value in outer), "io=flatten gives inputs and outputs rank 4."),
-        (any(value.variable for value in tensors), "io=state unrolls it, with its state as inputs and outputs."),
+        (recurrent.can_unroll(op), "io=state unrolls it, with its state as inputs and outputs."),
         (op.kind is Kind.CUSTOM, "Do this step in the app, or export it with built-in ops."),
         (
             op.kind in (Kind.WHILE, Kind.IF),

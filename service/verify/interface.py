@@ -9,7 +9,8 @@ import numpy as np
 
 from service.formats.tflite import ModelFile
 from service.ir.graph import Model, Value
-from service.ir.interface import STATE_IN, STATE_OUT, Note, Selection
+from service.ir.interface import Note, Selection
+from service.ir.state import STATE_IN, STATE_OUT
 from service.ir.types import Array
 from service.runtimes import protocol
 from service.runtimes.litert import PLAIN, XNNPACK

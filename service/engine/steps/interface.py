@@ -5,10 +5,13 @@ from service.engine.source import Revision, Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
 from service.ir.graph import Model
-from service.ir.interface import CHANGES, Note
+from service.ir.interface import Note, flatten, narrow, quantize
+from service.ir.state import state
 from service.ir.take import take
 from service.verify import interface, measure
 from service.verify.measure import Band
+
+_CHANGES = {"state": state, "narrow": narrow, "flatten": flatten, "quantize": quantize}
 
 
 def take_outputs(request: Request, source: Source) -> Source:
@@ -24,11 +27,11 @@ def take_outputs(request: Request, source: Source) -> Source:
 
 def change_interface(request: Request, source: Source) -> Source:
     """The model with the changes that the option `io` asks for, or the same source if nothing has to change."""
-    asked = [name for name in CHANGES if name in request.options.io]
+    asked = [name for name in _CHANGES if name in request.options.io]
     if not asked or source.model.untouchable:
         return source
     model = source.load()
-    notes = [note for name in asked for note in CHANGES[name](model)]
+    notes = [note for name in asked for note in _CHANGES[name](model)]
     return _changed(request, source, model, notes, f"io={','.join(asked)}") if notes else source
 
 

@@ -25,6 +25,7 @@ _BY_NAME = {name.lower(): (union, code) for union, members in enumerate(_UNIONS)
 _IRREGULAR = {
     "DepthwiseConv2D": [Kind.DEPTHWISE_CONV_2D],
     "Pool2D": [Kind.AVERAGE_POOL_2D, Kind.MAX_POOL_2D, Kind.L2_POOL_2D],
+    "SequenceRNN": [Kind.UNIDIRECTIONAL_SEQUENCE_RNN],
     "L2Norm": [Kind.L2_NORMALIZATION],
     "Conv3D": [Kind.CONV_3D_TRANSPOSE],
     "MaximumMinimum": [Kind.MAXIMUM, Kind.MINIMUM],
