@@ -175,6 +175,7 @@ def _context(source: Source, recipe: Recipe, device: Target) -> Context:
         lowering_bytes=demanded_bytes(size) if device.is_accelerator else source.largest_bytes - size,
         reround=recipe.reround,
         unroll=recipe.unroll or device.unrolls,
+        unrolls_all_or_none=not recipe.unroll,
         banned=frozenset(recipe.banned),
         limit=recipe.limit,
     )

@@ -40,6 +40,8 @@ class Context:
     """How many a lowering may add."""
     reround: bool = False
     unroll: bool = False
+    unrolls_all_or_none: bool = False
+    """Whether short loops stay where a long one has to."""
     replaces_registered_ops: bool = False
     """Whether the custom ops that an app registers itself may be replaced, as Flex ops are."""
     setting: str = ""

@@ -10,7 +10,7 @@ from service.ir.infer import infer
 from service.ir.kinds import Kind
 from service.ir.shapes import Unknown
 from service.rewrite import judge
-from service.rewrite.context import EVERYWHERE, Context
+from service.rewrite.context import EVERYWHERE, Context, Site
 from service.rewrite.edit import Edit
 from service.rewrite.journal import Journal, NearMiss, Rewrite
 from service.rewrite.rule import Outcome, Refusal, Rule, RuleBuilder
@@ -21,6 +21,7 @@ Stage = tuple[Sequence[Rule], Context]
 
 _REWRITES_PER_OP = 30
 _SPARE_REWRITES = 5000
+_REWRITES_AT_ONE_SITE = 2000
 
 
 class RuleCrashed(Exception):
@@ -67,6 +68,7 @@ class _Driver:
     def __init__(self, model: Model, context: Context) -> None:
         self.model, self.context = model, context
         self.journal = Journal()
+        self.visits: Counter[Site] = Counter()
         self.budget = _SPARE_REWRITES + _REWRITES_PER_OP * sum(len(graph.ops) for graph in model.graphs)
 
     def run_stage(self, rules: Sequence[Rule]) -> None:
@@ -144,7 +146,8 @@ class _Driver:
             if outcome.reason:
                 self.journal.near_misses[site] = NearMiss(rule, build.graph.id, op, outcome.reason, outcome.option)
             return None
-        self._spend()
+        self.visits[site] += 1
+        self._spend(goes_in_circles=self.visits[site] > _REWRITES_AT_ONE_SITE)
         record = Rewrite(rule, build.graph.id, site[1])
         self.journal.rewrites.append(record)
         self.model.edited = True
@@ -152,11 +155,11 @@ class _Driver:
         with _changing(rule):
             return edit.commit(self.model, record)
 
-    def _spend(self) -> None:
+    def _spend(self, goes_in_circles: bool = False) -> None:
         rewrites = self.journal.rewrites
         if len(rewrites) == self.context.limit:
             raise _Stop
-        if len(rewrites) >= self.budget:
+        if goes_in_circles or len(rewrites) >= self.budget:
             names = ", ".join(sorted({rewrite.rule.name for rewrite in rewrites[-100:]}))
             self.journal.warn(f"Rewriting stopped after {len(rewrites)} steps: these rules undo each other: {names}.")
             raise _Stop

@@ -94,6 +94,12 @@ def test_unrolling_is_asked_for(g):
     assert "larger" in g.refusal(unroll_loop, *counted(g, 3, lambda g, x: [g.tanh(x)], g.input(3)))
 
 
+def test_short_loops_stay_beside_a_long_one(g):
+    (short,) = counted(g, 3, lambda g, x: [g.tanh(x)], g.input(3))
+    (long,) = counted(g, 100, lambda g, x: [g.tanh(x)], short)
+    assert "only grow" in g.refusal(unroll_loop, long, unroll=True, unrolls_all_or_none=True)
+
+
 def filling_a_list(g, turns):
     def body(g, count, held, x):
         after, part = g.add(count, 1), typed("float32", dims.unknown(), 3)

@@ -50,7 +50,10 @@ def integers_in_float(op: Op, build: RuleBuilder) -> Outcome:
     floats = {value: as_float(build, value) for value in op.data_inputs}
     operands = list(op.inputs)
     operands[op.spec.data] = [floats[value] for value in op.data_inputs]
-    return from_float(build, build.copy(op, operands, _FLOAT), op.output)
+    result = from_float(build, build.copy(op, operands, _FLOAT), op.output)
+    # A rejected comparison would be given another shape, and this reshape would follow it again.
+    test = result.made_by(Kind.GREATER)
+    return None if op.kind is Kind.RESHAPE and test and build.context.rejects(test) else result
 
 
 def _compares_alike_in_float(a: Value, b: Value) -> bool:

@@ -110,11 +110,26 @@ def _is_worth_carrying(value: Value) -> bool:
     return value.size <= _SMALL_CONSTANT or op.kind not in (Kind.TILE, Kind.BROADCAST_TO, Kind.FILL)
 
 
+def _turns_to_unroll(loop: Loop) -> list[Known] | None:
+    return loop.turns(min(_MOST_TURNS_UNROLLED, _MOST_OPS_UNROLLED // max(len(loop.body.ops), 1)))
+
+
+def _has_a_long_loop(build: RuleBuilder) -> bool:
+    if _has_a_long_loop not in build.memo:
+        loops = (Loop(op) for op in build.graph.ops if op.kind is Kind.WHILE and op.plain)
+        build.memo[_has_a_long_loop] = any(
+            _turns_to_unroll(loop) is None and loop.turns(_MOST_TURNS_COUNTED) for loop in loops
+        )
+    return bool(build.memo[_has_a_long_loop])
+
+
 def _unrolled(op: Op, build: RuleBuilder) -> Outcome:
     loop = Loop(op)
-    turns = loop.turns(min(_MOST_TURNS_UNROLLED, _MOST_OPS_UNROLLED // max(len(loop.body.ops), 1)))
+    turns = _turns_to_unroll(loop)
     if turns is None:
         return None
+    if len(turns) > 1 and build.context.unrolls_all_or_none and _has_a_long_loop(build):
+        return Refusal("another loop is too long to unroll, so the model would only grow", "unroll=true")
     if len(turns) > 1 and any(inner.graphs for inner in loop.body.ops):
         return Refusal("the loop's body calls other subgraphs")
     state = list(op.inputs)
