@@ -1,12 +1,18 @@
 """The ops that read no input, and which of them to compute ahead so that the file is smallest."""
 
 from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
 
 from service.analysis.min_cut import Choice
 from service.ir import fold
 from service.ir.builder import Builder, CannotBuild
 from service.ir.cost import BYTES_PER_OP
 from service.ir.graph import ABSENT, Graph, Op, Value
+from service.ir.kinds import Kind
+from service.ir.table import Trait
+from service.ir.types import Array, DType
 
 _LARGEST_TENSOR_BYTES = 128 << 20
 
@@ -61,16 +67,46 @@ def worth_folding(region: list[Op]) -> list[Op]:
 
 
 def results(build: Builder, ops: list[Op]) -> Mapping[Value, Value]:
-    """A constant for each result of these ops that is read elsewhere."""
-    inside, made = set(ops), dict[Value, Value]()
+    """A constant for each result of these ops that is read elsewhere.
+
+    Elements that only a kernel can tell, such as all that follows from the LOG of 0, may arise on the way, if a
+    selection then leaves them out.
+    """
+    inside, made, unsure = set(ops), dict[Value, Value](), dict[Value, Array]()
     last_reader = {value: op for op in ops for value in op.inputs}
     for op in ops:
-        arrays = fold.evaluate(build.copy_op(op, [made.get(value, value) for value in op.inputs]))
-        if arrays is None or any(array.dtype == object for array in arrays):
+        known = build.copy_op(op, [made.get(value, value) for value in op.inputs])
+        arrays, mask = fold.evaluate(known), _inherited(op, known, unsure)
+        if arrays is None and (numbers := _despite_errors(known)) is not None:
+            arrays, mask = [np.where(np.isfinite(numbers), numbers, 1)], mask | ~np.isfinite(numbers)
+        leaves = any(value.is_output or not inside.issuperset(value.users) for value in op.outputs)
+        if arrays is None or any(array.dtype == object for array in arrays) or (leaves and mask.any()):
             raise CannotBuild(f"only LiteRT's own kernel can tell what its {op.kind.name} gives")
         for array, value in zip(arrays, op.outputs, strict=True):
             made[value] = build.constant(array, quant=value.quant)
+        if mask.any():
+            unsure[op.output] = np.broadcast_to(mask, arrays[0].shape)
         for value in op.inputs:
             if last_reader[value] is op and not value.is_output and inside.issuperset(value.users):
                 made.pop(value, None)
     return made
+
+
+def _despite_errors(op: Op) -> Array | None:
+    is_float = all(value.dtype is DType.FLOAT32 for value in op.inputs + op.outputs)
+    if not (is_float and op.has(Trait.ELEMENTWISE) and op.spec.evaluate) or op.activation:
+        return None
+    with np.errstate(all="ignore"):
+        return np.asarray(op.spec.evaluate(op, *(value.data for value in op.inputs)), np.float32)
+
+
+def _inherited(op: Op, known: Op, unsure: Mapping[Value, Array]) -> Array:
+    """The elements of the op's result that rest on unsure elements of its operands."""
+    masks = [unsure.get(value, np.array(False)) for value in op.inputs]
+    if not any(mask.any() for mask in masks):
+        return np.array(False)
+    if op.kind is Kind.SELECT_V2 or (op.kind is Kind.SELECT and op.inputs[0].shape == op.output.shape):
+        return np.asarray(masks[0] | np.where(np.asarray(known.inputs[0].data), masks[1], masks[2]))
+    if not op.has(Trait.ELEMENTWISE) or op.kind is Kind.SELECT:
+        raise CannotBuild(f"only LiteRT's own kernels can tell what its {op.kind.name} reads")
+    return reduce(np.logical_or, masks)
