@@ -94,7 +94,7 @@ def test_the_first_op_at_fault_is_named(gpu, g, saved):
 
 @pytest.mark.parametrize("knows", [support.refuses, lambda op: None])
 def test_repair_learns_what_no_static_rule_knows(gpu, g, result_of, change_target, knows):
-    change_target("gpu", rejects=knows, refuses=knows)
+    change_target("gpu", rejects=knows, refuses=knows, companion=None)
     x = g.mul(g.sin(g.input(3, 4)), g.weights(3, 1))
     report = result_of(g.file(g.log_softmax(x)), target="gpu").accelerator
     assert (report.verdict, report.attempts > 1) == ("right", True)
@@ -136,7 +136,7 @@ def test_state_becomes_inputs_and_outputs(gpu, shared, result_of, tmp_path):
 
 
 def test_overflow_in_fp16_is_placed(gpu, g, result_of):
-    model = g.file(g.sqrt(g.sum(g.square(g.dense(g.mul(g.exp(g.input(2, 4)), 200.0), 4)), [1])))
+    model = g.file(g.log(g.square(g.dense(g.mul(g.exp(g.input(2, 4)), 200.0), 4))))
     report = result_of(model, target="gpu").accelerator
     assert (report.verdict, [fault.op.kind for fault in report.fp16.overflows]) == ("right", ["SQUARE"])
     with pytest.raises(RequirementNotMet, match="overflow in fp16"):

@@ -31,7 +31,7 @@ def test_an_older_runtime_lowers_ops(g, result_of):
 
 
 def test_an_op_without_an_older_form_is_named(g, result_of):
-    with pytest.raises(RequirementNotMet, match=r"CUMSUM version 1 needs 2\.4\.0"):
+    with pytest.raises(RequirementNotMet, match=r"CUMSUM with version 1 needs 2\.4\.0"):
         result_of(g.file(g.cumsum(g.input(4), 0)), runtime="2.2")
 
 

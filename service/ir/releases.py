@@ -1,8 +1,9 @@
-"""Which LiteRT (TensorFlow Lite) release first ran each version of each op."""
+"""Which LiteRT (TensorFlow Lite) release first ran each version of each op, and what versions do not tell."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
 
-from service.ir.graph import Op
+from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 
 Release = tuple[int, int, int]
@@ -206,5 +207,26 @@ def first_release(kind: Kind, version: int) -> Release:
     return releases[max(version, 1) - 1] if max(version, 1) <= len(releases) else LATEST
 
 
+class Need(NamedTuple):
+    release: Release
+    feature: str
+
+
+def _features(op: Op, also_read: Container[Value]) -> Iterator[Need]:
+    """Older releases load these without a word, and then fail or give wrong numbers."""
+    if op.kind is Kind.SPLIT and not all(each.users or each.is_output or each in also_read for each in op.outputs):
+        yield Need((2, 12, 0), "an output that nothing reads")
+    weights = op.optional(1) if op.kind in (Kind.FULLY_CONNECTED, Kind.BATCH_MATMUL) else None
+    if weights and weights.quant and weights.quant.per_axis:
+        yield Need((2, 11, 0) if op.kind is Kind.FULLY_CONNECTED else (2, 17, 0), "a scale for each channel")
+    if weights and weights.exotic and weights.dtype.bits < 8:
+        yield Need((2, 19, 0), "blockwise weights")
+
+
+def need_of(op: Op, also_read: Container[Value] = ()) -> Need:
+    """The newest thing about the op. An op that is in no graph yet has no readers, so `also_read` stands for them."""
+    return max((Need(first_release(op.kind, op.version), f"version {op.version}"), *_features(op, also_read)))
+
+
 def oldest_runtime(ops: Iterable[Op]) -> Release:
-    return max((first_release(*pair) for pair in {(op.kind, op.version) for op in ops}), default=OLDEST)
+    return max((need_of(op).release for op in ops), default=OLDEST)

@@ -6,8 +6,9 @@ from api_schemas import AcceleratorReport, Result
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.errors import RequirementNotMet
+from service.formats import tflite
 from service.ir.graph import Model
-from service.ir.releases import first_release, parse_release, release_text
+from service.ir.releases import need_of, parse_release, release_text
 from service.report import summary
 
 _MOST_LISTED = 10
@@ -15,12 +16,14 @@ _MOST_LISTED = 10
 
 def _require_runtime(model: Model, option: str) -> None:
     wanted = parse_release(option)
-    needs = Counter((first_release(op.kind, op.version), op.kind.name, op.version) for op in model.ops())
+    needs = Counter((need_of(op), op.kind.name) for op in model.ops())
     too_new = [
-        f"{kind} version {version} needs {release_text(release)} ({count} op{'s' * (count > 1)})"
-        for (release, kind, version), count in sorted(needs.items(), reverse=True)
-        if release > wanted
+        f"{kind} with {need.feature} needs {release_text(need.release)} ({count} op{'s' * (count > 1)})"
+        for (need, kind), count in sorted(needs.items(), reverse=True)
+        if need.release > wanted
     ]
+    if (reader := tflite.oldest_reader(model)) > wanted:
+        too_new.append(f"weights behind the flatbuffer need {release_text(reader)}")
     if too_new:
         raise RequirementNotMet(f"runtime={option}, and these have no older form: {'; '.join(too_new)}.")
 

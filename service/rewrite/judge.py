@@ -7,7 +7,7 @@ from dataclasses import replace
 from service.ir import dims
 from service.ir.cost import BYTES_PER_OP
 from service.ir.graph import Op
-from service.ir.releases import first_release, release_text
+from service.ir.releases import need_of, release_text
 from service.ir.table import Trait
 from service.rewrite.context import Context
 from service.rewrite.edit import Edit
@@ -17,7 +17,7 @@ _GROWTH_SHARE = 0.05
 
 
 def is_rejected(op: Op, context: Context) -> bool:
-    return first_release(op.kind, op.version) > context.runtime or context.rejects(op) is not None
+    return need_of(op).release > context.runtime or context.rejects(op) is not None
 
 
 def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
@@ -76,7 +76,7 @@ def _to_vetoes(edit: Edit, context: Context) -> Refusal | None:
 
 def _to_no_progress(edit: Edit, context: Context) -> Refusal | None:
     root = edit.root
-    if first_release(root.kind, root.version) > context.runtime:
+    if need_of(root).release > context.runtime:
         return None
     reason = context.rejects(root)
     same = any(op.kind is root.kind and not op.is_clone and context.rejects(op) == reason for op in edit.added)
@@ -95,7 +95,9 @@ def _to_kinds(edit: Edit, context: Context) -> Refusal | None:
             if room[op.kind, reason] < 0:
                 return Refusal(f"it would make a {op.kind.name}, and {reason}")
     for op in added:
-        if (reason := context.dislikes(op)) and not any(map(context.dislikes, edit.removed)):
+        # A reshape costs next to nothing wherever it runs, so it makes room only for another.
+        comparable = (old for old in edit.removed if op.has(Trait.RESHAPES) or not old.has(Trait.RESHAPES))
+        if (reason := context.dislikes(op)) and not any(map(context.dislikes, comparable)):
             return Refusal(f"it would make a {op.kind.name}, and {reason}")
     return None
 
@@ -121,7 +123,8 @@ def _to_growth(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
 
 
 def _to_versions(edit: Edit, context: Context) -> Refusal | None:
-    needed = max((first_release(op.kind, op.version) for op in edit.added if not op.is_clone), default=context.runtime)
+    read = {*edit.replacements.values(), *(value for op in edit.added for value in op.inputs)}
+    needed = max((need_of(op, read).release for op in edit.added if not op.is_clone), default=context.runtime)
     if needed > context.runtime:
         option = f"runtime={release_text(needed)}"
         return Refusal(f"it needs {option}", option)

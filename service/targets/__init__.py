@@ -5,20 +5,23 @@ from collections.abc import Collection
 
 from api_schemas import DeviceProfile, InspectOptions, RuleInfo, TargetInfo
 from service.errors import InvalidOption
+from service.formats.tflite import FIRST_TO_READ_BEHIND
+from service.ir.releases import parse_release
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
 from service.rules.schedule.partitions import group_by_device
-from service.rules.simplify.cleanup import strip_names
+from service.rules.simplify.cleanup import strip_names, weights_inside
 from service.targets import ethos_u, profiles
 from service.targets.cpu import CPU
 from service.targets.gpu import FOR_BACKEND, GPU
 from service.targets.micro import MICRO
+from service.targets.nnapi import NNAPI
 from service.targets.pipelines import TRANSLATIONS
 from service.targets.target import Target
 
-_ALL = (CPU, GPU, MICRO, ethos_u.for_npu(InspectOptions().npu), profiles.NNAPI, profiles.own(None))
+_ALL = (CPU, GPU, MICRO, ethos_u.for_npu(InspectOptions().npu), NNAPI, profiles.own(None))
 TARGETS = {target.name: target for target in _ALL}
-_OF_EVERY_TARGET = (*TRANSLATIONS, strip_names, group_by_device)
+_OF_EVERY_TARGET = (*TRANSLATIONS, strip_names, weights_inside, group_by_device)
 RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, *_OF_EVERY_TARGET)}
 
 
@@ -82,9 +85,11 @@ def validate(options: InspectOptions) -> None:
 
 
 def pipeline_for(options: InspectOptions, target: Target) -> Pipeline:
-    """The target's own stages or those in `passes`, and after them what `strip` asks for."""
+    """The target's own stages or those in `passes`, and after them what `runtime` and `strip` ask for."""
     stages = [*(map(rules_named, options.passes) if options.passes else target.pipeline)]
     stages = [[rule for rule in stage if rule not in (strip_names, *TRANSLATIONS)] for stage in stages]
+    if options.runtime and options.runtime[0].isdigit() and parse_release(options.runtime) < FIRST_TO_READ_BEHIND:
+        stages.append([weights_inside])
     return [*stages, [strip_names]] if options.strip or strip_names.name in options.passes else stages
 
 

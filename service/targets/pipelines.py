@@ -1,6 +1,6 @@
 """The lists of rules that targets share. Earlier rules get the first try at an op."""
 
-from service.rules.lower import flex, flex_lists, flex_windows, gather, spell
+from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, spell
 from service.rules.schedule import aliasing
 from service.rules.simplify import (
     activation,
@@ -134,6 +134,7 @@ FOR_OLD_RUNTIMES = [
     spell.spell_hard_swish,
     spell.spell_gelu,
     spell.separate_activation,
+    kernels.channel_scales_by_convolution,
     spell.plain_fully_connected,
     control.inline_composite,
 ]

@@ -1,10 +1,9 @@
-"""Targets that are only a description: the caller's own, and NNAPI."""
+"""Targets that are only a description, such as the caller's own."""
 
 import difflib
 import json
 import tomllib
 from collections.abc import Collection, Iterable
-from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -19,6 +18,7 @@ from service.ir.graph import ABSENT, Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
+from service.rewrite.context import Opinion, no_objection
 from service.rules.lower import substitutes
 from service.targets import gpu
 from service.targets.pipelines import LAST, SIMPLIFY
@@ -35,16 +35,6 @@ _LOWERINGS = [
     substitutes.bilinear_by_convolution,
     *gpu.LOWERINGS,
 ]
-# NNAPI 1.3, less PACK, SQUARED_DIFFERENCE and MEAN, which its drivers lack or run slowly.
-_NNAPI_OPS = """
-ABS ADD ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_TO_SPACE_ND CAST CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE
-DEQUANTIZE DIV ELU EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS FILL FLOOR FULLY_CONNECTED GATHER GREATER GREATER_EQUAL
-HARD_SWISH L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LESS LESS_EQUAL LOCAL_RESPONSE_NORMALIZATION LOG LOGICAL_AND
-LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX LSTM MAXIMUM MAX_POOL_2D MINIMUM MUL NEG NOT_EQUAL PAD PADV2 POW PRELU
-QUANTIZE REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR
-RESIZE_NEAREST_NEIGHBOR RSQRT SELECT SIN SLICE SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SQRT SQUARE SQUEEZE
-STRIDED_SLICE SUB SUM SVDF TANH TILE TOPK_V2 TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM
-"""
 
 
 def read(path: Path) -> DeviceProfile:
@@ -91,8 +81,13 @@ def _refuses(profile: DeviceProfile, ops: set[str], op: Op) -> str | None:
     return None
 
 
-def target(name: str, description: str, profile: DeviceProfile) -> Target:
-    refuses = partial(_refuses, profile, set(profile.ops))
+def target(name: str, description: str, profile: DeviceProfile, limits: Opinion = no_objection) -> Target:
+    """`limits` are those of the device that a profile cannot state."""
+    kinds = set(profile.ops)
+
+    def refuses(op: Op) -> str | None:
+        return _refuses(profile, kinds, op) or limits(op)
+
     return Target(
         name,
         description,
@@ -111,16 +106,3 @@ def target(name: str, description: str, profile: DeviceProfile) -> Target:
 def own(profile: DeviceProfile | None) -> Target:
     description = "A device of your own, described in the file `profile`. Not run on a device."
     return target("profile", description, profile or DeviceProfile(ops=list(Kind.__members__)))
-
-
-NNAPI = target(
-    "nnapi",
-    "Android's NNAPI, by its list of ops. Not run on a device.",
-    DeviceProfile(
-        name="NNAPI",
-        ops=_NNAPI_OPS.split(),
-        types=["float32", "int8", "uint8", "int32", "bool"],
-        explicit_bias=True,
-        max_partitions=3,
-    ),
-)

@@ -3,6 +3,7 @@ import pytest
 from service.ir.kinds import Kind
 from service.ir.types import Activation, Padding
 from service.rules.lower.kernels import (
+    channel_scales_by_convolution,
     crop_afterwards,
     dense_as_convolution,
     depthwise_in_pieces,
@@ -12,7 +13,7 @@ from service.rules.lower.kernels import (
     taps_into_channels,
     upsample_by_depth,
 )
-from tests.graphs import FLOAT, int8
+from tests.graphs import FLOAT, int8, kinds, rewritten
 
 
 def depthwise(g, x, *kernel, **options):
@@ -128,3 +129,19 @@ def test_separate_groups(g):
 
 def test_one_group_stays(g):
     g.assert_stays(separate_groups, g.conv(g.input(1, 3, 3, 4), 2), unlike=grouped)
+
+
+def per_channel_layer(g, like, axis=0):
+    x, weights = g.input(2, 3, 8, like=like), g.int8_weights(6, 8, axis=axis)
+    bias = g.int_bias(x, weights, 6) if like.quant else g.weights(6)
+    return g.fully_connected(x, weights, bias, keep_num_dims=True, asymmetric_quantize_inputs=not like.quant)
+
+
+@pytest.mark.parametrize("like", [int8(), FLOAT], ids=["integer", "hybrid"])
+def test_channel_scales_by_convolution(g, like):
+    assert "CONV_2D" in g.ops_after(channel_scales_by_convolution, per_channel_layer(g, like), runtime=(2, 9, 0))
+
+
+def test_a_new_runtime_needs_no_convolution(g):
+    model, _ = rewritten(g.file(per_channel_layer(g, int8())), channel_scales_by_convolution, runtime=(2, 11, 0))
+    assert kinds(model) == ["FULLY_CONNECTED"]

@@ -2,6 +2,15 @@
 
 from service.formats.tflite.files import ModelFile
 from service.formats.tflite.reader import read, read_bytes
-from service.formats.tflite.writer import write, write_bytes
+from service.formats.tflite.writer import FIRST_TO_READ_BEHIND, fits_inline, oldest_reader, write, write_bytes
 
-__all__ = ["ModelFile", "read", "read_bytes", "write", "write_bytes"]
+__all__ = [
+    "FIRST_TO_READ_BEHIND",
+    "ModelFile",
+    "fits_inline",
+    "oldest_reader",
+    "read",
+    "read_bytes",
+    "write",
+    "write_bytes",
+]

@@ -17,8 +17,10 @@ from service.formats.tflite.extras import (
 from service.formats.tflite.flat import OFFSET, Field, Sink
 from service.ir.graph import ABSENT, Declared, Graph, Model, Op, Signature, Value
 from service.ir.kinds import Kind
+from service.ir.releases import OLDEST, Release
 from service.ir.types import Buffer
 
+FIRST_TO_READ_BEHIND = (2, 14, 0)
 _MAX_INLINE_BYTES = (1 << 31) - (1 << 27)
 _ALIGNMENT = 16
 _SMALL_BUFFER = 256
@@ -34,6 +36,17 @@ def write_bytes(model: Model) -> bytes:
     file = io.BytesIO()
     _write(model, file)
     return file.getvalue()
+
+
+def fits_inline(model: Model) -> bool:
+    buffers = {value.buffer for graph in model.graphs for value in graph.values() if value.buffer is not None}
+    return sum(map(len, buffers)) <= _MAX_INLINE_BYTES
+
+
+def oldest_reader(model: Model) -> Release:
+    """The first release that finds all of the model's weights in its file."""
+    is_behind = (model.extras is not None and model.extras.buffers_behind) or not fits_inline(model)
+    return FIRST_TO_READ_BEHIND if is_behind else OLDEST
 
 
 def _write(model: Model, file: BinaryIO) -> None:

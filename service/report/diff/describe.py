@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from api_schemas import Change, ChangedOp, OpInfo, TensorInfo, Totals
+from service.formats import tflite
 from service.ir import cost
 from service.ir.graph import Model, Value
 from service.ir.releases import oldest_runtime, release_text
@@ -19,7 +20,7 @@ def totals(model: Model, file_bytes: int) -> Totals:
         bytes=file_bytes,
         multiply_adds=sum(map(cost.multiply_adds, model.ops())),
         peak_activation_bytes=max(map(cost.peak_activation_bytes, model.graphs)),
-        oldest_runtime=release_text(oldest_runtime(model.ops())),
+        oldest_runtime=release_text(max(oldest_runtime(model.ops()), tflite.oldest_reader(model))),
     )
 
 

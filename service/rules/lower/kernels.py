@@ -10,6 +10,7 @@ from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
+from service.ir.releases import need_of
 from service.ir.types import Array, DType, Padding, Quant
 from service.rewrite import Outcome, RuleBuilder, lowering
 
@@ -177,10 +178,22 @@ def dense_as_convolution(op: Op, build: RuleBuilder) -> Outcome:
     return as_pointwise_convolution(op, build)
 
 
+@lowering(Kind.FULLY_CONNECTED)
+def channel_scales_by_convolution(op: Op, build: RuleBuilder) -> Outcome:
+    """A FULLY_CONNECTED with a scale for each channel is a 1x1 convolution, which had those years earlier."""
+    weights = op.inputs[1]
+    if not (weights.quant and weights.quant.per_axis and weights.dtype is DType.INT8) or op.options["weights_format"]:
+        return None
+    return as_pointwise_convolution(op, build) if need_of(op).release > build.context.runtime else None
+
+
 def as_pointwise_convolution(op: Op, build: RuleBuilder) -> Value:
     units, depth = dims.example(op.inputs[1].shape)
     filters = linear_layers.restored(build, op.inputs[1], build.sharing(stored(op.inputs[1]), (units, 1, 1, depth)))
-    image = build.reshape(op.input, (1, 1, dims.product(op.input.shape) // depth, depth))
+    rows = dims.product(op.input.shape) // depth
+    # A hybrid kernel rounds each image by its own scale, as FULLY_CONNECTED does each row.
+    is_hybrid = is_float(op.input) and filters.quant is not None
+    image = build.reshape(op.input, (rows, 1, 1, depth) if is_hybrid else (1, 1, rows, depth))
     options = {"padding": Padding.VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": op.activation}
     bias = linear_layers.bias_operand(op) or linear_layers.bias_constant(build, op, filters, np.zeros(units))
     return build.reshape(

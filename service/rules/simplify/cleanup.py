@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Hashable
 
+from service.formats import tflite
 from service.ir import shapes
 from service.ir.graph import Declared, Model, Op, Value, reachable
 from service.ir.kinds import Kind
@@ -124,3 +125,12 @@ def settled_sizes(model: Model) -> str | None:
     for value in marked:
         value.declared = Declared.of(value.shape)
     return f"{len(marked)} tensors are now marked as static." if marked else None
+
+
+@model_rule
+def weights_inside(model: Model) -> str | None:
+    """For a runtime before 2.14, weights that lie behind the flatbuffer move into it."""
+    if not (model.extras.buffers_behind and tflite.fits_inline(model)):
+        return None
+    model.extras.buffers_behind = False
+    return "The weights moved into the flatbuffer."
