@@ -9,7 +9,7 @@ from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, Job
 from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
 from api_schemas.quantization import LayerError, Quantization
-from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Result, Verification
+from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Member, Result, Verification
 from api_schemas.tuning import Choice, TuningRecipe
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "JobStatus",
     "Latency",
     "LayerError",
+    "Member",
     "ModelEvent",
     "NearMiss",
     "OpAtFault",

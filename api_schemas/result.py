@@ -17,6 +17,15 @@ class FileInfo(Schema):
     bytes: int
 
 
+class Member(Schema):
+    """A model in a bundle."""
+
+    name: str
+    input: FileInfo
+    model: FileInfo
+    first_subgraph: int = Field(description="The number that its main graph has in this report.")
+
+
 class DroppedRewrite(Schema):
     rule: str
     ops: list[str] = Field(description="The kinds of the ops that it would have removed.")
@@ -71,7 +80,8 @@ class Result(Schema):
     options: Annotated[OptimizeOptions, BeforeValidator(_known_options)]
     input: FileInfo
     model: FileInfo
-    format: Literal["tflite", "mlir"] = Field(default="tflite", description="That of `model`.")
+    format: Literal["tflite", "mlir", "task"] = Field(default="tflite", description="That of `model`.")
+    members: list[Member] = Field(default=[], description="For a bundle. The rest of the report is about all of them.")
     conversion: Conversion | None = Field(default=None, description="If the input was not a .tflite model.")
     pinned: list[TensorInfo] = Field(description="Inputs whose dynamic dimensions were fixed.")
     interface_changes: list[str] = Field(

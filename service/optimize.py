@@ -2,12 +2,13 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from api_schemas import Conversion, OptimizeOptions, Result
 from service import extras
-from service.convert import reference, table
+from service.convert import recognize, reference, table
 from service.convert.job import Imported
 from service.convert.mlir import delivery
 from service.convert.tensorflow import pipelines
@@ -15,8 +16,12 @@ from service.engine import flow, tuning
 from service.engine.build import Candidate
 from service.engine.request import Progress, Request, ignore_progress
 from service.engine.source import Source
+from service.errors import GraphoptError, InvalidModel, InvalidOption
 from service.files import file_info
+from service.formats import bundle
 from service.ir.pin import parse_shapes
+from service.ir.text import printable
+from service.report import bundle as bundle_report
 from service.report import cautions, requirements, tf_passes
 from service.report import result as report
 from service.runtimes.runner import Runner
@@ -24,6 +29,11 @@ from service.sandbox import DEFAULT_MEMORY_BYTES
 from service.targets import profiles
 from service.verify.harness import Harness
 from service.verify.samples import SampleFile
+
+_FOR_ONE_MODEL = (
+    *("samples", "shape", "io", "take", "drop", "quantize", "tune", "devices"),
+    *("format", "pipeline", "input_format", "inputs", "outputs"),
+)
 
 
 def optimize(
@@ -45,15 +55,48 @@ def optimize(
         recipe = tuning.read(recipe_file) if recipe_file else None
         options = tuning.options_with(recipe, options) if recipe else options
         request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress, recipe)
-        input_format = table.format_of(source, options)
-        progress("reading" if input_format == "tflite" else "converting")
-        if options.pipeline or input_format == "tf":
-            run = pipelines.run(source, input_format, options, request.folder, request.runner)
-            result = tf_passes.of_run(source, input_format, options, run)
-            run.texts[-1].replace(destination)
-        else:
-            result = _rewritten(request, source, destination)
+        result = (_of_bundle if recognize.is_bundle(source) else _of_graph)(request, source, destination)
     result.seconds = round(time.perf_counter() - started, 3)
+    return result
+
+
+def _of_graph(request: Request, path: Path, destination: Path) -> Result:
+    options = request.options
+    input_format = table.format_of(path, options)
+    request.progress("reading" if input_format == "tflite" else "converting")
+    if not (options.pipeline or input_format == "tf"):
+        return _rewritten(request, path, destination)
+    run = pipelines.run(path, input_format, options, request.folder, request.runner)
+    result = tf_passes.of_run(path, input_format, options, run)
+    run.texts[-1].replace(destination)
+    return result
+
+
+def _of_bundle(request: Request, path: Path, destination: Path) -> Result:
+    given = request.options.model_dump(exclude_defaults=True).keys() | ({"samples"} if request.samples else set())
+    if refused := [name for name in _FOR_ONE_MODEL if name in given]:
+        raise InvalidOption(f"{refused[0]} is about one model, and this is a bundle. Unzip it, and send that model.")
+    parts: list[bundle_report.Part] = []
+
+    def rewrite(member: str, model: Path, made: Path) -> None:
+        name = printable(member)
+        own = replace(
+            request,
+            runner=Runner(request.runner.memory_bytes),
+            progress=lambda stage: request.progress(f"{name}: {stage}"),
+            first_id=bundle_report.first_free_id(parts),
+        )
+        try:
+            parts.append(bundle_report.Part(name, _rewritten(own, model, made)))
+        except GraphoptError as error:
+            error.args = (f"{name}: {error}",)
+            raise
+
+    bundle.Repacker(rewrite, request.folder).repack(path, made := request.folder / "result.task")
+    if not parts:
+        raise InvalidModel("The bundle holds no .tflite model.")
+    result = bundle_report.of_parts(parts, path, made)
+    made.replace(destination)
     return result
 
 

@@ -5,7 +5,8 @@ import re
 import zipfile
 from pathlib import Path
 
-from service.formats import sniff
+from service.errors import InvalidModel
+from service.formats import bundle, sniff
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 MLIR_BYTECODE = b"ML\xefR"
@@ -39,6 +40,11 @@ def _holds_saved_model(path: Path) -> bool:
         return False
 
 
+def is_bundle(path: Path) -> bool:
+    """A SavedModel may have a .tflite among its assets, and is still a SavedModel."""
+    return bundle.holds_models(path) and not _holds_saved_model(path)
+
+
 def _dialect(path: Path) -> str:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         found = {name.decode().partition("_")[0] for name in _OP.findall(text)}
@@ -54,6 +60,8 @@ def format_of(path: Path) -> str:
             return "stablehlo"
         if head.startswith(b"PK") and _holds_saved_model(path):
             return "savedmodel"
+        if is_bundle(path):
+            raise InvalidModel("The file is a bundle of models. Optimize it whole, or unzip it and send one of them.")
         if _BINARY_GRAPHDEF.match(head) or is_text_graphdef(head):
             return "graphdef"
         if _MLIR.match(head.removeprefix(BYTE_ORDER_MARK)):

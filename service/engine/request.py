@@ -38,6 +38,8 @@ class Request:
     progress: Progress = ignore_progress
     tuning: TuningRecipe | None = None
     """The decisions of an earlier tuning, to be used in place of timing."""
+    first_id: int = 0
+    """Where the ids of ops and tensors begin. The models of a bundle share one report."""
 
     def __post_init__(self) -> None:
         options = self.options
@@ -83,7 +85,7 @@ class Request:
 
     def source(self, path: Path) -> Source:
         """The model in `path`, with the sizes that the options or the target fix."""
-        return Source(path, self.folder, parse_shapes(self.options.shape), self.is_static)
+        return Source(path, self.folder, parse_shapes(self.options.shape), self.is_static, self.first_id)
 
     def as_given(self, source: Source) -> Source:
         """The source with the sizes that the caller chose, and without those that the target would fix by itself."""

@@ -28,12 +28,12 @@ def _what(head: bytes) -> str:
     for prefix, description in _BY_PREFIX.items():
         if head.startswith(prefix):
             return description
-    if head.startswith(b"PK"):
+    if head.removeprefix(b"\0\0").startswith(b"PK"):
         if b"keras_version" in head or b"metadata.json" in head or b"config.json" in head:
             return f"a Keras (.keras) model. {_EXPORT}"
         if b"data.pkl" in head:
             return f"a PyTorch checkpoint. {_CONVERT}, with litert-torch"
-        return "a zip archive without a SavedModel. Send the .tflite model inside it"
+        return "a zip archive with neither a SavedModel nor a .tflite model in it"
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith((b"<!doctype html", b"<html", b"<head", b"<!--")):
         return "an HTML page, perhaps saved from a link to the model. Download the raw file"

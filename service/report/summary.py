@@ -160,6 +160,10 @@ def notes(result: Result) -> dict[str, list[str]]:
     """What the caller should know, by heading."""
     check = result.verification
     return {
+        "Models": [
+            f"{each.name}: {each.input.bytes:,} -> {each.model.bytes:,} bytes, from subgraph {each.first_subgraph}"
+            for each in result.members
+        ],
         "Pinned": _by_name(result.pinned),
         "Interface changes": result.interface_changes,
         **(_quantization_notes(result.quantization) if result.quantization else {}),

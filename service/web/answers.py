@@ -15,7 +15,7 @@ from fastapi.responses import StreamingResponse
 
 from api_schemas import Job, Result
 from service.errors import InvalidOption
-from service.formats import c_array
+from service.formats import bundle, c_array
 from service.jobs.cache import Record
 from service.jobs.jobs import Content, Held
 from service.report.diff import render
@@ -59,10 +59,10 @@ def of_content(content: Content, media_type: str, headers: dict[str, str]) -> Re
 
 def _file_name(content: Content) -> str:
     head = content[:8] if isinstance(content, bytes) else os.pread(content.fileno(), 8, 0)
-    return "model.tflite" if head[4:] == b"TFL3" else "model.mlir"
+    return "model.tflite" if head[4:] == b"TFL3" else "model.task" if head.startswith(bundle.STARTS) else "model.mlir"
 
 
-def _bundle(held: Held) -> BinaryIO:
+def _zipped(held: Held) -> BinaryIO:
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the answer closes it)
     with closing(held), zipfile.ZipFile(file, "w") as archive:
         is_large = held.record.model.bytes > zipfile.ZIP64_LIMIT
@@ -88,7 +88,7 @@ async def of_result(held: Held, media_type: str, headers: dict[str, str]) -> Res
         held.close()
         return of_report(record, headers)
     content, name, tag = (
-        (await run_sync(_bundle, held), "result.zip", f'W/"{record.key}-zip"')
+        (await run_sync(_zipped, held), "result.zip", f'W/"{record.key}-zip"')
         if media_type == ZIP
         else (held.content, _file_name(held.content), f'"{record.model.sha256}"')
     )
@@ -100,7 +100,7 @@ def as_c_array(held: Held) -> Response:
     result = held.record.result()
     if result.format != "tflite":
         held.close()
-        raise InvalidOption("format=c is for a .tflite, and this result is MLIR. Leave it out.")
+        raise InvalidOption(f"format=c is for a .tflite, and this result is a .{result.format} file. Leave it out.")
 
     def pieces() -> Iterator[str]:
         with closing(held):
