@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from api_schemas import OptimizeOptions
-from service import cli
+from service import cli, targets
 from service.client import Client
 from service.errors import InvalidOption, InvalidProfile
 from service.formats import tflite
@@ -18,7 +18,7 @@ from service.targets.gpu import GPU
 from service.verify.harness import Harness
 from tests.calls import JSON, problem
 from tests.conftest import ROOT
-from tests.graphs import int8, kinds
+from tests.graphs import int8, kinds, typed
 
 DSP = (ROOT / "examples/dsp.toml").read_bytes()
 
@@ -219,3 +219,14 @@ def test_a_rewrite_may_pass_through_an_op_that_the_device_lacks(result_of):
     result = result_of((ROOT / "examples/segmenter.tflite").read_bytes(), profile=DSP, devices="profile", verify=False)
     on_device = [kind for device, ops in partitions(result) if device == "profile" for kind in ops]
     assert on_device.count("CONV_2D") >= 8
+
+
+def test_nnapi_has_its_delegates_limits(g):
+    gate = g.logistic(g.input(1, 4, like=typed("int32")))
+    sliced = g.strided_slice(g.input(2, 4), [0, 0], [2, 4], [1, 1], new_axis_mask=1)
+    refusals = [targets.find("nnapi").refuses(value.producer) for value in (gate, sliced, g.tanh(g.input(1, 4)))]
+    assert refusals == [
+        "NNAPI does not take this op on int32 tensors",
+        "NNAPI's delegate takes this op up to version 2",
+        None,
+    ]
