@@ -101,6 +101,14 @@ def test_sibling_products(g):
     ]
 
 
+def test_unread_products_are_no_siblings(g):
+    def products(g):
+        x = g.input(2, 4)
+        return [g.dense(x, 3) for _ in range(3)]
+
+    g.assert_stays(sibling_products, products(g)[0], unlike=products)
+
+
 def test_large_products_run_faster_apart(g):
     x = g.input(64, 4)
     assert "longer" in g.refusal(sibling_products, *(g.dense(x, 32) for _ in range(3)))

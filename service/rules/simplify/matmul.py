@@ -168,6 +168,8 @@ def product_takes_any_rows(op: Op, build: RuleBuilder) -> Outcome:
 def _is_mergeable(op: Op, first: Op) -> bool:
     if op.kind is not Kind.FULLY_CONNECTED or not op.plain or op.input is not first.input:
         return False
+    if not (op.output.users or op.output.is_output):
+        return False
     weights, other = op.inputs[1], first.inputs[1]
     same = op.options == first.options and weights.dtype is other.dtype and weights.shape == other.shape
     bias = linear_layers.bias_operand(op)
