@@ -32,11 +32,19 @@ def test_the_examples_open_whole(tmp_path):
     assert [each.verdict for each in (*reports, *openings(paths))] == ["whole"] * 4
 
 
-def test_what_stops_it_is_foretold_and_mended(g, saved, tmp_path):
-    given = saved(g.file(g.concatenation(g.tanh(g.input(1, 3, 4)), g.weights(1, 2, 4), axis=1)))
+@pytest.mark.parametrize(
+    ("graph", "verdict"),
+    [
+        (lambda g: g.concatenation(g.tanh(g.input(1, 3, 4)), g.weights(1, 2, 4), axis=1), "fails"),
+        (lambda g: g.mul(g.tanh(g.input(1, 6, 1)), g.tanh(g.input(1, 6, 4))), "fails"),
+        (lambda g: g.mul(g.tanh(g.input(1, 6, 1)), g.tanh(g.input(1, 1, 4))), "partial"),
+    ],
+)
+def test_what_it_objects_to_is_foretold_and_mended(g, saved, tmp_path, graph, verdict):
+    given = saved(g.file(graph(g)))
     path, report = optimized(given, tmp_path)
     foretold = [inspect(given, InspectOptions(target="gpu")).accelerator.classic.verdict, report.verdict]
-    assert foretold == [each.verdict for each in openings([given, path])] == ["fails", "whole"]
+    assert foretold == [each.verdict for each in openings([given, path])] == [verdict, "whole"]
 
 
 def test_no_random_graph_is_called_whole_wrongly(saved, tmp_path):

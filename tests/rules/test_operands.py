@@ -6,6 +6,7 @@ from service.rules.lower.operands import (
     count_from_the_front,
     distinct_operands,
     fill_up_channels,
+    full_factor_first,
     own_tensor_for_each_output,
     scalar_by_squeeze,
     true_depth_multiplier,
@@ -64,6 +65,21 @@ def test_a_reshape_of_another_tensor_is_no_twin(g):
         computed_twin,
         g.sub(g.input(1, 6), g.reshape(g.input(6), [1, 6])),
         unlike=lambda g: g.sub(x := g.input(6), g.reshape(x, [1, 6])),
+    )
+
+
+def test_full_factor_first(g):
+    (op,) = g.after(full_factor_first, g.mul(g.input(6, 1), g.input(6, 4))).ops()
+    assert [value.shape for value in op.inputs] == [(6, 4), (6, 1)]
+
+
+def test_of_two_factors_that_broadcast_the_computed_one_is_repeated(g):
+    assert g.ops_after(full_factor_first, g.mul(g.weights(6, 1), g.input(1, 4))) == ["TILE", "MUL"]
+
+
+def test_the_full_factor_is_first_already(g):
+    g.assert_stays(
+        full_factor_first, g.mul(g.input(6, 4), g.input(6, 1)), unlike=lambda g: g.mul(g.input(6, 1), g.input(6, 4))
     )
 
 

@@ -42,6 +42,20 @@ def computed_twin(op: Op, build: RuleBuilder) -> Outcome:
     return build.copy(op, [product if each is twin else each for each in op.inputs])
 
 
+@lowering(Kind.MUL)
+def full_factor_first(op: Op, build: RuleBuilder) -> Outcome:
+    """A product's first factor has the product's shape: the factors change places, or else one is repeated."""
+    shape = dims.static(op.output.shape)
+    first, second = sorted(op.inputs, key=lambda value: (value.is_weight, value.shape != shape))
+    if shape is None or op.input.shape == shape or (second.is_weight and shape in (first.shape, second.shape)):
+        return None
+    if first.shape != shape:
+        padded = shapes.padded(first.shape, len(shape))
+        counts = [size if own == 1 else 1 for own, size in zip(padded, shape, strict=True)]
+        first = build.op(Kind.TILE, build.reshape(first, padded), build.ints(counts))
+    return build.copy(op, [first, second])
+
+
 @lowering(Trait.BROADCASTS)
 def constant_of_full_rank(op: Op, build: RuleBuilder) -> Outcome:
     """A constant operand gets the leading axes that broadcasting would give it or, if it is one number, none."""

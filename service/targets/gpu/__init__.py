@@ -86,6 +86,7 @@ _FOR_CLASSIC = [
     floats.one_hot_by_comparison,
     operands.true_depth_multiplier,
     operands.computed_twin,
+    operands.full_factor_first,
     operands.scalar_by_squeeze,
     floats.logic_in_float,
     floats.compare_in_float,

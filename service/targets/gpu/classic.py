@@ -88,6 +88,10 @@ def _adds_across_ranks(op: Op) -> bool:
     return len(long) != RANK or not (by_row or (long[0] == 1 and (len(short) == 3 or short == (1, 1))))
 
 
+def _broadcasts_both(op: Op) -> bool:
+    return op.inputs[0].rank == op.inputs[1].rank and all(value.shape != op.output.shape for value in op.inputs)
+
+
 def _has_odd_choices(op: Op) -> bool:
     def is_odd(choice: Value) -> bool:
         broadcasts = choice.shape not in (op.output.shape, (), (1,))
@@ -120,6 +124,7 @@ def _has_masks(op: Op) -> bool:
 
 _REFUSED: list[Form] = [
     ((Kind.ADD, Kind.MUL), _adds_across_ranks, "operands of these different ranks"),
+    ((Kind.MUL,), _broadcasts_both, "factors that both broadcast"),
     (_SELECTS, _has_odd_choices, "choices that broadcast or are matrices"),
     ((Kind.ONE_HOT,), _has_odd_places, "a ONE_HOT other than of a list, along axis -1"),
     ((Trait.SLICES, Trait.PADS), lambda op: op.input.rank < 3, "slices and pads below rank 3"),
@@ -173,6 +178,10 @@ def _has_batched_constant(op: Op) -> bool:
     return any(value.rank == RANK and value.shape[0] != 1 for value in _constants(op))
 
 
+def _broadcasts_first_over_channels(op: Op) -> bool:
+    return not any(_constants(op)) and op.input.shape[-1:] != op.output.shape[-1:]
+
+
 def _has_odd_constant_choice(op: Op) -> bool:
     return op.inputs[0].is_weight or any(value.size > 1 and value.rank != RANK for value in _constants(op))
 
@@ -198,6 +207,7 @@ _STOPPING: list[Form] = [
     ((Kind.CONCATENATION,), lambda op: op.output.rank != RANK and any(_constants(op)), "a constant below rank 4"),
     (_ARITHMETIC, _has_batched_constant, "a constant of rank 4 whose first axis is not 1"),
     (_ARITHMETIC, lambda op: op.inputs[0] is op.inputs[1] and op.kind not in (Kind.ADD, Kind.MUL), "twin operands"),
+    ((Kind.MUL,), _broadcasts_first_over_channels, "a first factor that broadcasts over the channels"),
     ((Trait.PURE,), _reads_a_tensor_twice, "an op that reads a tensor and a copy of it"),
     (_SELECTS, _has_odd_constant_choice, "a constant condition, or a constant choice below rank 4"),
     ((Kind.GATHER,), lambda op: op.input.is_weight, "a GATHER from a constant table"),
