@@ -1,3 +1,4 @@
+from service.formats.tflite import write_bytes
 from service.ir.kinds import Kind
 from service.ir.types import DType
 from service.rules.lower.operands import (
@@ -11,7 +12,7 @@ from service.rules.lower.operands import (
     scalar_by_squeeze,
     true_depth_multiplier,
 )
-from tests.graphs import BOOL, FLOAT, INT
+from tests.graphs import BOOL, FLOAT, INT, assert_same_results, rewritten
 
 
 def test_count_from_the_front(g):
@@ -106,9 +107,15 @@ def test_a_vector_of_one_is_no_scalar(g):
 
 
 def test_own_tensor_for_each_output(g):
-    x = g.input(2, 3)
-    (main,) = g.after(own_tensor_for_each_output, x, y := g.neg(x), y).graphs
-    assert len({*main.inputs, *main.outputs}) == 4
+    model = g.model(x := g.input(2, 3), y := g.neg(x), y)
+    model.signatures[0].outputs[2] = "again", y
+    after, _ = rewritten(before := write_bytes(model), own_tensor_for_each_output)
+    assert_same_results(before, write_bytes(after))
+    assert len({*after.graphs[0].inputs, *after.graphs[0].outputs}) == 4
+
+
+def test_an_output_listed_twice_under_one_name(g):
+    g.assert_stays(own_tensor_for_each_output, y := g.neg(g.input(2)), y, unlike=lambda g: g.input(2))
 
 
 def test_outputs_with_tensors_of_their_own(g):

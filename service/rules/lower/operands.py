@@ -107,18 +107,22 @@ def scalar_by_squeeze(op: Op, build: RuleBuilder) -> Outcome:
 
 @model_rule
 def own_tensor_for_each_output(model: Model) -> str | None:
-    """An output that is also an input, or is listed twice, gets a copy under the same name."""
+    """An output that is also an input, or has two names in a signature, gets a copy."""
     count = 0
     for graph in model.entries():
         outputs: list[Value] = []
         for value in graph.outputs:
-            needs_copy = (
-                (value in graph.inputs or value in outputs) and value.is_static and value.dtype.numpy is not None
-            )
+            is_shared = _has_several_names(model, value) if value in outputs else value in graph.inputs
+            needs_copy = is_shared and value.is_static and value.dtype.numpy is not None
             outputs.append(_copied_output(model, graph, value, value in outputs) if needs_copy else value)
             count += needs_copy
         graph.set_outputs(outputs)
     return f"{count} of the outputs now have a tensor of their own." if count else None
+
+
+def _has_several_names(model: Model, output: Value) -> bool:
+    """LiteRT's compiled models find outputs by name, and cannot run two tensors under one."""
+    return len({name for each in model.signatures for name, value in each.outputs if value is output}) > 1
 
 
 def _copied_output(model: Model, graph: Graph, value: Value, is_repeated: bool) -> Value:
