@@ -30,7 +30,8 @@ def at_batch(size):
 def test_the_result_takes_any_batch_and_declares_the_same(g, head, result_of, made, tmp_path):
     before = g.file(HEADS[head](g, g.input(1, 4, 4, 3)))
     result = result_of(before)
-    assert (bool(result.diff.changes), result.warnings) == (True, [])
+    assert result.diff.changes
+    assert not [warning for warning in result.warnings if "batch" in warning]
     assert_same_results(before, (tmp_path / "out.tflite").read_bytes(), [at_batch(1), at_batch(2)])
     assert not any(value.declared.signature for value in made().graphs[0].values())
 

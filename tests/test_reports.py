@@ -15,7 +15,7 @@ import pytest
 from api_schemas import InspectOptions
 from service.errors import InvalidOption, RequirementNotMet
 from service.inspection import inspect
-from service.ir import interface
+from service.ir import state
 from service.ir.kinds import Kind
 from service.report import markdown, summary
 from service.report.page import views
@@ -81,7 +81,7 @@ def test_a_change_of_interface_that_changes_results_is_refused(g, result_of):
 def test_state_is_checked_over_several_calls(shared, result_of, monkeypatch):
     model = shared("mww_vad_v2").read_bytes()
     assert "in a row" in result_of(model, io="state").verification.checked[0]
-    monkeypatch.setattr(interface, "_start", lambda value: 100)
+    monkeypatch.setattr(state, "_start", lambda value: 100)
     with pytest.raises(InvalidOption, match="io=state changes"):
         result_of(model, io="state")
 

@@ -82,7 +82,8 @@ def model(g):
 @pytest.fixture
 def script(change_target):
     def use(backend, *rules):
-        change_target("gpu", backend=backend, pipeline=[list(rules)], rejects=no_objection, refuses=no_objection)
+        opinions = dict.fromkeys(("rejects", "refuses", "dislikes"), no_objection)
+        change_target("gpu", backend=backend, pipeline=[list(rules)], companion=None, **opinions)
         return backend
 
     return use

@@ -119,6 +119,7 @@ def test_the_catalog(client):
     rules = {rule["name"] for rule in client.get("/v1/rules").json()}
     assert {name for target in client.get("/v1/targets").json() for name in target["rules"]} == rules - {
         "strip_names",
+        "weights_inside",
         "group_by_device",
     }
     assert "pack_of_unpack" in rules

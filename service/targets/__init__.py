@@ -95,7 +95,11 @@ def pipeline_for(options: InspectOptions, target: Target) -> Pipeline:
 
 def describe_targets() -> list[TargetInfo]:
     return [
-        TargetInfo(name=target.name, description=target.description, rules=[rule.name for rule in target.rules])
+        TargetInfo(
+            name=target.name,
+            description=target.description,
+            rules=[rule.name for rule in dict.fromkeys((*TRANSLATIONS, *target.rules))],
+        )
         for target in TARGETS.values()
     ]
 
