@@ -203,3 +203,10 @@ def test_a_sample_that_does_not_run_is_a_422(g, embedded, tmp_path):
     np.savez(tmp_path / "samples.npz", np.array([[0, 1], [7, 0]]))
     files = {"model": model, "samples": (tmp_path / "samples.npz").read_bytes()}
     assert "sample 1" in problem(embedded.post("/v1/optimize", files=files, headers=JSON), 422, "invalid-samples")
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_an_op_without_operands_is_reported_and_asked_nothing(g, result_of, target):
+    broken = g.unchecked(Kind.DEQUANTIZE, [], like=(x := g.input(2, 3)))
+    result = result_of(g.file(g.relu(g.add(x, broken))), target=target, verify=False)
+    assert any("DEQUANTIZE" in warning and "left alone" in warning for warning in result.warnings)

@@ -157,6 +157,8 @@ def refuses_in_place(op: Op) -> str | None:
 
 
 def _refuses_anywhere(op: Op) -> str | None:
+    if op.defect:
+        return op.defect
     if (op.unpacks_weights and op.input.dtype is DType.FLOAT16) or _has_sizes_from_data(op):
         return None
     if op.kind not in _NEWEST_VERSION or (op.kind is Kind.CUSTOM and op.custom_name not in support.CUSTOM_OPS):

@@ -49,6 +49,8 @@ _COMPOSITES = (b"odml.scaled_dot_product_attention", b"odml.rms_norm", b"odml.gr
 
 
 def refuses(op: Op) -> str | None:
+    if op.defect:
+        return op.defect
     if op.kind is Kind.DEQUANTIZE and op.input.is_weight:
         return None
     known = op.kind in _NO_INTEGERS or op.kind in _NO_BOOLEANS or op.kind in _ANY_TYPE
