@@ -50,12 +50,16 @@ def inspect(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> Inspection:
     with _opened(path, options, profile_file, memory_bytes) as (request, source):
-        size, source = source.file.size, change_interface(request, take_outputs(request, source))
-        translated = translate(request.with_options(verify=False), source)
-        rewritten = build(translated, Recipe.first(request, translated))
-        # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
-        given = source if options.io else request.as_given(source)
-        verdict = _verdict(request, given, rewritten) if request.target.is_accelerator else None
+        return _inspection(request, source)
+
+
+def _inspection(request: Request, source: Source) -> Inspection:
+    size, source = source.file.size, change_interface(request, take_outputs(request, source))
+    translated = translate(request.with_options(verify=False), source)
+    rewritten = build(translated, Recipe.first(request, translated))
+    # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
+    given = source if request.options.io else request.as_given(source)
+    verdict = _verdict(request, given, rewritten) if request.target.is_accelerator else None
     model, journal, target = given.model, rewritten.journal, request.target
     packed = model.extras.packed_files
     return Inspection(
