@@ -55,15 +55,8 @@ def test_an_op_without_a_kernel_is_named(g, result_of):
 @pytest.mark.parametrize(
     "name",
     [
-        *(
-            "tf_mobilenetv3_int8",
-            "tf_unet_int16x8",
-            "tf_vit_int8",
-            "tf_wavenet_int8",
-            "dtln_micro_int8",
-            "micro_speech",
-        ),
-        *("hello_world_int8", "keyword_scrambled", "mlperf_anomaly_int8", "mlperf_kws_int8", "mww_vad_v2"),
+        *("tf_mobilenetv3_int8", "tf_unet_int16x8", "tf_vit_int8", "tf_wavenet_int8", "dtln_micro_int8"),
+        *("micro_speech", "hello_world_int8", "mlperf_anomaly_int8", "mlperf_kws_int8", "mww_vad_v2"),
         *("person_detect", "lyra_soundstream_encoder"),
     ],
 )
@@ -72,6 +65,11 @@ def test_shared_models_agree_in_no_larger_arena(shared, result_of, name):
     before, after = arenas(result)
     assert after <= (before or after)
     assert not result.verification.dropped
+
+
+def test_a_shared_model_with_a_saturated_output_is_not_called_right(shared, result_of):
+    report = result_of(shared("keyword_scrambled").read_bytes(), target="micro").accelerator
+    assert (report.verdict, "saturated" in report.sentence, report.ops) == ("unasked", True, [])
 
 
 def test_a_shared_model_that_cannot_run_is_told_why(shared, result_of):
