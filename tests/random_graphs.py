@@ -577,7 +577,7 @@ def spare_multiply_adds(g, x):
     if how == "lookup":
         indices = g.sub(g.input(*[1] * g.between(0, 2), like=INT), g.between(-2, 1))
         return g.add(
-            x, g.reshape(g.dense(g.one_hot(indices, 3, 1.0, g.among([0.0, 0.0, 0.1]), axis=-1), x.shape[-1]), [-1])
+            x, g.reshape(g.dense(g.one_hot(indices, 600, 1.0, g.among([0.0, 0.0, 0.1]), axis=-1), x.shape[-1]), [-1])
         )
     if how == "table":
         taps = g.gather(g.weights(4, x.shape[-1]), g.random.integers(0, 4, 300), axis=0)

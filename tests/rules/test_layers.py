@@ -55,7 +55,7 @@ def test_a_layer_that_centres_readings_stays(g):
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_a_lookup_is_right_for_indices_out_of_range_too(g, dtype):
     hot = g.one_hot(g.input(2, 5, like=typed(dtype)), 6, 2.0, 0.0, axis=-1)
-    before = g.file(g.dense(hot, 4, fused_activation_function=1))
+    before = g.file(g.dense(hot, 32, fused_activation_function=1))
     model, _ = rewritten(before, one_hot_lookup)
     assert kinds(model)[-5:] == ["MINIMUM", "MAXIMUM", "ADD", "GATHER", "RESHAPE"]
     limits = np.iinfo(dtype)
@@ -68,12 +68,16 @@ def test_indices_that_are_provably_in_range_are_looked_up_as_they_are(g):
     assert g.ops_after(one_hot_lookup, g.dense(g.one_hot(best, 6, 1.0, 0.0, axis=-1), 4)) == ["ARG_MAX", "GATHER"]
 
 
+def test_a_small_product_is_quicker_than_guarding_a_lookup(g):
+    assert "longer" in g.refusal(one_hot_lookup, g.dense(g.one_hot(g.input(3, like=INT), 6, 1.0, 0.0, axis=-1), 4))
+
+
 def test_smoothed_labels_are_no_lookup(g):
     assert "not zero" in g.refusal(one_hot_lookup, g.dense(g.one_hot(g.input(3, like=INT), 6, 0.9, 0.02, axis=-1), 4))
 
 
 def test_a_one_hot_along_the_rows_is_no_lookup(g):
     def layer(g, axis):
-        return g.dense(g.one_hot(g.input(6, like=INT), 6, 1.0, 0.0, axis=axis), 4)
+        return g.dense(g.one_hot(g.input(6, like=INT), 6, 1.0, 0.0, axis=axis), 32)
 
     g.assert_stays(one_hot_lookup, layer(g, 0), unlike=lambda g: layer(g, 1))

@@ -16,6 +16,8 @@ from service.ir.types import CLAMPS, Array, DType, Padding
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
 
 _LAYERS = (Kind.FULLY_CONNECTED, Kind.CONV_2D)
+# Starting three ops takes longer than this many multiply-adds.
+_SMALL_PRODUCT = 1024
 
 
 def _float_weights(layer: Op) -> Array:
@@ -87,6 +89,8 @@ def one_hot_lookup(layer: Op, build: RuleBuilder) -> Outcome:
         return Refusal("the other positions are not zero")
     rows = on * _float_weights(layer).T
     if not within(bounds(indices), (0, depth - 1)):
+        if cost.multiply_adds(layer) < _SMALL_PRODUCT:
+            return Refusal("the ops that keep the indices in range would take longer than this product does")
         # ONE_HOT gives zeros for an index out of range, where GATHER fails. Such indices get a row of zeros.
         indices, rows = _shifted_into_range(build, indices, depth), np.pad(rows, ((1, 1), (0, 0)))
     table = np.clip(finite(rows + linear_layers.real_bias(layer)), *CLAMPS[layer.activation])
