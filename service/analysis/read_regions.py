@@ -10,6 +10,7 @@ from service.analysis.selections import Place, Selection
 from service.ir import cost
 from service.ir.builder import CannotBuild, new_ops
 from service.ir.graph import Op, Value
+from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.rewrite import RuleBuilder
 
@@ -119,7 +120,11 @@ class ReadRegion:
         moved = choice.best()
         ops = [op for op in reversed(self._steps) if op in moved]
         # Where nothing but reshapes would move, other rules place the slice, and this one would undo them.
-        return ops if any(map(_work, ops)) else []
+        working = [op for op in ops if _work(op)]
+        if not isinstance(self._selection.size, int):
+            # Savings on a dynamic axis are guessed, so two selections could each seem better first, for ever.
+            working = [op for op in working if not op.has(Trait.SLICES) and op.kind is not Kind.GATHER]
+        return ops if working else []
 
     def selected(self, ops: Sequence[Op]) -> Value:
         """The selected part of the region's end, with `ops` computing no more than that needs."""

@@ -5,7 +5,7 @@ from service.formats import tflite
 from service.ir import cost
 from service.ir.kinds import Kind
 from service.rules.simplify.unread import compute_what_is_gathered, compute_what_is_sliced
-from tests.graphs import INT, int8
+from tests.graphs import INT, int8, kinds, rewritten
 
 TOKENS, WIDTH = 24, 32
 
@@ -108,3 +108,9 @@ def test_a_tensor_that_is_also_read_whole_is_computed_once(g):
     before, after = tflite.read_bytes(g.file(*outputs)), g.after(compute_what_is_sliced, *outputs)
     assert rows_of_layers(after) == [2, TOKENS]
     assert work(after) < work(before)
+
+
+def test_a_slice_and_a_gather_on_a_dynamic_axis_settle(g):
+    y = g.strided_slice(g.gather(g.input(None, 6), [0], axis=0), [0, 0], [0, 1], [1, 1], begin_mask=3, end_mask=1)
+    model, journal = rewritten(g.file(y), [compute_what_is_gathered, compute_what_is_sliced])
+    assert (journal.warnings, kinds(model)) == ([], ["STRIDED_SLICE", "GATHER"])
