@@ -69,6 +69,7 @@ MISCOMPUTED = {
     "a vector's softmax": lambda g: g.softmax(g.input(6)),
     "reversed channels": lambda g: g.reverse_v2(g.input(2, 6), [1]),
     "a table of rank 3": lambda g: g.embedding_lookup(g.input(5, like=INT), g.weights(7, 2, 3)),
+    "a table beyond a buffer": lambda g: g.embedding_lookup(g.input(5, like=INT), g.weights(43690, 768)),
     "the largest of negative channels": lambda g: g.arg_max(negative(g, 3, 6), 1, like=INT, output_type=2),
     "the top of six channels": lambda g: g.several(Kind.TOPK_V2, [negative(g, 2, 6), 3], [FLOAT, INT])[1],
 }

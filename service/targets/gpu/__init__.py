@@ -17,6 +17,7 @@ from service.rules.lower import (
     scatter,
     spectra,
     spell,
+    tables,
     volumes,
 )
 from service.rules.simplify import cleanup, control, fold
@@ -34,6 +35,7 @@ LOWERINGS = [
     fold.store_densely,
     fold.fold_at_any_size,
     control.branch_by_selection,
+    tables.table_in_blocks,
     integers.narrow_integers,
     integers.narrow_first,
     integers.cast_past_int64,

@@ -14,6 +14,7 @@ from service.ir.table import Trait
 from service.ir.types import DType, Padding
 from service.rules.lower.operands import LANES
 from service.rules.lower.rank import RANK
+from service.rules.lower.tables import TABLE_READERS, exceeds_a_buffer
 from service.targets.gpu.forms import Form, first_match
 
 _NEVER_THE_MAXIMUM = -1e29
@@ -127,6 +128,7 @@ _FAULTS: list[Form] = [
     ((Kind.SOFTMAX,), lambda op: op.input.rank < 2, "the softmax of a vector"),
     ((Kind.REVERSE_V2,), lambda op: op.input.rank - 1 in op.axes, "reversing the last axis"),
     ((Kind.EMBEDDING_LOOKUP,), lambda op: op.input.rank != 2, "a table that is no matrix"),
+    (TABLE_READERS, exceeds_a_buffer, "a matrix of over 128 MiB"),
     ((Kind.ARG_MAX, Kind.TOPK_V2), _picks_a_spare_lane, "picking among channels that are no multiple of four"),
 ]
 
