@@ -18,6 +18,15 @@ def _is_fresh(value: Value) -> bool:
     return value.id < 0 and value is not ABSENT
 
 
+def _is_a_bare_copy(output: Value, stand_in: Value) -> bool:
+    """Whether a reshape makes the output, and copying the stand-in instead would spare no op before it."""
+    reshape = output.made_by(Trait.RESHAPES)
+    if reshape is None:
+        return False
+    source = reshape.input
+    return source is stand_in or source.producer is None or source.is_output or source.sole_user is not reshape
+
+
 class Edit:
     def __init__(self, graph: Graph, root: Op, replacements: Mapping[Value, Value]) -> None:
         self.graph, self.root = graph, root
@@ -39,7 +48,7 @@ class Edit:
             if not old.is_output or new.buffer is not None:
                 continue
             if new.producer is None or new.is_output or new.variable or new in taken or new in self.replacements:
-                if old.made_by(Trait.RESHAPES):
+                if _is_a_bare_copy(old, new):
                     raise CannotBuild("an output needs an op of its own to keep its name")
                 self.replacements[old] = Builder().reshape_op(new, new.shape)
             taken.add(new)
