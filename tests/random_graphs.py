@@ -560,6 +560,7 @@ def partly_read(g, x):
     )
     for _ in range(g.between(0, 4)):
         y = g.among(steps)(g, y)
+        need(y.size)
     if not y.is_static and y.rank <= 5 and g.chance():
         last = np.array([not isinstance(dim, int) for dim in y.shape])
         every = (1 << y.rank) - 1
