@@ -116,6 +116,17 @@ def test_a_full_queue_says_when_to_come_back(serve, wasteful):
         assert job_when(client, submit(client, unique_model(1))).status == "succeeded"
 
 
+def test_cancelled_jobs_do_not_take_the_next_one_with_them(serve):
+    with serve() as client:
+        running = submit(client, endless_model())
+        job_when(client, running, is_checking)
+        queued, wanted = submit(client, unique_model(0)), submit(client, unique_model(1))
+        client.delete(queued)
+        client.delete(running)
+        job = job_when(client, wanted)
+        assert (job.status, job.attempts) == ("succeeded", 1)
+
+
 def test_a_job_past_a_limit_fails_alone(serve, wasteful):
     g = GraphMaker()
     long = g.input(4)

@@ -77,13 +77,16 @@ class Pool:
             async with self._free:
                 with using_disk(), claim.open("w") as lock, suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    while await self._worker_dies_on(run_id):
+                    while not self._is_over(run_id) and await self._worker_dies_on(run_id):
                         pass
                     claim.unlink(missing_ok=True)
         except Unavailable as error:
             logs.log.warning("run put off", extra={"run": run_id, "error": str(error)})
         finally:
             del self._taken[run_id]
+
+    def _is_over(self, run_id: str) -> bool:
+        return (run := self._ledger.run(run_id)) is None or run.done
 
     async def _worker_dies_on(self, run_id: str) -> bool:
         with self._storage.scratch.new_folder() as folder:
@@ -97,7 +100,8 @@ class Pool:
                 if was_done:
                     job.cancel()
                     return False
-                was_done = (run := self._ledger.run(run_id)) is None or run.done
+                # Nor before it starts: pebble would kill the worker that takes it, which by then may hold another job.
+                was_done = job.running() and self._is_over(run_id)
             try:
                 ended.result()
             except TimeoutError:
