@@ -24,7 +24,7 @@ def _is_a_bare_copy(output: Value, stand_in: Value) -> bool:
     if reshape is None:
         return False
     source = reshape.input
-    return source is stand_in or source.producer is None or source.is_output or source.sole_user is not reshape
+    return source is stand_in or source.producer is None or source.sole_user is not reshape
 
 
 class Edit:
