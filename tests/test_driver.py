@@ -57,3 +57,18 @@ def test_a_rule_that_raises_costs_only_its_own_rewrites(g, result_of, change_tar
     assert "misspelt failed on a EXP and left it alone: AttributeError" in result.warnings[0]
     assert "half_done failed and was left out" in result.warnings[1]
     assert made().graphs[0].inputs[0].name != "renamed"
+
+
+def test_a_layer_keeps_its_name_when_its_result_gets_another_shape(g):
+    @rule(Kind.RESHAPE)
+    def reshape_first(op, build):
+        layer = op.input.made_by(Kind.FULLY_CONNECTED)
+        if layer and not layer.options["keep_num_dims"]:
+            return build.op(Kind.ABS, build.dense(build.reshape(layer.input, (1, 2, 4)), layer.inputs[1]))
+
+    layer = g.dense(g.input(2, 4), 3)
+    layer.name = "query"
+    model, _ = rewritten(g.file(g.reshape(layer, [1, 2, 3])), reshape_first)
+    assert [op.output.name for op in model.ops() if op.kind is Kind.FULLY_CONNECTED and op.output.rank == 3] == [
+        "query"
+    ]

@@ -120,8 +120,10 @@ class Edit:
                 stand_ins[old] = new
             is_witness = old.is_output or old.producer is not None
             record.affected += [old.id] if is_witness else [op.id for op in users]
-        for value in (value for op in self.added for value in op.outputs if _is_fresh(value)):
+        fresh = [value for op in self.added for value in op.outputs if _is_fresh(value)]
+        for value in fresh:
             _number(model, value)
+        self._pass_on_layer_names(set(fresh))
         record.added = [OpNote.of(op) for op in self.added]
         gone = [value for op in self.removed for value in op.outputs] + list(stand_ins)
         record.retired = [v.id for v in gone if v.producer is None and not v.is_output and not _is_fresh(v)]
@@ -132,6 +134,15 @@ class Edit:
             record.retired += [value.id for callee in left for value in callee.values()]
         neighbours = [value.sole_user for op in self.removed for value in op.inputs]
         return [*self.added, *readers, *filter(None, neighbours)]
+
+    def _pass_on_layer_names(self, fresh: set[Value]) -> None:
+        """A layer gets the name of the one that it replaces, by which users find it and pin it."""
+        old, new = ([op for op in ops if op.has(Trait.LINEAR)] for ops in (self.removed, self.added))
+        unused = {op.inputs[1].buffer: op.output for op in old if op.output.producer is None}
+        for op in (op for op in new if op.output in fresh):
+            weights = old[0].inputs[1] if len(old) == len(new) == 1 else op.inputs[1]
+            if (earlier := unused.pop(weights.buffer, None)) and earlier.name and not earlier.is_output:
+                op.output.name = earlier.name
 
     def _adopt(self, model: Model, op: Op) -> None:
         op.id, op.is_clone, op.device = model.new_id(), False, self.root.device
