@@ -1,6 +1,6 @@
 """The lists of rules that targets share. Earlier rules get the first try at an op."""
 
-from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, spell
+from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, spell, tables
 from service.rules.schedule import aliasing
 from service.rules.simplify import (
     activation,
@@ -135,6 +135,7 @@ FOR_OLD_RUNTIMES = [
     spell.spell_gelu,
     spell.separate_activation,
     kernels.channel_scales_by_convolution,
+    tables.row_scales_afterwards,
     spell.plain_fully_connected,
     control.inline_composite,
 ]

@@ -3,9 +3,9 @@ import pytest
 from service.ir.kinds import Kind
 from service.ir.types import Activation
 from service.rules.lower import tables
-from service.rules.lower.tables import table_in_blocks
+from service.rules.lower.tables import row_scales_afterwards, table_in_blocks
 from service.rules.simplify.linear import affine_before_linear
-from tests.graphs import FLOAT, INT, kinds
+from tests.graphs import FLOAT, INT, kinds, rewritten
 
 RELU = {"fused_activation_function": Activation.RELU}
 
@@ -56,3 +56,16 @@ def test_blocks_of_columns_cannot_shorten_a_table(g):
 
 def test_rows_across_axes_have_no_columns_to_cut(g):
     assert "across axes" in g.refusal(table_in_blocks, g.fully_connected(g.input(2, 3, 6), g.weights(50, 18), None))
+
+
+def looked_up(g, axis):
+    return g.embedding_lookup(g.input(5, like=INT), g.int8_weights(50, 18, axis=axis), like=FLOAT)
+
+
+def test_a_scale_for_each_row_is_looked_up_for_an_old_runtime(g):
+    made = g.after(row_scales_afterwards, looked_up(g, 0), runtime=(2, 9, 0))
+    assert [(op.kind.name, op.version) for op in made.ops()] == [*[("EMBEDDING_LOOKUP", 1)] * 2, ("MUL", 1)]
+
+
+def test_a_table_with_one_scale_stays(g):
+    assert "MUL" not in kinds(rewritten(g.file(looked_up(g, None)), row_scales_afterwards, runtime=(2, 9, 0))[0])

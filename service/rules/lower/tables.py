@@ -1,13 +1,17 @@
-"""Constant matrices that no GPU buffer holds, such as a language model's vocabulary, in blocks of columns."""
+"""Other forms of large constant matrices, such as a language model's vocabulary."""
 
 from collections.abc import Iterator
 from functools import reduce
+
+import numpy as np
 
 from service.analysis import linear_layers
 from service.analysis.matching import is_float, stored
 from service.ir import dims
 from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
+from service.ir.releases import need_of
+from service.ir.types import DType, Quant
 from service.rewrite import Outcome, Refusal, RuleBuilder, lowering
 from service.rules.lower.operands import LANES
 
@@ -95,3 +99,17 @@ def table_in_blocks(op: Op, build: RuleBuilder) -> Outcome:
     assert source.data is not None
     blocks = {cut: build.constant(source.data[:, cut.start : cut.stop], quant=source.quant) for cut in cuts}
     return {reader.output: _in_blocks(build, reader, own, blocks) for reader, own in _readers(build, source)}
+
+
+@lowering(Kind.EMBEDDING_LOOKUP)
+def row_scales_afterwards(op: Op, build: RuleBuilder) -> Outcome:
+    """A lookup in a table with a scale for each row looks up the integers and the scales, and multiplies them."""
+    ids, table = op.inputs
+    quant = table.quant
+    if not (quant and quant.per_axis and table.dtype is DType.INT8 and is_float(op.output)):
+        return None
+    if quant.axis or any(quant.zero_points) or need_of(op).release <= build.context.runtime:
+        return None
+    steps = Value(DType.INT8, table.shape, Quant.of(1), table.buffer)
+    scales = build.constant(np.reshape(quant.scales, (-1, *[1] * (table.rank - 1))), DType.FLOAT32)
+    return build.op(Kind.MUL, *(build.op(op.kind, ids, each, like=op.output) for each in (steps, scales)))
