@@ -63,8 +63,9 @@ def test_a_layer_keeps_its_name_when_its_result_gets_another_shape(g):
     @rule(Kind.RESHAPE)
     def reshape_first(op, build):
         layer = op.input.made_by(Kind.FULLY_CONNECTED)
-        if layer and not layer.options["keep_num_dims"]:
-            return build.op(Kind.ABS, build.dense(build.reshape(layer.input, (1, 2, 4)), layer.inputs[1]))
+        if layer is None:
+            return None
+        return build.op(Kind.ABS, build.dense(build.reshape(layer.input, (1, 2, 4)), layer.inputs[1]))
 
     layer = g.dense(g.input(2, 4), 3)
     layer.name = "query"

@@ -138,11 +138,12 @@ class Edit:
     def _pass_on_layer_names(self, fresh: set[Value]) -> None:
         """A layer gets the name of the one that it replaces, by which users find it and pin it."""
         old, new = ([op for op in ops if op.has(Trait.LINEAR)] for ops in (self.removed, self.added))
-        unused = {op.inputs[1].buffer: op.output for op in old if op.output.producer is None}
+        results = {op.inputs[1].buffer: op.output for op in old if op.output.name}
         for op in (op for op in new if op.output in fresh):
             weights = old[0].inputs[1] if len(old) == len(new) == 1 else op.inputs[1]
-            if (earlier := unused.pop(weights.buffer, None)) and earlier.name and not earlier.is_output:
-                op.output.name = earlier.name
+            if earlier := results.pop(weights.buffer, None):
+                is_taken = earlier.producer is not None or earlier.is_output
+                op.output.name = f"{earlier.name};{op.output.id}" if is_taken else earlier.name
 
     def _adopt(self, model: Model, op: Op) -> None:
         op.id, op.is_clone, op.device = model.new_id(), False, self.root.device
