@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
+from service.ir.types import DType
 
 Release = tuple[int, int, int]
 
@@ -207,6 +208,9 @@ def first_release(kind: Kind, version: int) -> Release:
     return releases[max(version, 1) - 1] if max(version, 1) <= len(releases) else LATEST
 
 
+_READS_INT4 = (Kind.FULLY_CONNECTED, Kind.BATCH_MATMUL, Kind.CONV_2D, Kind.EMBEDDING_LOOKUP)
+
+
 class Need(NamedTuple):
     release: Release
     feature: str
@@ -219,8 +223,16 @@ def _features(op: Op, also_read: Container[Value]) -> Iterator[Need]:
     weights = op.optional(1) if op.kind in (Kind.FULLY_CONNECTED, Kind.BATCH_MATMUL) else None
     if weights and weights.quant and weights.quant.per_axis:
         yield Need((2, 11, 0) if op.kind is Kind.FULLY_CONNECTED else (2, 17, 0), "a scale for each channel")
-    if weights and weights.exotic and weights.dtype.bits < 8:
-        yield Need((2, 19, 0), "blockwise weights")
+    if op.kind in _READS_INT4 and len(op.inputs) > 1 and op.inputs[1].dtype in (DType.INT4, DType.INT2):
+        yield from _four_bit_features(op, op.inputs[1])
+
+
+def _four_bit_features(op: Op, weights: Value) -> Iterator[Need]:
+    """Each release is the oldest that was seen to give the right numbers, both with XNNPACK and without."""
+    if weights.exotic:
+        yield Need((2, 20, 0), "blockwise weights")
+    elif op.kind in (Kind.CONV_2D, Kind.FULLY_CONNECTED) and op.input.dtype is DType.FLOAT32:
+        yield Need((2, 19, 0) if op.kind is Kind.CONV_2D else (2, 14, 0), "int4 weights and float inputs")
 
 
 def need_of(op: Op, also_read: Container[Value] = ()) -> Need:
