@@ -8,12 +8,13 @@ from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInf
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
 from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
-from api_schemas.quantization import LayerError, Quantization
+from api_schemas.quantization import Alternative, LayerError, OutputMeasure, Quantization
 from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Member, Result, Verification
 from api_schemas.tuning import Choice, TuningRecipe
 
 __all__ = [
     "AcceleratorReport",
+    "Alternative",
     "Callback",
     "Change",
     "ChangedOp",
@@ -45,6 +46,7 @@ __all__ = [
     "OpAtFault",
     "OpInfo",
     "OptimizeOptions",
+    "OutputMeasure",
     "Partition",
     "PlacedOp",
     "Placement",

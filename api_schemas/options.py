@@ -31,6 +31,16 @@ def _check_pin(given: str) -> str:
     return given
 
 
+PRECISIONS = ("int4_channels", "int4", "int8", "int16x8", "dynamic", "weights", "fp16", "float")
+
+
+def _check_precision(given: str) -> str:
+    pattern, _, precision = given.rpartition(":")
+    if not pattern or precision not in PRECISIONS:
+        raise ValueError(f"{given!r} should look like PATTERN:PRECISION, with one of {', '.join(PRECISIONS)}")
+    return given
+
+
 _BOUND = r"\s*(?:-?[0-9]{1,9})?\s*"
 _ENTRY = rf"\s*(?:\.\.\.|-?[0-9]{{1,9}}|[A-Za-z_][A-Za-z0-9_]*)\s*|{_BOUND}:{_BOUND}(?::\s*(?:[1-9][0-9]{{0,8}})?\s*)?"
 TAKE = re.compile(r"(?P<name>.*)\[(?P<index>[^\[\]]+)\]", re.DOTALL)
@@ -46,7 +56,7 @@ def _check_take(given: str) -> str:
 FILES = {
     "samples": "Real inputs to check and calibrate on: an .npz file with an array for each input.",
     "profile": "A device of your own, in TOML or JSON. `target` and `devices` call it `profile`.",
-    "recipe": "The `recipe` of a tuned result, or its whole JSON report. It gives the same bytes, without timing.",
+    "recipe": "The `recipe` of a tuned or quantized result, or its whole JSON report. It gives the same bytes.",
 }
 """The files that a request may send beside its model."""
 DEFAULT_BUDGET = 200
@@ -169,18 +179,44 @@ class OptimizeOptions(InspectOptions):
         max_length=50,
         description="For tf-dialect MLIR or a GraphDef: run these TensorFlow pipelines or passes, and return MLIR.",
     )
-    quantize: Literal["fp16", "dynamic", "int8", "int16x8"] | None = Field(
+    quantize: Literal["auto", "fp16", "weights", "dynamic", "int4", "int8", "int16x8"] | None = Field(
         default=None,
-        examples=["int8"],
-        description="Quantize a float model, which changes its results. `int8` and `int16x8` need samples, unless the "
-        "model carries its ranges.",
+        examples=["auto"],
+        description="Quantize a float model, which changes its results. `auto` chooses each layer's precision. Every "
+        "mode gains from samples, and `int8` and `int16x8` need them, unless the model carries its ranges.",
     )
     max_error: float | None = Field(
         default=None,
         examples=[0.02],
         gt=0,
         le=1,
-        description="With `quantize`: the worst layers stay float until no output has a larger relative error.",
+        description="With `quantize`: layers get more precision until no output, and no part of one, has a larger "
+        "relative error. Without a budget, `auto` takes 0.05 and a `min_agreement` of 0.95.",
+    )
+    min_agreement: float | None = Field(
+        default=None,
+        examples=[0.95],
+        gt=0,
+        le=1,
+        description="With `quantize`: the share of answers whose best class must stay the same.",
+    )
+    prefer: Literal["size", "speed"] = Field(
+        default="size",
+        examples=["speed"],
+        description="What `quantize=auto` seeks within its budgets: the smallest model, or the fastest on the worker.",
+    )
+    precision: list[Annotated[str, Field(max_length=300), AfterValidator(_check_precision)]] = Field(
+        default=[],
+        examples=[["*/attention/*:fp16"]],
+        max_length=200,
+        description="With `quantize`: fix the precision of layers, by kind or by name, with `*` and `?`. It is one of "
+        f"{', '.join(PRECISIONS)}.",
+    )
+    fp16_arithmetic: bool = Field(
+        default=False,
+        examples=[True],
+        description="With `quantize`: let XNNPACK compute in fp16 on processors that have it, as most phones do. The "
+        "report gives that error too, and the budgets hold for it.",
     )
     verify: bool = Field(
         default=True,

@@ -99,7 +99,7 @@ class Result(Schema):
     latency: Latency | None = Field(
         default=None, description="On the worker's CPU, if the check ran the whole model or with benchmark=true."
     )
-    recipe: TuningRecipe | None = Field(default=None, description="With tune=true.")
+    recipe: TuningRecipe | None = Field(default=None, description="With `tune` or `quantize`.")
     reproducible: bool = Field(description="False if a time or memory limit shaped it. Such a result is not cached.")
     seconds: float
     diff: Diff

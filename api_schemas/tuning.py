@@ -16,10 +16,13 @@ class Choice(Schema):
 
 
 class TuningRecipe(Schema):
-    """What tuning decided. Send it as the file `recipe` to get the same bytes on any machine, without timing."""
+    """What tuning and quantizing decided. Send it as the file `recipe` to get the same bytes, without a search."""
 
-    options: dict[str, Any] = Field(description="Those of the tuned request. The new request's own replace them.")
+    options: dict[str, Any] = Field(description="Those of the first request. The new request's own replace them.")
     choices: list[Choice] = Field(max_length=1000)
     banned: list[tuple[str, int]] = Field(
         max_length=100_000, description="Rules that are left out, each with a tensor's id, or -1 for everywhere."
+    )
+    precisions: dict[str, str] = Field(
+        default={}, max_length=100_000, description="With `quantize`: each layer's, by name. Send the same samples too."
     )

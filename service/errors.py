@@ -70,7 +70,7 @@ class InvalidProfile(GraphoptError):
 class MissingExtra(GraphoptError):
     slug = "missing-extra"
     title = "An optional part of graphopt is not installed"
-    example = "quantize=int8 needs the extra `quantize`. Where graphopt runs, in its clone: pip install '.[quantize]'"
+    example = "format=mlir needs the extra `mlir`. Where graphopt runs, in its clone: pip install '.[mlir]'"
 
 
 class BadRequest(GraphoptError):

@@ -8,7 +8,6 @@ from service.errors import MissingExtra
 _DISTRIBUTIONS = {
     "micro": ("tflite-micro",),
     "ethos-u": ("ethos-u-vela",),
-    "quantize": ("ai-edge-quantizer",),
     "mlir": ("litert-converter",),
     "tensorflow": ("tensorflow-cpu", "tensorflow"),
 }

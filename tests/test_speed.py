@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from service.engine.speed import Speed
 from service.errors import InvalidOption
 from service.formats import tflite
 from service.report import summary, timing
-from service.runtimes.timing import Timing, processor
+from service.runtimes.timing import Speed, Timing, processor
 from service.verify.harness import Harness
 from tests.calls import JSON, endless_model, problem, result_url
 from tests.graphs import GraphMaker, kinds

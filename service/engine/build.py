@@ -1,8 +1,8 @@
 """Building a candidate from a source and a recipe."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from api_schemas import Choice, Quantization
@@ -10,7 +10,6 @@ from service import targets
 from service.engine.diagnosis import Diagnosis
 from service.engine.recipe import Recipe, demanded_bytes
 from service.engine.source import Dropped, Revision, Source
-from service.engine.speed import Speed
 from service.formats.tflite import ModelFile
 from service.ir import batch
 from service.ir.form import form
@@ -19,6 +18,7 @@ from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import EVERYWHERE, Opinion, no_objection
 from service.rewrite.journal import Journal, NearMiss
+from service.runtimes.timing import Speed
 from service.sandbox import Failed
 from service.targets.target import Target
 from service.verify.checker import Check
@@ -35,6 +35,8 @@ class Candidate:
     check: Check | None = None
     diagnosis: Diagnosis | None = None
     quantization: Quantization | None = None
+    precisions: Mapping[str, str] = field(default_factory=dict)
+    """The precision that quantizing gave each layer, by name."""
     speed: Speed | Failed | None = None
     """How its time compares with that of the caller's model."""
     dropped: tuple[Dropped, ...] = ()

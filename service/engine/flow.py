@@ -27,7 +27,7 @@ def optimized(request: Request, given: Source) -> Candidate:
         fit.require(source.load(), mode, request.samples)
     source = change_interface(_before_quantizing(request), take_outputs(request, source))
     require_samples_run(request, source)
-    candidate = _quantized(request, source) if mode else _for_target(request, source)
+    candidate = _quantized(request, given, source) if mode else _for_target(request, source)
     return measure(request, given, confirm(request, candidate))
 
 
@@ -44,7 +44,7 @@ def _for_target(request: Request, source: Source) -> Candidate:
     return candidate
 
 
-def _quantized(request: Request, source: Source) -> Candidate:
+def _quantized(request: Request, given: Source, source: Source) -> Candidate:
     """The float rewrites, then quantizing, then the target's own steps."""
     if request.options.runtime == "keep":
         request = request.with_options(runtime=release_text(runtime_for("keep", source.model)))
@@ -53,4 +53,6 @@ def _quantized(request: Request, source: Source) -> Candidate:
     stages = stage_names([BEFORE_QUANTIZING])
     recipe = Recipe.first(request, source).changed(stages=stages, lowering=lowering, suits_companion=False)
     rewritten = check(request, fit_size(request, build(source, recipe)))
-    return quantize(request, rewritten, lambda quantized: _for_target(request, change_interface(request, quantized)))
+    return quantize(
+        request, given, rewritten, lambda own, quantized: _for_target(own, change_interface(own, quantized))
+    )

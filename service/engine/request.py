@@ -17,6 +17,8 @@ from service.verify.feeds import Inputs
 from service.verify.harness import Harness
 from service.verify.samples import MAX_SAMPLES, SampleFile
 
+_ABOUT_QUANTIZING = ("max_error", "min_agreement", "precision", "fp16_arithmetic")
+
 Progress = Callable[[str], object]
 """It is told, in a few words, each stage that the work reaches."""
 
@@ -37,7 +39,7 @@ class Request:
     profile: DeviceProfile | None = None
     progress: Progress = ignore_progress
     tuning: TuningRecipe | None = None
-    """The decisions of an earlier tuning, to be used in place of timing."""
+    """The decisions of an earlier tuning or quantizing, to be used in place of a search."""
     first_id: int = 0
     """Where the ids of ops and tensors begin. The models of a bundle share one report."""
 
@@ -50,8 +52,12 @@ class Request:
             raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
         if options.tune and (options.devices or not self.target.alternatives):
             raise InvalidOption("tune and recipe are about this worker's CPU. Leave out target and devices.")
-        if options.max_error and not options.quantize:
-            raise InvalidOption("max_error is a budget for quantizing. Add quantize=int8, or another mode.")
+        if not options.quantize and (idle := [name for name in _ABOUT_QUANTIZING if getattr(options, name)]):
+            raise InvalidOption(f"{idle[0]} is about quantizing. Add quantize=auto, or another mode.")
+        if options.prefer == "speed" and (options.quantize != "auto" or options.devices or self.target.is_accelerator):
+            raise InvalidOption("prefer=speed is for quantize=auto on the target cpu, whose time the worker measures.")
+        if options.fp16_arithmetic and self.target.is_accelerator:
+            raise InvalidOption("fp16_arithmetic is about XNNPACK on a CPU. A GPU computes in fp16 by default.")
         if any(device.name == "profile" for device in self.devices) != (self.profile is not None):
             raise InvalidOption(
                 "The file `profile` describes the device of that name. Send it, and add target=profile or "

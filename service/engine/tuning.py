@@ -10,7 +10,7 @@ from service.errors import InvalidOption
 from service.targets.cpu import CPU
 
 _MOST_BYTES = 64 << 20
-_CURE = "Send the `recipe` of a result that was made with tune=true."
+_CURE = "Send the `recipe` of a result that was made with tune=true or with quantize."
 _ABOUT_THE_RUN = {"benchmark", "require", "verify", "budget"}
 
 
@@ -39,8 +39,9 @@ def read(path: Path) -> TuningRecipe:
 
 def options_with(recipe: TuningRecipe, own: OptimizeOptions) -> OptimizeOptions:
     """The recipe's options, with the request's own in place of them."""
+    tuned = {} if recipe.precisions or "quantize" in recipe.options else {"tune": True}
     try:
-        return OptimizeOptions.model_validate({**recipe.options, **own.model_dump(exclude_defaults=True), "tune": True})
+        return OptimizeOptions.model_validate({**recipe.options, **own.model_dump(exclude_defaults=True), **tuned})
     except ValidationError as error:
         raise InvalidOption(
             f"The recipe's options are not valid. {InvalidOption.from_validation(error.errors())}"

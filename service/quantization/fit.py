@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from service import extras
 from service.errors import InvalidOption, InvalidSamples
 from service.ir.graph import Model
 from service.ir.text import printable, type_text
-from service.quantization import carried, layers
+from service.quantization import carried
+from service.quantization.precision import STATIC
 from service.verify import feeds
 from service.verify.samples import SampleFile
 
@@ -25,7 +25,7 @@ def require(model: Model, mode: str, samples: SampleFile | None) -> None:
     tensors = (value for op in model.ops() for value in op.inputs + op.outputs)
     if found := next((v for v in tensors if v.quant or (v.exotic and not v.dtype.is_float)), None):
         raise InvalidOption(f"quantize takes a float model, and {printable(found.name)!r} is {type_text(found)}.")
-    if mode in layers.STATIC_BITS and (samples or not carries_ranges):
+    if mode in STATIC and (samples or not carries_ranges):
         given = samples.fitted(model, MOST_SAMPLES) if samples else {}
         for graph, value in ((entry, value) for entry in model.entries() for value in entry.inputs):
             arrays, name = given.get(value.id, []), printable(model.input_names(graph, value)[0])
@@ -36,4 +36,3 @@ def require(model: Model, mode: str, samples: SampleFile | None) -> None:
                 )
             if value.dtype.is_float and not all(np.isfinite(array).all() for array in arrays):
                 raise InvalidSamples(f"The samples of the input {name!r} hold NaN or infinity.")
-    extras.require("quantize", f"quantize={mode}")

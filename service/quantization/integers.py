@@ -1,116 +1,101 @@
-"""Integer weights and activations, by ai-edge-quantizer. It gets a copy of the model with numbered tensors."""
+"""Rebuilding one float op on integers, between a QUANTIZE and a DEQUANTIZE where its neighbours need them."""
 
-import re
-from collections.abc import Collection
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
-from service.analysis.matching import Interval
-from service.errors import InvalidOption
-from service.formats import tflite
-from service.ir.graph import Model, Op, Signature, Value
+from service.analysis import linear_layers
+from service.analysis.matching import Interval, is_float
+from service.ir.builder import Builder
+from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
-from service.ir.naming import NUMBERED, number_of, numbered
-from service.ir.types import DType, Options
-from service.ir.versions import lowest_version
-from service.quantization import followers
-from service.quantization.carried import Ranges
-from service.quantization.layers import STATIC_BITS
-from service.rewrite import Context, driver
-from service.rules.simplify import cleanup
-from service.sandbox import Failed
-from service.verify.harness import Harness
+from service.ir.types import Array, Buffer, DType, Quant
+from service.quantization import ranges
+from service.verify.samples import quantized
 
-_TOOL_SECONDS = 60
+_FLOAT = Value(DType.FLOAT32)
+_HUGE = 1e30
+# A bias of more steps could overflow together with the sum of products.
+_MOST_BIAS_STEPS = 2.0**30
+_build = Builder()
 
 
-def _run(source: Path, destination: Path, mode: str, floats: list[str], ranges: dict[str, Interval]) -> None:
-    from ai_edge_quantizer import algorithm_manager, qtyping, quantizer
+class OnIntegers:
+    def __init__(self, limits: Mapping[int, Interval], dtype: DType) -> None:
+        """`limits` has the range of each tensor, by its id."""
+        self._limits, self._dtype = limits, dtype
 
-    kinds, nothing = qtyping.TFLOperationName, algorithm_manager.AlgorithmName.NO_QUANTIZE
-    tool = quantizer.Quantizer(bytearray(source.read_bytes()))
-    if mode in STATIC_BITS:
-        tool.add_static_config(".*", kinds.ALL_SUPPORTED, STATIC_BITS[mode], 8)
-        # Its integer kernel reads one scale, and gives zeros for weights that have several.
-        whole = qtyping.QuantGranularity.TENSORWISE
-        tool.add_static_config(".*", kinds.BATCH_MATMUL, STATIC_BITS[mode], 8, weight_granularity=whole)
-    else:
-        tool.add_dynamic_config(".*", kinds.ALL_SUPPORTED, 8)
-    for border in (kinds.INPUT, kinds.OUTPUT):
-        tool.update_quantization_recipe(".+", border, algorithm_key=nothing)
-    if floats:
-        tool.update_quantization_recipe(f"^({'|'.join(floats)});", kinds.ALL_SUPPORTED, algorithm_key=nothing)
-    statistics = {
-        name: {"min": np.array(limits[0], np.float32), "max": np.array(limits[1], np.float32)}
-        for name, limits in ranges.items()
-    }
-    made = tool.quantize(statistics or None, enable_progress_report=False, enable_progress_bar=False)
-    destination.write_bytes(made.quantized_model)
+    def layer(self, op: Op, weights: Value, bias_shift: Array | None) -> list[Value]:
+        """The results of a convolution or a FULLY_CONNECTED with these int8 weights."""
+        source = self.integer(op.input)
+        assert source.quant is not None
+        bias = linear_layers.real_bias(op) + (0 if bias_shift is None else bias_shift)
+        weights = _with_room_for(weights, np.abs(bias) / source.quant.scales[0], linear_layers.channel_axis(op))
+        assert weights.quant is not None
+        scales = np.multiply(source.quant.scales[0], weights.quant.scales)
+        wide = DType.INT32 if self._dtype is DType.INT8 else DType.INT64
+        operands = [source if value is op.input else value for value in op.inputs[: op.spec.operands[0]]]
+        operands[1] = weights
+        operands.append(_build.constant(np.round(bias / scales), wide, Quant.of(scales)))
+        return self._results(op, op.kind, operands, self.type_of(op.output))
 
-
-def quantize(
-    model: Model,
-    mode: str,
-    chosen: Collection[Op],
-    following: Collection[Op],
-    ranges: Ranges,
-    harness: Harness,
-) -> Model:
-    source, destination = harness.scratch / "numbered.tflite", harness.scratch / "integers.tflite"
-    destination.unlink(missing_ok=True)
-    with numbered(model) as values:
-        # The quantizer expects a signature.
-        sides = ([(value.name, value) for value in side] for side in (model.graphs[0].inputs, model.graphs[0].outputs))
-        tflite.write(
-            replace(model, signatures=model.signatures or [Signature("main", model.graphs[0], *sides)]), source
-        )
-    floats = [number_of(op.output) for op in model.ops() if op not in chosen and op.outputs]
-    computed = (value for value in values.values() if value.buffer is None and mode in STATIC_BITS)
-    statistics = {number_of(value): ranges.get(value, (0.0, 1.0)) for value in computed}
-    work = partial(_run, source, destination, mode, floats, statistics)
-    outcome = harness.runner.call("ai-edge-quantizer", work, _TOOL_SECONDS + 10 * harness.seconds)
-    if isinstance(outcome, Failed):
-        outcome.raise_for_limit("ai-edge-quantizer")
-        raise InvalidOption(f"ai-edge-quantizer cannot make this model {mode}: {outcome.reason}. Try another mode.")
-    made = tflite.read(destination)
-    _mend_repeated_operands(made)
-    dtype = DType.INT8 if mode == "int8" else DType.INT16
-    followers.put_on_integers(made, {number_of(op.output): ranges[op.output] for op in following}, dtype)
-    _restore(made, model, values)
-    driver.run(made, [[cleanup.no_op]], Context())
-    return made
-
-
-def _mend_repeated_operands(made: Model) -> None:
-    """Where an op reads one float tensor twice, the quantizer converts only the first."""
-    for op in (op for op in made.ops() if len(op.inputs) == 2 and op.outputs and op.output.quant):
-        first, second = op.inputs
-        if first.producer and first.producer.kind is Kind.QUANTIZE and first.producer.input is second:
-            op.inputs = first, first
-            del second.users[op]
-
-
-def _restore(made: Model, model: Model, values: dict[str, Value]) -> None:
-    """The names, the interface and the metadata as they were, and op versions that fit the new types."""
-    for new, old in zip(made.graphs, model.graphs, strict=True):
-        border = dict(zip(new.inputs + new.outputs, old.inputs + old.outputs, strict=True))
-        taken = {value.name for value in border.values()}
-        for value in new.values():
-            if value in border:
-                value.name, value.declared = border[value].name, border[value].declared
-                continue
-            value.name = re.sub(NUMBERED, lambda number: values[number[0]].name, value.name)
-            value.name += "_quantized" * (value.name in taken)
-            if value.made_by(Kind.QUANTIZE, Kind.DEQUANTIZE):
-                value.declared = None
-    for op in (op for op in made.ops() if op.plain and op.inputs and not op.graphs):
-        if op.kind in (Kind.ADD, Kind.SUB) and op.output.dtype is DType.INT16:
+    def other(self, op: Op) -> list[Value]:
+        """The results of an op without weights, or of a BATCH_MATMUL."""
+        like, options = self.type_of(op.output), {}
+        if op.kind in ranges.FIXED and self._dtype is DType.INT16:
+            like = Value(DType.INT16, quant=Quant.of(2.0**-15))
+        if op.kind in (Kind.ADD, Kind.SUB) and self._dtype is DType.INT16:
             # Otherwise scales that happen to be powers of two select a kernel that refuses most of them.
-            op.options = Options(op.options, pot_scale_int16=False)
-            op.extras = None
-        op.version = max(op.version, lowest_version(op))
-    made.signatures = made.signatures if model.signatures else []
-    made.metadata, made.extras, made.edited = model.metadata, model.extras, True
+            options = {"pot_scale_int16": False}
+        if ranges.keeps_scale(op) and len(op.data_inputs) == 1:
+            like = self.integer(op.input)
+        shared = like if ranges.keeps_scale(op) else None
+        integers = {value: self.integer(value, shared) for value in op.inputs if is_float(value)}
+        operands = [integers.get(value, value) for value in op.inputs]
+        if op.kind is Kind.BATCH_MATMUL and (weights := op.inputs[1].data) is not None:
+            # Its kernel reads one scale and no zero point.
+            symmetric = Value(DType.INT8, quant=Quant.of(max(np.abs(weights).max(), 1e-9) / 127))
+            operands[1] = _constant(weights, symmetric) if self._dtype is DType.INT8 else operands[1]
+        if op.kind is Kind.SQUARE:
+            return self._results(op, Kind.MUL, operands * 2, like)
+        return self._results(op, op.kind, operands, like, **options)
+
+    def integer(self, value: Value, like: Value | None = None) -> Value:
+        """The tensor on integers: of the type `like`, or else of any."""
+        if (data := value.data) is not None:
+            return _constant(data, like or ranges.element_type((float(data.min()), float(data.max())), self._dtype))
+        unpack = value.made_by(Kind.DEQUANTIZE)
+        source = unpack.input if unpack and unpack.input.dtype is self._dtype and not value.is_weight else value
+        like = like or (self.type_of(value) if source is value else source)
+        made = (user.output for user in source.users if user.kind is Kind.QUANTIZE)
+        found = next((each for each in (source, *made) if each.same_elements(like)), None)
+        return found or _build.op(Kind.QUANTIZE, source, like=like)
+
+    def type_of(self, value: Value) -> Value:
+        return ranges.element_type(self._limits[value.id], self._dtype)
+
+    @staticmethod
+    def _results(op: Op, kind: Kind, operands: list[Value], like: Value, **changes: object) -> list[Value]:
+        made = _build.several(kind, operands, [like] * len(op.outputs), {**op.options, **changes})
+        return [dequantized(result) for result in made.outputs]
+
+
+def dequantized(value: Value) -> Value:
+    return _build.op(Kind.DEQUANTIZE, value, like=_FLOAT)
+
+
+def _constant(data: Array, like: Value) -> Value:
+    return _build.constant(quantized(np.maximum(data.astype(float), -_HUGE), like), quant=like.quant)
+
+
+def _with_room_for(weights: Value, bias_sizes: Array, axis: int) -> Value:
+    """A channel whose weights are all but zero gets a wider scale, since its bias is counted in the same steps."""
+    assert weights.quant is not None
+    assert weights.data is not None
+    own = np.asarray(weights.quant.scales)
+    wider = np.maximum(own, bias_sizes / _MOST_BIAS_STEPS)
+    if np.array_equal(own, wider):
+        return weights
+    factors = (own / wider).reshape([-1 if each == axis else 1 for each in range(weights.rank)])
+    steps = np.round(weights.data * factors).astype(np.int8)
+    return Value(DType.INT8, weights.shape, Quant.of(wider, 0, axis), Buffer.of(steps))

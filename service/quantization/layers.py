@@ -1,36 +1,130 @@
-"""Which ops a mode quantizes."""
+"""Layers: each is one float constant with the ops that read it, so tied weights get one precision."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from service.analysis import linear_layers
-from service.ir.graph import Model, Op, Value, redirect_producer, redirect_users
+from service.analysis.matching import is_float
+from service.ir import dims
+from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
-from service.ir.types import DType
-from service.quantization.carried import Ranges
-from service.quantization.followers import can_follow
+from service.ir.types import Array
+from service.quantization.precision import BLOCK, STATIC, Precision
 
-STATIC_BITS = {"int8": 8, "int16x8": 16}
-WITH_WEIGHTS = (
-    *(Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D, Kind.TRANSPOSE_CONV, Kind.FULLY_CONNECTED, Kind.BATCH_MATMUL),
-    Kind.EMBEDDING_LOOKUP,
-)
-_ON_INTEGERS = (
-    *WITH_WEIGHTS[:-1],
-    *(Kind.ADD, Kind.SUB, Kind.MUL, Kind.MEAN, Kind.SUM, Kind.RSQRT, Kind.SQUARED_DIFFERENCE, Kind.MAXIMUM, Kind.RELU),
-    *(Kind.SOFTMAX, Kind.LOGISTIC, Kind.TANH, Kind.GELU, Kind.HARD_SWISH),
-)
 # A constant with fewer elements would save fewer bytes than the op that unpacks it takes.
-_LEAST_HALVED = 128
-# A mask, which one scale cannot hold beside ordinary numbers.
-_MASK = 1e7
+LEAST_HALVED = 256
+_LEAST_ROUNDED = 2048
+LARGEST_HALF = float(np.finfo(np.float16).max)
+# XNNPACK leaves a depthwise convolution with float inputs and int8 weights to the plain kernels.
+_HYBRID = (Kind.FULLY_CONNECTED, Kind.CONV_2D)
 
 
-def weights(op: Op) -> list[Value]:
-    return [value for value in dict.fromkeys(op.inputs) if value.dtype is DType.FLOAT32 and value.data is not None]
+class Role(Enum):
+    PRODUCT = auto()
+    """The constant is the weights of a convolution or a matrix product."""
+    TABLE = auto()
+    OPERAND = auto()
+    """It is any other constant, such as position embeddings."""
+
+
+class Reader(NamedTuple):
+    op: Op
+    operand: int
+    role: Role
+
+    @property
+    def constant(self) -> Value:
+        return self.op.inputs[self.operand]
+
+    @property
+    def axis(self) -> int:
+        """The axis of the constant along which scales may differ."""
+        op, shape = self.op, dims.example(self.constant.shape)
+        if self.role is Role.PRODUCT:
+            is_layer = op.has(Trait.LINEAR)
+            return linear_layers.channel_axis(op) if is_layer else len(shape) - 1 - bool(op.options["adj_y"])
+        return 0 if self.role is Role.TABLE else next((at for at, size in enumerate(shape[:-1]) if size > 1), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    readers: tuple[Reader, ...]
+
+    @property
+    def op(self) -> Op:
+        """The first op that reads the constant."""
+        return self.readers[0].op
+
+    @property
+    def constant(self) -> Value:
+        return self.readers[0].constant
+
+    @property
+    def axis(self) -> int:
+        return self.readers[0].axis
+
+    @property
+    def has_weights(self) -> bool:
+        return self.readers[0].role is not Role.OPERAND
+
+    @property
+    def products(self) -> list[Op]:
+        return [reader.op for reader in self.readers if reader.role is Role.PRODUCT]
+
+    @property
+    def channels(self) -> int:
+        return dims.example(self.constant.shape)[self.axis]
+
+    @property
+    def depth(self) -> int:
+        return self.constant.size // self.channels
+
+    @property
+    def matrix(self) -> Array:
+        """The constant with a row for each channel."""
+        assert self.constant.data is not None
+        return np.moveaxis(self.constant.data, self.axis, 0).reshape(self.channels, self.depth)
+
+    def shaped(self, matrix: Array) -> Array:
+        """An array like `matrix`, in the constant's own shape."""
+        others = [size for axis, size in enumerate(dims.example(self.constant.shape)) if axis != self.axis]
+        return np.moveaxis(matrix.reshape(self.channels, *others), 0, self.axis)
+
+    @cached_property
+    def largest(self) -> float:
+        return largest(self.constant)
+
+    def can_have(self, precision: Precision) -> bool:
+        """Whether LiteRT has kernels for the layer in this precision."""
+        kinds = {reader.op.kind for reader in self.readers}
+        if precision is Precision.FLOAT or not np.isfinite(self.largest):
+            return precision is Precision.FLOAT
+        if precision is Precision.FP16:
+            return self.constant.size >= LEAST_HALVED and self.largest <= LARGEST_HALF
+        if not self.has_weights:
+            return precision is Precision.WEIGHTS and self.constant.size >= _LEAST_ROUNDED and self.depth >= BLOCK
+        if precision is Precision.WEIGHTS:
+            return self.constant.size >= LEAST_HALVED
+        if not all(map(_has_constant_bias, self.products)):
+            return False
+        if precision in STATIC:
+            return Kind.CONV_3D not in kinds
+        if precision is Precision.DYNAMIC:
+            return all(op.kind in _HYBRID and not is_grouped(op) for op in self.products)
+        if precision is Precision.INT4_CHANNELS:
+            is_even = dims.example(self.constant.shape)[-1] % 2 == 0
+            return kinds <= {*_HYBRID, Kind.EMBEDDING_LOOKUP} and is_even and not any(map(is_grouped, self.products))
+        is_matrix = kinds <= {Kind.FULLY_CONNECTED, Kind.EMBEDDING_LOOKUP} and self.constant.rank == 2
+        return is_matrix and self.depth % BLOCK == 0 and self.largest <= LARGEST_HALF
+
+
+Plan = Mapping[Layer, Precision]
 
 
 def largest(value: Value) -> float:
@@ -38,73 +132,41 @@ def largest(value: Value) -> float:
     return float(np.maximum(value.data.max(initial=0), -value.data.min(initial=0)))
 
 
-def halvable(op: Op) -> list[Value]:
-    limit = float(np.finfo(np.float16).max)
-    found = weights(op) if op.plain and not op.graphs else []
-    return [value for value in found if value.size >= _LEAST_HALVED and not value.is_output and largest(value) <= limit]
+def is_grouped(op: Op) -> bool:
+    return op.kind is Kind.CONV_2D and op.input.shape[3] != op.inputs[1].shape[3]
 
 
-def _has_ranges(op: Op, ranges: Ranges) -> bool:
-    tensors = (*op.data_inputs, *op.outputs) if op.has(Trait.PADS) else op.inputs + op.outputs
-    floats = [value for value in tensors if value.dtype is DType.FLOAT32]
-    sizes = (largest(v) if v.data is not None else max(map(abs, ranges.get(v, (np.inf,)))) for v in floats)
-    return op.plain and op.output.dtype is DType.FLOAT32 and all(size < _MASK for size in sizes)
+def _has_constant_bias(op: Op) -> bool:
+    bias = linear_layers.bias_operand(op) if op.has(Trait.LINEAR) else None
+    return bias is None or bias.data is not None
 
 
-def _has_constant_weights(op: Op) -> bool:
-    return all(value.data is not None for value in filter(None, (op.inputs[1], linear_layers.bias_operand(op))))
+def _role(op: Op, operand: int) -> Role | None:
+    """None for a bias, which goes with its layer's weights."""
+    if op.has(Trait.LINEAR) or op.kind is Kind.BATCH_MATMUL:
+        if operand == 1 and not op.options["weights_format"]:
+            return Role.PRODUCT
+        return Role.OPERAND if op.inputs[operand] is op.input else None
+    takes_rows = op.kind is Kind.GATHER and not op.axis and not op.options["batch_dims"]
+    return Role.TABLE if op.kind is Kind.EMBEDDING_LOOKUP or (takes_rows and op.input.rank > 1) else Role.OPERAND
 
 
-def of_model(model: Model, mode: str, ranges: Ranges) -> list[Op]:
-    """The ops that round something of their own."""
-    ops = [op for graph in model.graphs for op in graph.schedule()]
-    if mode == "fp16":
-        return list(filter(halvable, ops))
-    if mode == "dynamic":
-        return [op for op in ops if op.plain and op.kind in WITH_WEIGHTS and op.inputs[1] in weights(op)]
-    tables = (op for op in ops if op.kind is Kind.GATHER and op.plain and op.input.buffer is not None)
-    computing = (op for op in ops if op.kind in _ON_INTEGERS and op.plain)
-    # Kernels want symmetric weights, and a computed tensor's range is not.
-    able = (op for op in computing if not op.has(Trait.LINEAR) or _has_constant_weights(op))
-    return [op for op in (*able, *tables) if _has_ranges(op, ranges)]
+def _can_be_rebuilt(op: Op) -> bool:
+    return op.plain and not op.graphs and op.spec.shape is not None and op.kind is not Kind.QUANTIZE
 
 
-def following(model: Model, layers: Collection[Op], mode: str, ranges: Ranges) -> set[Op]:
-    """The other ops to quantize: where a quantized op feeds them, or is all that they feed."""
-    chosen = set(layers)
-    for graph in model.graphs:
-        able = [
-            op for op in graph.schedule() if op.plain and op.inputs and can_follow(op, mode) and _has_ranges(op, ranges)
-        ]
-        for op in able:
-            if any(value.producer in chosen for value in op.data_inputs):
-                chosen.add(op)
-        for op in reversed(able):
-            readers = {user for value in op.outputs for user in value.users}
-            if readers and readers <= chosen:
-                chosen.add(op)
-    return chosen.difference(layers)
-
-
-def flatten_biases(model: Model) -> None:
-    """A scale for each channel needs the channels on the first axis."""
-    for op in (op for op in model.ops() if op.plain and op.has(Trait.LINEAR)):
-        bias = linear_layers.bias_operand(op)
-        if bias and bias.buffer is not None and bias.rank != 1:
-            flat = Value(bias.dtype, (bias.size,), buffer=bias.buffer, name=bias.name, id=model.new_id())
-            op.inputs = tuple(flat if value is bias else value for value in op.inputs)
-            del bias.users[op]
-            flat.users[op] = None
-
-
-def shield_outputs(model: Model, carried: Ranges) -> None:
-    """Each float output gets a CAST that changes nothing. The quantizer changes the type of one that ops also read."""
-    for graph in model.graphs:
-        for output in dict.fromkeys(graph.outputs):
-            if output.dtype is DType.FLOAT32 and output.producer is not None:
-                inner = replace(output, id=model.new_id(), is_output=False, users={})
-                redirect_users(output, inner)
-                redirect_producer(output, inner)
-                position = inner.producer.position if inner.producer else 0
-                graph.add(Op(Kind.CAST, (inner,), (output,), id=model.new_id(), position=position))
-                carried |= {inner: carried.pop(output)} if output in carried else {}
+def of_model(model: Model) -> list[Layer]:
+    """The layers in the order of their first ops."""
+    found: dict[object, list[Reader]] = {}
+    for op in (op for graph in model.graphs for op in graph.schedule() if _can_be_rebuilt(op)):
+        for operand, value in enumerate(op.inputs):
+            is_weights = is_float(value) and value.data is not None and value.size and value.rank
+            if not is_weights or (role := _role(op, operand)) is None:
+                continue
+            is_worthwhile = (
+                value.size >= LEAST_HALVED and not value.is_output and all(map(_can_be_rebuilt, value.users))
+            )
+            if role is not Role.OPERAND or is_worthwhile:
+                reader = Reader(op, operand, role)
+                found.setdefault((value.buffer, value.shape, reader.axis, role is Role.OPERAND), []).append(reader)
+    return [Layer(tuple(readers)) for readers in found.values()]

@@ -1,162 +1,187 @@
-"""Quantizing one float model: calibrate, rank its layers, and keep the worst in float if there is a budget."""
+"""One float model, with all that is known about it that making its quantized forms needs."""
 
-import bisect
-import shutil
-from functools import cache, cached_property, lru_cache, partial
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
-from api_schemas import LayerError, Quantization
+from api_schemas import OptimizeOptions
+from service.analysis.matching import is_float
 from service.errors import InvalidOption, InvalidSamples
 from service.formats import tflite
-from service.formats.tflite import ModelFile
-from service.ir import cost
-from service.ir.graph import Op
-from service.ir.kinds import Kind
-from service.ir.naming import number_of, numbered
-from service.ir.text import printable
+from service.formats.tflite.metadata import with_fp16_arithmetic
+from service.ir.graph import ABSENT, Graph, Model, Op
 from service.ir.types import DType
-from service.quantization import carried, half, integers, layers, ranges
-from service.quantization.accuracy import Errors, FloatReference, worst
-from service.quantization.carried import Ranges
-from service.runtimes.litert import PLAIN
-from service.sandbox import Failed
-from service.verify.feeds import Feed
+from service.quantization import carried, layers, names, observation, sensitivity
+from service.quantization.accuracy import FloatReference, worst
+from service.quantization.activations import Activations
+from service.quantization.assembly import Assembled, Assembly
+from service.quantization.compression import Compressed, Compressor
+from service.quantization.layers import Layer, Plan, Reader, Role
+from service.quantization.observation import Feeds, Observations
+from service.quantization.precision import FLOAT_ARITHMETIC, STATIC, Precision, ladder
+from service.quantization.samples import Division
+from service.quantization.sensitivity import Probe
+from service.verify import regions
 from service.verify.harness import Harness
-from service.verify.seeded import Style
 
-_EVERY_NTH_HELD_OUT = 4
-_RANKING_SAMPLES, _CHOOSING_SAMPLES = 2, 8
-# Multiply-adds and bytes that ranking may go through. Past it, only the largest layers are tried.
-_RANKING_WORK, _LEAST_RANKED, _MOST_RANKED = 1e11, 8, 400
-_SEEDED = [Feed(Style.NORMAL), Feed(Style.POSITIVE)]
-_MOST_LISTED = 20
+_PROBING_SAMPLES = 3
 
 
 class Quantizer:
-    """It quantizes the harness's original."""
+    """It quantizes the harness's original. `has_floats` is false for a target that computes on integers alone."""
 
-    def __init__(self, harness: Harness, mode: str) -> None:
-        self.harness, self.mode = harness, mode
-        self.is_static = mode in layers.STATIC_BITS
-        self.model = tflite.read(harness.original.path)
-        self.carried = {} if mode == "fp16" else carried.strip(self.model)
-        if self.is_static:
-            layers.flatten_biases(self.model)
-            layers.shield_outputs(self.model, self.carried)
-        samples = harness.inputs.sample_feeds
-        held_out = samples[1::_EVERY_NTH_HELD_OUT] if self.is_static else samples
-        self.calibration = [feed for feed in samples if feed not in held_out]
-        self.test_count = len(held_out)
-        self.test = FloatReference(harness, harness.original, held_out or _SEEDED)
-        self._rehearsal = (self.calibration or held_out or _SEEDED)[:_CHOOSING_SAMPLES]
-        self.kept: list[Op] = []
-        self.ranges = self._best_ranges() if self.is_static else {}
-        self.layers = layers.of_model(self.model, mode, self.ranges)
-
-    def _calibrated(self) -> list[Ranges]:
-        model, harness = self.model, self.harness
-        with numbered(model) as values:
-            file = harness.write(model)
-        computed = (value for graph in model.entries() for value in graph.values() if value.buffer is None)
-        names = {number_of(value) for value in computed if value.dtype is DType.FLOAT32 and not value.variable}
-        subgraphs = {signature.key: model.graphs.index(signature.graph) for signature in model.signatures}
-        calls = [
-            (subgraphs.get(call.signature or "", 0), call) for call in harness.inputs.calls(model, self.calibration)
-        ]
-        calibrate = partial(ranges.calibrate, file.path, calls, names)
-        outcome = harness.runner.call(PLAIN.name, calibrate, harness.seconds * (len(calls) + 1))
-        if isinstance(outcome, Failed):
-            outcome.raise_for_limit("Calibration")
-            raise InvalidSamples(f"The model does not run on the samples, so it cannot be calibrated: {outcome.reason}")
-        extremes, clipped = ({values[name]: limits for name, limits in each.items()} for each in outcome.value)
-        # An output's largest numbers are often the ones that matter.
-        clipped |= {
-            value: limits for value, limits in extremes.items() if any(u.kind is Kind.CAST for u in value.users)
-        }
-        return [extremes, clipped] if self.mode == "int8" else [extremes]
-
-    def _best_ranges(self) -> Ranges:
-        choices = [
-            {
-                value: limits
-                for g in self.model.entries()
-                for value, limits in ranges.completed(g, each | self.carried).items()
-            }
-            for each in (self._calibrated() if self.calibration else [{}])
-        ]
-        if len(choices) == 1:
-            return choices[0]
-        reference = FloatReference(self.harness, self.harness.original, self._rehearsal)
-
-        def error(choice: Ranges) -> float:
-            return worst(reference.errors(self._quantized(layers.of_model(self.model, self.mode, choice), choice)))
-
-        return min(choices, key=error)
-
-    def _quantized(self, chosen: list[Op], found: Ranges) -> ModelFile:
-        if not chosen:
-            return self.harness.original
-        if self.mode == "fp16":
-            made, ids = tflite.read(self.harness.original.path), {op.id for op in chosen}
-            half.halve(made, (op for op in made.ops() if op.id in ids))
-        else:
-            following = layers.following(self.model, chosen, self.mode, found) if self.is_static else set()
-            made = integers.quantize(self.model, self.mode, set(chosen), following, found, self.harness)
-        return self.harness.write(made)
+    def __init__(self, harness: Harness, options: OptimizeOptions, has_floats: bool) -> None:
+        self.harness, self.options, self._has_floats = harness, options, has_floats
+        self.mode = None if options.quantize == "auto" else Precision(str(options.quantize))
+        """None for `auto`."""
+        self.model = tflite.copy(harness.original.model)
+        self.carried = {} if self.mode is Precision.FP16 else carried.strip(self.model)
+        self.layers = layers.of_model(self.model)
+        self.names = names.of_layers(self.layers)
+        self.pins = names.pinned(options.precision, self.model, self.names)
+        self.samples = Division.of(harness, self.mode in STATIC)
+        self.static = Precision.INT16X8 if self.mode is Precision.INT16X8 else Precision.INT8
+        """The precision that the layers with integer activations have."""
+        self._compressors: dict[Layer, Compressor] = {}
 
     @cached_property
-    def ranking(self) -> dict[Op, float]:
-        """Each layer that was tried with the error that it alone causes, the worst first."""
-        model, file = self.model, self.harness.write(self.model)
-        reference = FloatReference(self.harness, file, self._rehearsal[:_RANKING_SAMPLES])
-        if reference.failure:
-            return {}
-        work = _RANKING_SAMPLES * sum(map(cost.multiply_adds, model.ops())) + 20 * file.size
-        count = min(max(int(_RANKING_WORK / work), _LEAST_RANKED), _MOST_RANKED)
-        tried = sorted(self.layers, key=lambda op: -cost.multiply_adds(op) - op.output.size)[:count]
-        errors = {op: reference.error_of_layer(op, self.mode, self.ranges) for op in tried}
-        return dict(sorted(errors.items(), key=lambda item: -item[1]))
+    def held_out(self) -> FloatReference:
+        return FloatReference(self.harness, self.samples.held_out, self.options.fp16_arithmetic)
 
-    def write(self, path: Path, max_error: float | None) -> None:
-        worst_first = [*self.ranking, *(op for op in self.layers if op not in self.ranking)]
+    @cached_property
+    def choosing(self) -> FloatReference:
+        return FloatReference(self.harness, self.samples.choosing, self.options.fp16_arithmetic)
 
-        @lru_cache(maxsize=1)
-        def keeping(count: int) -> ModelFile:
-            return self._quantized(worst_first[count:], self.ranges)
+    @cached_property
+    def has_ranges(self) -> bool:
+        """Whether integer activations are wanted, and their ranges come from more than made-up inputs."""
+        is_wanted = self.mode in (None, *STATIC) or any(each in STATIC for own in self.pins for each in own.values())
+        return is_wanted and bool(self.samples.fitting or self.carried)
 
-        @cache
-        def fits(count: int) -> bool:
-            return max_error is None or worst(self.test.errors(keeping(count))) <= max_error
-
-        if max_error is not None and self.test.failure:
-            self.test.failure.raise_for_limit("Measuring the error")
-            raise InvalidOption(
-                f"max_error needs the model to run on LiteRT, and it does not: {self.test.failure.reason}"
+    @cached_property
+    def _observations(self) -> Observations:
+        products = [op for layer in self.layers for op in layer.products]
+        tensors = {op.input for op in products}
+        if self.has_ranges:
+            tensors |= {v for graph in self.model.entries() for v in graph.values() if is_float(v) and not v.variable}
+        feeds = Feeds(self.samples.fitting, self.samples.choosing, self.samples.ranging)
+        found = observation.observe(self.harness, self.model, feeds, tensors, products)
+        if found.failure and self.mode in STATIC and self.samples.fitting:
+            found.failure.raise_for_limit("Calibration")
+            raise InvalidSamples(
+                f"The model does not run on the samples, so it cannot be calibrated: {found.failure.reason}"
             )
-        self.kept = [] if fits(0) else worst_first[: bisect.bisect_left(range(len(worst_first)), True, key=fits)]
-        made = keeping(len(self.kept))
-        shutil.copyfile(made.path, path)
+        return found
 
-    def report(self, errors: Errors | Failed) -> Quantization:
-        count = len(self.layers) - len(self.kept)
-        sentence = f"{count:,} layer{'s are' if count != 1 else ' is'} quantized to {self.mode}"
-        sentence += f", and {len(self.kept):,} kept in float for max_error." if self.kept else "."
-        if isinstance(errors, Failed):
-            sentence += f" The error could not be measured: {errors.reason}"
-        else:
-            where = f"{self.test_count} samples that did not calibrate it" if self.test_count else "seeded inputs"
-            sentence += f" The worst output is off by {worst(errors):.2g} on {where}."
-        return Quantization(
-            sentence=sentence,
-            mode=self.mode,
-            calibration_samples=len(self.calibration),
-            test_samples=self.test_count,
-            carried_ranges=len(self.carried),
-            errors={} if isinstance(errors, Failed) else dict(errors),
-            quantized_layers=count,
-            kept_float=len(self.kept),
-            layers=[
-                LayerError(kind=op.kind.name, name=printable(op.output.name), error=error, kept_float=op in self.kept)
-                for op, error in list(self.ranking.items())[:_MOST_LISTED]
-            ],
+    def compressor(self, layer: Layer) -> Compressor:
+        if layer not in self._compressors:
+            self._compressors[layer] = Compressor(layer, self._observations)
+        return self._compressors[layer]
+
+    def _activations(self, clips: bool) -> Activations:
+        spreads = self._observations.spreads if self.samples.fitting else {}
+        return Activations.of(self.model, spreads, self.carried, STATIC[self.static], not self._has_floats, clips)
+
+    @cached_property
+    def unclipped(self) -> Activations:
+        return self._activations(clips=False)
+
+    @cached_property
+    def activations(self) -> Activations:
+        """With the extremes as ranges, or with clipped ones if those give the smaller error."""
+        if self.unclipped.dtype is not DType.INT8 or not self.samples.fitting:
+            return self.unclipped
+        plan = {layer: self.static for layer in self.layers if layer.products and self.can_have(layer, self.static)}
+
+        def error(choice: Activations) -> float:
+            return worst(self.choosing.measure(self.harness.write(self._assembled(plan, choice).model)))
+
+        return min((self.unclipped, self._activations(clips=True)), key=error)
+
+    def can_have(self, layer: Layer, precision: Precision) -> bool:
+        if precision not in STATIC or not layer.can_have(precision):
+            return layer.can_have(precision)
+        is_pinned = self.pins.layers.get(layer) in STATIC
+        return (self.has_ranges and precision is self.static) and all(
+            self.unclipped.has_ranges(op) and (is_pinned or self.unclipped.is_safe(op)) for op in layer.products
         )
+
+    def noise(self, layer: Layer, reader: Reader, precision: Precision) -> float:
+        """The power of the error in one element of the reader's result."""
+        compressor, op = self.compressor(layer), reader.op
+        own = compressor.weight_noise(reader, precision)
+        if reader.role is not Role.PRODUCT or precision in FLOAT_ARITHMETIC:
+            return own
+        if precision not in STATIC:
+            return own + compressor.input_noise(op, precision)
+        return own + self.unclipped.noise(op.input) * compressor.gain() + self.unclipped.noise(op.output)
+
+    def gains(self, probed: Plan) -> dict[Reader, float] | None:
+        """Each reader's sensitivity, from its errors in these precisions. None if the model does not run."""
+        harness = self.harness
+        if self.carried:
+            # Without its ranges the model gives other results, and that difference would drown those of the probes.
+            harness = replace(harness, original=harness.write(self.model))
+        reference = FloatReference(harness, self.samples.choosing[:_PROBING_SAMPLES])
+        rounded = {layer: precision for layer, precision in probed.items() if precision is not Precision.FLOAT}
+        probes = [Probe(each, self.compressor(layer), rounded[layer]) for layer in rounded for each in layer.readers]
+        return sensitivity.gains(self.model, probes, lambda model: reference.deviation(harness.write(model)))
+
+    def plan_from(self, precisions: Mapping[str, str]) -> Plan:
+        """The plan that a recipe holds. The request's own pins have the last word."""
+        if strange := precisions.keys() ^ set(self.names.values()):
+            raise InvalidOption(
+                f"The recipe and the model differ in the layer {min(strange)!r}. Send the recipe with the model and "
+                "the options that it was made for."
+            )
+        plan = {}
+        for layer, name in self.names.items():
+            if (pinned := self.pins.layers.get(layer)) is not None:
+                plan[layer] = next(each for each in ladder(pinned) if self.can_have(layer, each))
+            elif precisions[name] in list(Precision) and self.can_have(layer, Precision(precisions[name])):
+                plan[layer] = Precision(precisions[name])
+            else:
+                raise InvalidOption(
+                    f"The recipe asks for {precisions[name]!r} in the layer {name!r}, which cannot have it. Send the "
+                    "samples that the recipe was made with."
+                )
+        return plan
+
+    def made(self, plan: Plan) -> Assembled:
+        is_static = any(precision in STATIC for precision in plan.values()) or self._quantizes_inputs(plan)
+        is_static = is_static or any(precision in STATIC for precision in self.pins.ops.values())
+        made = self._assembled(plan, self.activations if is_static and self.has_ranges else None)
+        if self.options.fp16_arithmetic:
+            with_fp16_arithmetic(made.model)
+        return made
+
+    def op_alone(self, layer: Layer, reader: Reader, precision: Precision) -> Model:
+        """One op of the layer in this precision, as a model of its own."""
+        computed = {value.id for value in reader.op.inputs if value.buffer is None and value is not ABSENT}
+        part = regions.region(Graph(), reader.op.outputs, computed)
+        assembly = Assembly(replace(part, next_id=self.model.next_id), self._compressed)
+        if precision in STATIC:
+            assembly.put_on_integers([reader.op], {layer: precision}, (), self.unclipped)
+        assembly.compress_weights({layer: precision})
+        return assembly.finished().model
+
+    def _quantizes_inputs(self, plan: Plan) -> bool:
+        """Whether the ops before the first layer go on integers: in a static mode, unless a budget has undone it."""
+        able = [layer for layer in self.layers if layer.products and self.can_have(layer, self.static)]
+        return self.mode in STATIC and (not able or plan.get(able[0]) in STATIC) and bool(plan or not self.layers)
+
+    def _assembled(self, plan: Plan, activations: Activations | None) -> Assembled:
+        assembly = Assembly(self.model, self._compressed)
+        if activations:
+            products = [op for layer, precision in plan.items() if precision in STATIC for op in layer.products]
+            pins: dict[Op, bool] = {op: precision in STATIC for op, precision in self.pins.ops.items()}
+            following = activations.following(self.model, products, pins, self._quantizes_inputs(plan))
+            order = [op for graph in self.model.graphs for op in graph.schedule()]
+            assembly.put_on_integers(order, plan, following, activations)
+        assembly.compress_weights(plan)
+        if "quantize" in self.options.io and self.has_ranges and (activations or self.mode in STATIC):
+            assembly.round_the_interface(activations or self.activations)
+        return assembly.finished()
+
+    def _compressed(self, layer: Layer, precision: Precision) -> Compressed:
+        return self.compressor(layer).compressed(precision)

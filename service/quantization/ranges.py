@@ -1,87 +1,49 @@
 """The range that each float tensor is quantized to."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Container, Sequence
 
-import numpy as np
-
-from service.analysis.matching import CLAMP_OPS, Interval, overlap
-from service.ir.graph import Graph, Op
+from service.analysis.matching import CLAMP_OPS, Interval, overlap, uniform
+from service.ir.graph import Graph, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
-from service.ir.types import Array
+from service.ir.types import DType, Quant
 from service.quantization.carried import Ranges
-from service.quantization.followers import keeps_scale
-from service.runtimes import protocol
-from service.runtimes.litert import InterpreterSession
-from service.runtimes.protocol import Call
 
-_BINS = 1024
-_STEPS = 255
-_LEAST_RANGE = 2e-4
-_SHRINKS = np.linspace(1, 0.4, 13)
-_FIXED = {Kind.SOFTMAX: (0.0, 255 / 256), Kind.LOGISTIC: (0.0, 255 / 256), Kind.TANH: (-1.0, 127 / 128)}
+FIXED = {Kind.SOFTMAX: (0.0, 255 / 256), Kind.LOGISTIC: (0.0, 255 / 256), Kind.TANH: (-1.0, 127 / 128)}
+"""The kernels of these ops prescribe the scale of their results."""
+JOINS = (Kind.CONCATENATION, Kind.PACK)
+_SELECT_OR_AVERAGE = (Kind.MAX_POOL_2D, Kind.AVERAGE_POOL_2D, Kind.RESIZE_BILINEAR, Kind.MAXIMUM, Kind.MINIMUM)
 
 
-def _observed(path: Path, calls: Sequence[tuple[int, Call]], names: set[str]) -> Iterator[tuple[str, Array]]:
-    """The named tensors after every call. Each call comes with the number of its subgraph."""
-    session = InterpreterSession(path, xnnpack=False, keeps_tensors=True)
-    interpreter = session.interpreter
-    details: dict[int, list[dict[str, Any]]] = {}
-    for subgraph, call in calls:
-        protocol.run(session, call)
-        for detail in details.get(subgraph) or details.setdefault(subgraph, interpreter.get_tensor_details(subgraph)):
-            if detail["name"] in names:
-                try:
-                    array = interpreter.get_tensor(detail["index"], subgraph)
-                except ValueError:
-                    # A loop's results have no memory after it, so they get no range and stay float.
-                    continue
-                if array.size:
-                    yield detail["name"], array
+def keeps_scale(op: Op) -> bool:
+    """Whether the op's integer kernel needs one scale for its operands and its results."""
+    if op.has(Trait.PADS) and (filler := op.optional(2)):
+        # Before a maximum, the lowest step serves as well as any lower number.
+        pool = op.output.sole_user
+        return pool is not None and pool.kind is Kind.MAX_POOL_2D and (uniform(filler) or 0) < 0
+    computed = any(value.buffer is None for value in op.data_inputs)
+    return computed and op.kind is not Kind.FILL and (op.has(Trait.MOVES) or op.kind in _SELECT_OR_AVERAGE)
 
 
-def _least_squared_error(counts: Array, limits: Interval) -> Interval:
-    """Clipping rare extremes buys finer steps for the rest."""
-    edges = np.linspace(*limits, _BINS + 1)
-    centres = (edges[:-1] + edges[1:]) / 2
-    low, high = min(limits[0], 0) * _SHRINKS[:, None, None], max(limits[1], 0) * _SHRINKS[None, :, None]
-    clipping = (centres - np.clip(centres, low, high)) ** 2
-    errors = (np.where(clipping > 0, clipping, ((high - low) / _STEPS) ** 2 / 12) * counts).sum(-1)
-    row, column = np.unravel_index(errors.argmin(), errors.shape)
-    return float(low[row, 0, 0]), float(high[0, column, 0])
+def step(limits: Interval, dtype: DType) -> float:
+    low, high = min(limits[0], 0), max(limits[1], 1e-6)
+    return (high - low) / 255 if dtype is DType.INT8 else max(-low, high) / 32767
 
 
-def _usable(low: float, high: float) -> Interval:
-    """Kernels overflow on the scale of a tensor that is all but zero."""
-    largest = max(-low, high)
-    return (low, high) if largest >= _LEAST_RANGE else (low, _LEAST_RANGE if largest else 1.0)
+def element_type(limits: Interval, dtype: DType) -> Value:
+    """The type whose steps span the range. LiteRT's int16 is symmetric."""
+    scale = step(limits, dtype)
+    return Value(dtype, quant=Quant.of(scale, round(-128 - min(limits[0], 0) / scale) if dtype is DType.INT8 else 0))
 
 
-def calibrate(path: Path, calls: Sequence[tuple[int, Call]], names: set[str]) -> list[dict[str, Interval]]:
-    """Two choices of ranges, by name: the extremes, and clipped ones. It runs LiteRT, so it belongs in the sandbox."""
-    extremes: dict[str, Interval] = {}
-    for name, array in _observed(path, calls, names):
-        low, high = extremes.get(name, (np.inf, -np.inf))
-        extremes[name] = float(np.minimum(low, array.min())), float(np.maximum(high, array.max()))
-    extremes = {name: _usable(*limits) for name, limits in extremes.items() if np.isfinite(limits).all()}
-    spread = {name for name, (low, high) in extremes.items() if high - low > 1e-3 * max(abs(low), abs(high), 1e-9)}
-    counts = {name: np.zeros(_BINS) for name in spread}
-    for name, array in _observed(path, calls, spread):
-        # Zero is always exact, so the zeros behind a RELU have no say.
-        counts[name] += np.histogram(array[array != 0], _BINS, extremes[name])[0]
-    return [extremes, extremes | {name: _least_squared_error(counts[name], extremes[name]) for name in spread}]
-
-
-def completed(graph: Graph, known: Ranges) -> Ranges:
+def completed(graph: Graph, known: Ranges, in_float: Container[Value] = ()) -> Ranges:
     """With the ranges that follow from these, and one range for all tensors that share a scale."""
     ranges = dict(known)
     order = [op for op in graph.schedule() if op.plain and op.inputs and not op.graphs]
     _forwards(order, ranges)
     for op in reversed(order):
-        joins = op.kind in (Kind.CONCATENATION, Kind.PACK, Kind.TRANSPOSE) or op.has(Trait.RESHAPES)
-        if joins and op.output in ranges:
+        joins = op.kind in (*JOINS, Kind.TRANSPOSE) or op.has(Trait.RESHAPES)
+        if joins and op.output in ranges and op.output not in in_float:
             ranges |= {value: ranges[op.output] for value in op.data_inputs if value.sole_user and value.buffer is None}
     _forwards(order, ranges)
     return ranges
@@ -89,8 +51,8 @@ def completed(graph: Graph, known: Ranges) -> Ranges:
 
 def _forwards(order: Sequence[Op], ranges: Ranges) -> None:
     for op in order:
-        if op.kind in _FIXED:
-            ranges[op.output] = _FIXED[op.kind]
+        if op.kind in FIXED:
+            ranges[op.output] = FIXED[op.kind]
         elif (keeps_scale(op) or op.kind in CLAMP_OPS) and all(
             v in ranges or v.data is not None for v in op.data_inputs
         ):

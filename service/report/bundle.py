@@ -17,11 +17,10 @@ from api_schemas import (
     Totals,
     Verification,
 )
-from service.engine.speed import Speed
 from service.files import file_info
 from service.ir.releases import parse_release
 from service.report import timing
-from service.runtimes.timing import Timing
+from service.runtimes.timing import Speed, Timing
 
 _WORST_FIRST = ("fails", "wrong", "partial", "unasked", "right", "whole")
 

@@ -10,7 +10,8 @@ from service.engine.source import Source
 from service.formats.tflite.custom_options import FLEX
 from service.ir import dims
 from service.ir.text import printable
-from service.report import verification
+from service.report import quantization, verification
+from service.runtimes.timing import Speed
 from service.targets import gpu
 from service.targets.cpu import CPU
 
@@ -21,6 +22,7 @@ def add(result: Result, request: Request, source: Source, candidate: Candidate) 
     # Fixed shapes are what an accelerator and `static` are asked for, so there a lost batch is no surprise.
     lost_batch = list(_lost_batch(candidate))
     result.cautions = [
+        *_quantizing(request, candidate),
         *_placeholders(source),
         *_flex(candidate),
         *(() if request.is_static else lost_batch),
@@ -31,6 +33,12 @@ def add(result: Result, request: Request, source: Source, candidate: Candidate) 
     ]
     on_a_gpu = _miscomputed_on_a_gpu(source, candidate) if request.target is CPU else ()
     result.warnings = list(dict.fromkeys([*result.cautions, *result.warnings, *lost_batch, *on_a_gpu]))
+
+
+def _quantizing(request: Request, candidate: Candidate) -> Iterator[str]:
+    if candidate.quantization:
+        speed = candidate.speed if isinstance(candidate.speed, Speed) and not request.target.is_accelerator else None
+        yield from quantization.cautions(candidate.quantization, request.options, speed)
 
 
 def _placeholders(source: Source) -> Iterator[str]:

@@ -10,6 +10,7 @@ from service.engine.request import Request
 from service.ir.cost import multiply_adds
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
+from service.ir.releases import parse_release, release_text
 from service.ir.table import Trait
 from service.ir.take import output_names
 from service.ir.text import printable
@@ -22,7 +23,7 @@ def of_candidate(request: Request, candidate: Candidate) -> list[Hint]:
     can_tune = not (options.tune or options.devices or model.untouchable)
     untried = worth_trying(model, request.target.alternatives) if can_tune else {}
     tuning = [Hint(option="tune=true", rewrites=dict(untried), sentence=f"tune=true would time {_listed(untried)}.")]
-    return [*_near_misses(candidate), *(tuning if untried else []), *_heads(model)]
+    return [*_near_misses(candidate), *(tuning if untried else []), *_heads(model), *_newer_runtime(candidate)]
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -36,6 +37,15 @@ def _near_misses(candidate: Candidate) -> Iterator[Hint]:
             unlocked.setdefault(miss.option, Counter())[miss.rule.name] += 1
     for option, counts in unlocked.items():
         yield Hint(option=option, rewrites=counts, sentence=f"{option} would allow {_listed(counts)}.")
+
+
+def _newer_runtime(candidate: Candidate) -> Iterator[Hint]:
+    """`auto` keeps to the usual runtime, which has no int4."""
+    alternatives = candidate.quantization.alternatives if candidate.quantization else []
+    needs = [parse_release(each.oldest_runtime) for each in alternatives if each.bytes < candidate.file.size]
+    if needs and max(needs) > candidate.recipe.runtime:
+        option = f"runtime={release_text(max(needs))}"
+        yield Hint(option=option, rewrites={}, sentence=f"{option} would let quantize=auto give layers int4.")
 
 
 def _heads(model: Model) -> Iterator[Hint]:

@@ -6,7 +6,6 @@ from service.engine import tuning
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
-from service.engine.speed import Speed
 from service.files import file_info
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model, Op
@@ -14,6 +13,7 @@ from service.ir.releases import parse_release
 from service.placement import plan
 from service.report import accelerator, hints, timing, verification
 from service.report.diff import describe, nodes
+from service.runtimes.timing import Speed
 from service.sandbox import Failed
 from service.targets.target import Target
 
@@ -52,7 +52,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         warnings=_warnings(source, candidate, diff),
         hints=hints.of_candidate(request, candidate),
         latency=timing.latency(speed, not target.is_accelerator) if isinstance(speed, Speed) else None,
-        recipe=_recipe(request, candidate) if request.options.tune else None,
+        recipe=_recipe(request, candidate) if request.options.tune or request.options.quantize else None,
         reproducible=not request.runner.limits_hit,
         seconds=0,
         diff=diff,
@@ -62,7 +62,10 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
 def _recipe(request: Request, candidate: Candidate) -> TuningRecipe:
     recipe = candidate.recipe
     return TuningRecipe(
-        options=tuning.shaping(request.options), choices=list(recipe.choices), banned=list(recipe.banned)
+        options=tuning.shaping(request.options),
+        choices=list(recipe.choices),
+        banned=list(recipe.banned) if request.options.tune else [],
+        precisions=dict(candidate.precisions),
     )
 
 

@@ -9,15 +9,14 @@ from api_schemas import (
     OpAtFault,
     Partition,
     Placement,
-    Quantization,
     Result,
     TensorInfo,
     Verification,
 )
+from service.report import quantization
 from service.report.diff.render import totals_lines
 
-_MOST_KINDS, _MOST_PARTITIONS, _MOST_LAYERS = 4, 12, 5
-_LONGEST_NAME = 80
+_MOST_KINDS, _MOST_PARTITIONS = 4, 12
 _STATUS = {
     "verified": "Every rewrite was checked on {runtime}.",
     "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
@@ -119,17 +118,6 @@ def _partition_lines(plan: Placement) -> list[str]:
     ]
 
 
-def _quantization_notes(found: Quantization) -> dict[str, list[str]]:
-    return {
-        "Error of each output": [f"{name}: {error:.3g}" for name, error in found.errors.items()],
-        "Layers that cause most error": [
-            f"{layer.kind} {layer.name.partition(';')[0][-_LONGEST_NAME:]}: {layer.error:.2g}"
-            + ", kept float" * layer.kept_float
-            for layer in found.layers[:_MOST_LAYERS]
-        ],
-    }
-
-
 def accelerator_sentence(found: AcceleratorReport) -> str:
     measured = accelerator_errors(found)
     classic = f" {found.classic.sentence}" if found.classic else ""
@@ -166,7 +154,7 @@ def notes(result: Result) -> dict[str, list[str]]:
         ],
         "Pinned": _by_name(result.pinned),
         "Interface changes": result.interface_changes,
-        **(_quantization_notes(result.quantization) if result.quantization else {}),
+        **(quantization.notes(result.quantization) if result.quantization else {}),
         "Partitions": _partition_lines(result.placement) if result.placement else [],
         "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
         "Dropped by the check": [f"{each.rule}: {each.reason}" for each in check.dropped],

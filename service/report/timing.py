@@ -1,8 +1,7 @@
 """A result's speed in the API's terms."""
 
 from api_schemas import Latency
-from service.engine.speed import Speed
-from service.runtimes.timing import processor
+from service.runtimes.timing import Speed, processor
 
 
 def latency(speed: Speed, is_for_the_cpu: bool) -> Latency:

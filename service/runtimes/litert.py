@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from service.ir.types import Array
+from service.runtimes.compiled import CompiledSession
 from service.runtimes.protocol import Call
+
+# These are XNNPACK's flags for signed and unsigned 8-bit kernels, and for fp16 on any processor that can emulate it.
+_FORCE_FP16 = 1 | 2 | 4
 
 
 def warm_up() -> Any:
@@ -73,4 +77,18 @@ class Cpu:
         return InterpreterSession(path, self.xnnpack)
 
 
-PLAIN, XNNPACK = Cpu(xnnpack=False), Cpu(xnnpack=True)
+class HalfCpu:
+    name = "XNNPACK in fp16"
+
+    def fingerprint(self) -> str:
+        return XNNPACK.fingerprint()
+
+    def load(self, path: Path) -> CompiledSession:
+        from ai_edge_litert.options import HardwareAccelerator, Options
+
+        options = Options(hardware_accelerators=HardwareAccelerator.CPU)
+        options.cpu_options.xnnpack_flags = _FORCE_FP16
+        return CompiledSession(path, options)
+
+
+PLAIN, XNNPACK, XNNPACK_FP16 = Cpu(xnnpack=False), Cpu(xnnpack=True), HalfCpu()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from service.runtimes.protocol import Call, Runtime, Session
 
 _ROUNDS = 4
+_LEAST_DIFFERENCE = 0.03
 # While the noise is above this, timing goes on, for up to so many times the duration more.
 _QUIET, _PATIENCE = 0.02, 3
 # Where a quick model's memory lands moves its time by several percent, so it is loaded once for each of the rounds.
@@ -24,6 +25,38 @@ class Timing(NamedTuple):
     """The shortest run."""
     noise: float
     """The runs fall into four groups. This is the share by which their median best time exceeds the shortest."""
+
+
+class Speed(NamedTuple):
+    """How the times of two forms of a model compare."""
+
+    before: Timing
+    after: Timing
+
+    @property
+    def ratio(self) -> float:
+        return self.before.seconds / self.after.seconds
+
+    @property
+    def noise(self) -> float:
+        return max(self.before.noise, self.after.noise)
+
+    @property
+    def is_faster(self) -> bool:
+        return self.ratio > self._margin
+
+    @property
+    def is_slower(self) -> bool:
+        return self.ratio < 1 / self._margin
+
+    @property
+    def added_seconds(self) -> float:
+        """Zero for a difference within the noise."""
+        return self.after.seconds - self.before.seconds if self.is_faster or self.is_slower else 0
+
+    @property
+    def _margin(self) -> float:
+        return 1 + max(_LEAST_DIFFERENCE, 2 * self.noise)
 
 
 @cache

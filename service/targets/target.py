@@ -52,6 +52,8 @@ class Target:
     """The rules that tuning may choose for an op, whatever `rejects` says of it."""
     fp16_repairs: Sequence[Rule] = ()
     """The rules that cost time, and so are applied only if the back end's numbers in fp16 need them."""
+    precisions: Sequence[str] = ("int8", "dynamic", "weights", "fp16")
+    """Those that quantizing may choose by itself beside float, for the ops that the target then takes."""
     backend: Backend | None = None
     companion: Companion | None = None
 

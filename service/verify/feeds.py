@@ -25,6 +25,8 @@ class Feed:
     """The index of the caller's sample. An input that has no samples is filled in `style`."""
     grown: bool = False
     """Whether dynamic dimensions are larger than the sizes stored in the file."""
+    seed: int = 0
+    """Feeds that differ only in this have other numbers in the same style."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Inputs:
     def array(self, value: Value, feed: Feed) -> Array:
         if feed.sample is not None and (given := self.samples.get(value.id)):
             return given[feed.sample % len(given)]
-        return (self._seeded.get(value.id) or SeededInput(value)).array(feed.style, feed.grown)
+        return (self._seeded.get(value.id) or SeededInput(value)).array(feed.style, feed.grown, feed.seed)
 
     def calls(self, model: Model, feeds: Iterable[Feed], by_signature: bool = False) -> list[Call]:
         """One call of each entry point for each feed. The main graph is called by position unless `by_signature`."""

@@ -117,7 +117,8 @@ class Gauge:
 
     @cached_property
     def _labels(self) -> Array | None:
-        return parts.labels(self.value)
+        found = parts.of(self.value)
+        return found.labels if found else None
 
     def _masks(self, array: Array) -> list[tuple[int | None, Array | None]]:
         labels = self._labels

@@ -67,9 +67,9 @@ class SeededInput:
                 return any(each.is_threshold or _is_unusual(each) for each in self._landmarks)
         return True
 
-    def array(self, style: Style, grown: bool) -> Array:
+    def array(self, style: Style, grown: bool, seed: int = 0) -> Array:
         value, shape, dtype = self.value, self._shape(grown), self.value.dtype.numpy
-        random = np.random.default_rng([_SEED, value.id, style.value])
+        random = np.random.default_rng([_SEED + seed, value.id, style.value])
         if dtype is None:
             return np.full(shape, b"a few plain words")
         if style is Style.ONES:

@@ -83,11 +83,11 @@ async def result_model(
 
 @router.get("/v1/results/{key}/recipe")
 async def result_recipe(request: Request, key: _Key) -> TuningRecipe:
-    """What tuning decided. Send it as the multipart field `recipe` to get the same bytes without timing."""
+    """What tuning and quantizing decided. Send it as the multipart field `recipe` to get the same bytes again."""
     record = present(await jobs_of(request).record(_well_formed(key)))
     recipe = (await run_sync(record.result)).recipe
     if recipe is None:
-        raise errors.NotFound("This result has no recipe. Only tune=true makes one.")
+        raise errors.NotFound("This result has no recipe. Only tune=true and quantize make one.")
     return recipe
 
 

@@ -1,7 +1,9 @@
 import pytest
 
+from service.formats import tflite
 from tests.conftest import need_extra
 from tests.graphs import FLOAT, int8
+from tests.quantization.models import normal
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +52,12 @@ def test_no_shared_model_gets_worse(shared, result_of, name):
     result = result_of(shared(name).read_bytes(), target="ethos-u")
     before, after = zip(figures(result, "cpu_ops"), figures(result, "cycles"), strict=True)
     assert after <= before
+
+
+def test_a_float_model_gets_wholly_onto_an_npu_in_one_request(shared, result_of):
+    original = tflite.read(shared("tf_aspp"))
+    [value] = original.graphs[0].inputs
+    samples = {value.name: normal(4, *value.declared.shape)}
+    result = result_of(shared("tf_aspp").read_bytes(), samples, quantize="int8", io="quantize", target="ethos-u")
+    assert result.accelerator.figures["cpu_ops"].after == 0, result.accelerator.ops
+    assert "affine_after_linear" in {change.rule for change in result.diff.changes}

@@ -5,8 +5,8 @@ from dataclasses import replace
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
-from service.engine.speed import Speed
 from service.runtimes.litert import XNNPACK
+from service.runtimes.timing import Speed
 from service.sandbox import Failed
 
 _QUICK_SECONDS, _BENCHMARK_SECONDS = 0.05, 2
@@ -14,6 +14,8 @@ _QUICK_SECONDS, _BENCHMARK_SECONDS = 0.05, 2
 
 def measure(request: Request, given: Source, candidate: Candidate) -> Candidate:
     """Time the candidate against the caller's model: briefly if the check ran it, and at length for `benchmark`."""
+    if candidate.speed and not request.options.benchmark:
+        return candidate
     checks = (revision.check for revision in candidate.revisions if revision.check)
     has_run = any(check.of_outputs for check in checks) or bool(
         candidate.quantization and candidate.quantization.errors

@@ -1,71 +1,173 @@
-"""Quantizing a float candidate, within the budget for error."""
+"""Quantizing a float candidate, within the budgets."""
 
-from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from service.engine.build import Candidate
+from service.engine import tuning
+from service.engine.build import Candidate, build
+from service.engine.recipe import Recipe, runtime_for
 from service.engine.request import Request
 from service.engine.source import Revision, Source
-from service.errors import RequirementNotMet
-from service.ir.graph import Model, Op
+from service.errors import InvalidOption, RequirementNotMet
+from service.formats.tflite import ModelFile
+from service.ir.builder import Builder
+from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
-from service.quantization.accuracy import worst
+from service.ir.releases import LATEST, oldest_runtime, release_text
+from service.ir.types import DType
+from service.quantization import description
+from service.quantization.accuracy import Measures
+from service.quantization.budget import Budget
+from service.quantization.destination import Destination
 from service.quantization.fit import MOST_SAMPLES
+from service.quantization.layers import Plan
+from service.quantization.menus import Menus
 from service.quantization.quantizer import Quantizer
-from service.rewrite import Rule
-from service.rewrite.journal import Journal, OpNote, Rewrite
+from service.quantization.search import Search, Trial
+from service.quantization.wording import measure_text
+from service.rewrite.journal import Journal
 from service.sandbox import Failed
 
-_CONVERSIONS = (Kind.QUANTIZE, Kind.DEQUANTIZE, Kind.FAKE_QUANT)
-# The target's rewrites round a little differently, so a budget that they break is tightened.
-_BUDGET_SHARES = (1, 0.85, 0.6, 0.3)
+# The target's last steps may round a little differently than a trial did, and so break a budget that it met.
+_MOST_FINISHED = 3
+
+Finish = Callable[[Request, Source], Candidate]
 
 
-def quantize(request: Request, in_float: Candidate, finish: Callable[[Source], Candidate]) -> Candidate:
-    """`finish` makes the target's candidate from the quantized model. The error is measured on that candidate."""
-    mode, budget, folder = request.options.quantize, request.options.max_error, request.folder
-    assert mode is not None
+def quantize(request: Request, given: Source, in_float: Candidate, finish: Finish) -> Candidate:
+    """`finish` makes the target's candidate from a quantized model. The error is measured on that candidate."""
     request.progress("quantizing")
-    quantizer = Quantizer(request.harness(Source(in_float.file.path, folder), MOST_SAMPLES), mode)
-    for share in _BUDGET_SHARES:
-        quantizer.write(path := folder / f"quantized-{share}.tflite", budget and budget * share)
-        source = replace(in_float.source, path=path, shapes={}, first_id=in_float.model.next_id, op_ids=())
-        revision = Revision(Journal(_as_rewrites(in_float.model, source.model, mode)))
-        candidate = finish(replace(source, history=(*in_float.revisions, revision)))
-        errors = quantizer.test.errors(candidate.file)
-        if isinstance(errors, Failed) and quantizer.test.failure is None:
-            errors.raise_for_limit("Measuring the error")
+    step = _Step(request, given, in_float, finish)
+    if request.tuning and request.tuning.precisions:
+        return step.as_planned(step.quantizer.plan_from(request.tuning.precisions), None)
+    menus = Menus(step.quantizer, step.destination)
+    return (
+        step.searched(menus) if Budget.of(request.options).is_set else step.as_planned(menus.plan_of_the_mode(), menus)
+    )
+
+
+@dataclass(frozen=True)
+class _Step:
+    request: Request
+    given: Source
+    in_float: Candidate
+    finish: Finish
+
+    @cached_property
+    def quantizer(self) -> Quantizer:
+        harness = self.request.harness_of(self.in_float.file, MOST_SAMPLES)
+        return Quantizer(harness, self.request.options, self.destination.has_floats)
+
+    @cached_property
+    def destination(self) -> Destination:
+        options, target = self.request.options, self.request.target
+        keeps_the_default = options.runtime or options.quantize == "auto"
+        return Destination(
+            lower=self._lowered,
+            rejects=self._rejects,
+            precisions=target.precisions,
+            has_floats=not target.refuses(_float_sum()),
+            runtime=runtime_for(options.runtime, self.given.model) if keeps_the_default else LATEST,
+            baseline=None if target.is_accelerator or options.devices else self.given.file,
+        )
+
+    def as_planned(self, plan: Plan, menus: Menus | None) -> Candidate:
+        candidate = self._finished(plan)
+        measures = self._measured(candidate, None)
+        budget = Budget(self.request.options.max_error, self.request.options.min_agreement)
+        if budget.is_set:
+            self._require_measurable()
+            self._require_met(budget, measures)
+        return self._described(candidate, plan, measures, menus)
+
+    def searched(self, menus: Menus) -> Candidate:
+        options, budget = self.request.options, Budget.of(self.request.options)
+        self._require_measurable()
+        search = Search(self.quantizer, menus, self.destination, self.request.progress)
+        if options.quantize == "auto":
+            search.try_landmarks()
+        for _ in range(_MOST_FINISHED):
+            trial = search.best()
+            candidate = self._finished(trial.plan)
+            measures = self._measured(candidate, trial)
+            if (used := budget.used(measures)) <= 1:
+                break
+            search.tighten(trial, used)
+        self._require_met(budget, measures)
+        candidate = self._described(candidate, trial.plan, measures, menus)
+        if options.quantize == "auto" and candidate.quantization:
+            self.request.progress("quantizing: the alternatives")
+            shaping = tuning.shaping(options)
+            candidate.quantization.alternatives = description.alternatives(
+                self.quantizer, search.trials, trial, shaping
+            )
+        return replace(candidate, speed=trial.speed) if trial.file.digest == candidate.file.digest else candidate
+
+    def _require_measurable(self) -> None:
+        options, reference = self.request.options, self.quantizer.held_out
+        if reference.failure:
+            reference.failure.raise_for_limit("Measuring the error")
+            asked = "quantize=auto" if options.quantize == "auto" else "A budget"
+            raise InvalidOption(
+                f"{asked} needs the model to run on LiteRT, and it does not: {reference.failure.reason}"
+            )
+        if options.min_agreement and not options.max_error and not reference.has_answers:
+            raise InvalidOption("min_agreement is about scores of classes, and no output holds any. Use max_error.")
+
+    @staticmethod
+    def _require_met(budget: Budget, measures: Measures | Failed) -> None:
+        if not isinstance(measures, Failed) and budget.used(measures) > 1:
+            worst = max(measures, key=lambda each: budget.used([each]))
+            raise RequirementNotMet(f"{budget.text} cannot be met: {measure_text(worst)}.")
+
+    def _measured(self, candidate: Candidate, trial: Trial | None) -> Measures | Failed:
+        reference = self.quantizer.held_out
+        is_known = trial is not None and trial.file.digest == candidate.file.digest
+        measures = trial.held_out if trial and is_known else reference.measure(candidate.file)
+        if isinstance(measures, Failed) and reference.failure is None:
+            measures.raise_for_limit("Measuring the error")
+            asked = f"{self.request.options.quantize}{' with fp16 arithmetic' * self.request.options.fp16_arithmetic}"
             raise RequirementNotMet(
-                f"LiteRT does not run the model as {mode}: {errors.reason.rstrip('.')}. Try another mode."
+                f"LiteRT does not run the model as {asked}: {measures.reason.rstrip('.')}. Try another mode."
             )
-        if budget is None or worst(errors) <= budget:
-            return replace(candidate, quantization=quantizer.report(errors))
-    raise RequirementNotMet(f"max_error={budget} is not met: an output is off by {worst(errors):.3g}.")
+        return measures
+
+    def _described(
+        self, candidate: Candidate, plan: Plan, measures: Measures | Failed, menus: Menus | None
+    ) -> Candidate:
+        found = description.of_plan(self.quantizer, plan, measures, menus)
+        return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
+
+    def _finished(self, plan: Plan) -> Candidate:
+        made = self.quantizer.made(plan)
+        history = (*self.in_float.revisions, Revision(Journal(made.rewrites), is_change=made.model.edited))
+        source = replace(self.in_float.source.revised(made.model), history=history)
+        return self.finish(self._request_for(made.model), source)
+
+    def _lowered(self, model: Model) -> ModelFile:
+        source = self.in_float.source.revised(model)
+        # A part of the model may lack the ops that the caller's pins name.
+        request = self._request_for(model).with_options(devices=[], pin=[], target=self.request.target.name)
+        try:
+            return build(source, Recipe.first(request, source)).file
+        finally:
+            source.path.unlink()
+
+    def _request_for(self, model: Model) -> Request:
+        """A named mode needs the runtime that its ops need. `auto` keeps to the usual one, unless it has int4."""
+        options = self.request.options
+        if options.runtime or options.quantize != "auto":
+            return self.request
+        in_int4 = (op for op in model.ops() if any(value.dtype is DType.INT4 for value in op.inputs))
+        return self.request.with_options(runtime=release_text(max(self.destination.runtime, oldest_runtime(in_int4))))
+
+    def _rejects(self, op: Op) -> str | None:
+        target = self.request.target
+        companion = (target.companion.refuses(op) or target.companion.stops(op)) if target.companion else None
+        return (target.rejects(op) or companion) if target.is_accelerator else None
 
 
-def _as_rewrites(before: Model, after: Model, mode: str) -> list[Rewrite]:
-    """One rewrite for each op, with the conversions around it. Quantizing keeps the other ops, and their order."""
-
-    def around(op: Op) -> list[Op]:
-        near = [*(value.producer for value in op.inputs), *(user for value in op.outputs for user in value.users)]
-        found = [each for each in dict.fromkeys(near) if each and each.kind in _CONVERSIONS and each not in listed]
-        listed.update(found)
-        return found + [further for each in found for further in around(each)]
-
-    listed: set[Op] = set()
-    rule = Rule("quantize", "quantize", f"An op gets {mode} weights or arithmetic, which rounds its results.")
-    rewrites = []
-    for old_graph, new_graph in zip(before.graphs, after.graphs, strict=True):
-        twins: dict[Kind, deque[Op]] = {}
-        for op in new_graph.schedule():
-            twins.setdefault(op.kind, deque()).append(op)
-        for op in (op for op in old_graph.schedule() if op.kind not in _CONVERSIONS and twins.get(op.kind)):
-            twin = twins[op.kind].popleft()
-            removed, added = ([OpNote.of(each) for each in (centre, *around(centre))] for centre in (op, twin))
-            old_types, new_types = (
-                [each.type for each in note.inputs + note.outputs] for note in (removed[0], added[0])
-            )
-            if len(removed) > 1 or len(added) > 1 or old_types != new_types:
-                rewrites.append(Rewrite(rule, old_graph.id, removed=removed, added=added))
-    return rewrites
+def _float_sum() -> Op:
+    floats = Value(DType.FLOAT32, (1, 1, 1, 4)), Value(DType.FLOAT32, (1, 1, 1, 4))
+    return Builder().several(Kind.ADD, floats, floats[:1], {})

@@ -10,10 +10,10 @@ from service.engine.build import Candidate, build
 from service.engine.recipe import Recipe
 from service.engine.request import Request
 from service.engine.source import Source
-from service.engine.speed import Speed
 from service.ir.form import form
 from service.rewrite.context import EVERYWHERE, Site
 from service.runtimes.litert import XNNPACK
+from service.runtimes.timing import Speed
 from service.sandbox import Failed
 from service.verify.harness import Harness
 

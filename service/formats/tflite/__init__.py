@@ -1,5 +1,6 @@
 """The .tflite flatbuffer format."""
 
+from service.formats.tflite.copies import copy
 from service.formats.tflite.files import ModelFile
 from service.formats.tflite.reader import read, read_bytes
 from service.formats.tflite.writer import FIRST_TO_READ_BEHIND, fits_inline, oldest_reader, write, write_bytes
@@ -7,6 +8,7 @@ from service.formats.tflite.writer import FIRST_TO_READ_BEHIND, fits_inline, old
 __all__ = [
     "FIRST_TO_READ_BEHIND",
     "ModelFile",
+    "copy",
     "fits_inline",
     "oldest_reader",
     "read",

@@ -7,6 +7,8 @@ from service.formats.tflite.schema import OptionsTable
 from service.ir.graph import Op, Value
 from service.ir.types import Buffer
 
+_BLOCKWISE = 2
+
 
 @dataclass(frozen=True)
 class BlockScales:
@@ -36,6 +38,11 @@ class TensorExtras:
     variants: tuple[bytes, ...] = ()
     external_buffer: int = 0
     has_name: bool = False
+
+
+def blockwise(scales: Value, block_size: int) -> TensorExtras:
+    """The extras of a matrix with a scale for each block of a row."""
+    return TensorExtras(StoredQuantization(), _BLOCKWISE, BlockScales(scales, None, block_size, ()))
 
 
 @dataclass

@@ -13,6 +13,7 @@ from service.ir.types import Buffer
 MEMORY_PLAN = "OfflineMemoryAllocation"
 PLACEMENT = "graphopt_placement"
 _CONTROL_EDGES = "model_control_dependencies"
+_REDUCED_PRECISION = "reduced_precision_support"
 _RUNTIME = "min_runtime_version"
 _CONTROL_EDGES_FORMAT = 1
 
@@ -68,6 +69,12 @@ def placement(orders: list[list[Op]]) -> bytes:
             yield {"device": device, "first_op": indices[0], "ops": len(indices)}
 
     return json.dumps({"format": 1, "subgraphs": [list(partitions(order)) for order in orders]}).encode()
+
+
+def with_fp16_arithmetic(model: Model) -> None:
+    """Allow XNNPACK to compute and to add up in fp16, on processors that have it."""
+    others = [entry for entry in model.metadata if entry[0] != _REDUCED_PRECISION]
+    model.metadata, model.edited = [*others, (_REDUCED_PRECISION, Buffer(b"fp16accfp16"))], True
 
 
 def current(model: Model, orders: list[list[Op]], tensors: list[Value]) -> list[tuple[str, Buffer]]:

@@ -4,6 +4,7 @@ They decide for every processor at once. With `tune`, each of their choices is t
 """
 
 from api_schemas import DeviceCosts
+from api_schemas.options import PRECISIONS
 from service.ir import dims
 from service.ir.graph import Op
 from service.ir.kinds import Kind
@@ -105,6 +106,7 @@ CPU = Target(
     rejects=_is_slow,
     dislikes=_is_undelegated,
     is_host=True,
+    precisions=PRECISIONS,
     alternatives=[
         winograd.winograd_convolution,
         products.explicit_transpose,

@@ -139,6 +139,8 @@ GPU = Target(
     unrolls=True,
     max_rank=rank.RANK,
     max_partitions=1,
+    # Integer activations only add conversions on a GPU, and the classic delegate has no int4.
+    precisions=("dynamic", "weights", "fp16"),
     costs=DeviceCosts(op_us=3, multiply_adds_per_us=150_000, bytes_per_us=25_000, requantized_per_us=2_000),
     fp16_repairs=[
         precision.rescaled_norm,

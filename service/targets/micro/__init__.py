@@ -113,5 +113,7 @@ MICRO = Target(
     lowers_only_to_gain=True,
     max_rank=_HIGHEST_RANK,
     costs=DeviceCosts(op_us=10, multiply_adds_per_us=200, bytes_per_us=100, factors={"float": 4}),
+    # Weights that are unpacked first would fill the arena.
+    precisions=("int8",),
     backend=MicroBackend(),
 )

@@ -1,0 +1,51 @@
+"""How much a quantized model may differ from the float one."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from api_schemas import OptimizeOptions, OutputMeasure
+from service.sandbox import Failed
+
+_DEFAULT_ERROR, _DEFAULT_AGREEMENT = 0.05, 0.95
+_MARGIN = 1.08
+
+
+class Budget(NamedTuple):
+    max_error: float | None
+    min_agreement: float | None
+
+    @staticmethod
+    def of(options: OptimizeOptions) -> "Budget":
+        given = Budget(options.max_error, options.min_agreement)
+        return Budget(_DEFAULT_ERROR, _DEFAULT_AGREEMENT) if options.quantize == "auto" and not given.is_set else given
+
+    @property
+    def is_set(self) -> bool:
+        return self != (None, None)
+
+    @property
+    def text(self) -> str:
+        return " and ".join(f"{name}={limit:g}" for name, limit in self._asdict().items() if limit is not None)
+
+    @property
+    def likely_error(self) -> float:
+        """Where a search begins. The share of answers that change is of the order of the error."""
+        return min(self.max_error or 1, max(1 - (self.min_agreement or 0), 0.005))
+
+    def used(self, measures: Sequence[OutputMeasure] | Failed, with_margin: bool = False) -> float:
+        """The largest share of a budget that any part uses. Above 1, the budget is not met.
+
+        A search asks for a margin, since other samples will give somewhat other figures.
+        """
+        if isinstance(measures, Failed):
+            return math.inf
+        shares = [0.0]
+        for each in measures:
+            if self.max_error is not None:
+                shares.append(each.error * (_MARGIN if with_margin else 1) / self.max_error)
+            if self.min_agreement is not None and each.agreement is not None and each.agreement < 1:
+                changed = 1 - each.agreement
+                changed += math.sqrt(changed * each.agreement / max(each.answers, 1)) if with_margin else 0
+                shares.append(round(changed / max(1 - self.min_agreement, 1e-9), 9))
+        return max(shares)

@@ -1,0 +1,246 @@
+"""A layer's weights as integers, fitted to its inputs, and the noise that each precision adds to its results."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from service.analysis import linear_layers
+from service.ir.graph import Op
+from service.ir.kinds import Kind
+from service.ir.types import Array
+from service.quantization import rounding
+from service.quantization.layers import Layer, Reader, Role
+from service.quantization.observation import Observations, Window
+from service.quantization.precision import BLOCK, FOUR_BITS, STATIC, Precision
+from service.quantization.rounding import Feedback, Grid
+
+_WEIGHTS_AT_ONCE, _LEAST_CHANNELS_AT_ONCE = 1 << 21, 1024
+_JUDGED_CHANNELS = 256
+_LEAST_ROWS, _MOST_DEPTH_FOR_FEEDBACK = 32, 8192
+# The ops that undo a balancing take time, so it must divide the power of the noise by at least this.
+_WORTH_AN_OP = 1.7
+# A few positions, such as a language model's first, can have numbers far larger than all others, and no more say.
+_USUAL_SHARE = 0.9
+# A channel that is faint in the samples need not be so in other inputs.
+_FAINTEST, _WIDEST_FACTOR = 0.3, 64
+_STEPS = 255
+
+
+class Balance(NamedTuple):
+    """An exact change of form that makes weights easier to round: they are stored as `(W - centre) * factors`."""
+
+    factors: Array | None = None
+    """One for each column. The layer divides its input by them, which moves that input's outliers to the weights."""
+    centre: Array | None = None
+    """The mean of the rows. In a head it only makes the offset that all scores share."""
+
+    def applied(self, matrix: Array) -> Array:
+        matrix = matrix if self.centre is None else matrix - self.centre
+        return matrix if self.factors is None else matrix * self.factors
+
+    def undone(self, matrix: Array) -> Array:
+        matrix = matrix if self.factors is None else matrix / self.factors
+        return matrix if self.centre is None else matrix + self.centre
+
+    @property
+    def ops(self) -> int:
+        return sum(part is not None for part in self)
+
+
+@dataclass(frozen=True, eq=False)
+class Compressed:
+    grid: Grid
+    steps: Array
+    """The integers, with a row for each channel."""
+    scales: Array
+    """One for each block of each row."""
+    balance: Balance
+    bias_shifts: dict[Op, Array]
+    """What a product adds to its bias, so that rounding does not move the mean of its result."""
+
+    def matrix(self, rows: slice = slice(None)) -> Array:
+        """The weights that the layer then has in effect."""
+        steps, scales = self.steps[rows], self.scales[rows]
+        return self.balance.undone((steps.reshape(*scales.shape, -1) * scales[..., None]).reshape(steps.shape))
+
+
+def _usual_mean(powers: Array) -> float:
+    return float(np.minimum(powers, np.quantile(powers, _USUAL_SHARE)).mean())
+
+
+def _rounding_power(steps: Array | float) -> Array:
+    return np.asarray(np.square(steps, dtype=np.float64) / 12)
+
+
+class Compressor:
+    """It compresses one layer, once for each way in which precisions store it."""
+
+    def __init__(self, layer: Layer, seen: Observations) -> None:
+        self.layer, self._seen = layer, seen
+        self._made: dict[tuple[Grid, bool, bool], Compressed] = {}
+        self._chosen_balances: dict[Precision, Balance] = {}
+        self._judged = slice(None, None, max(layer.channels // _JUDGED_CHANNELS, 1))
+
+    def compressed(self, precision: Precision) -> Compressed:
+        self.prepare([precision])
+        return self._made[self._key(precision)]
+
+    def prepare(self, precisions: Iterable[Precision]) -> None:
+        """Compressing for several precisions at once shares the dearest part, which is too large to keep."""
+        wanted = {self._key(each): each for each in precisions if each not in (Precision.FP16, Precision.FLOAT)}
+        if missing := {key: precision for key, precision in wanted.items() if key not in self._made}:
+            rows = self._deviations if self.layer.depth <= _MOST_DEPTH_FOR_FEEDBACK else None
+            feedback = None if rows is None else Feedback.of(rows)
+            for key, precision in missing.items():
+                self._made[key] = self._compress(_grid(precision), self.balance(precision), feedback)
+
+    def balance(self, precision: Precision) -> Balance:
+        # Integer activations have no room for the float ops that undo a balance.
+        if precision in (*STATIC, Precision.FP16, Precision.FLOAT):
+            return Balance()
+        if precision not in self._chosen_balances:
+            self._chosen_balances[precision] = self._best_balance(_grid(precision), precision is not Precision.WEIGHTS)
+        return self._chosen_balances[precision]
+
+    def _key(self, precision: Precision) -> tuple[Grid, bool, bool]:
+        factors, centre = self.balance(precision)
+        return _grid(precision), factors is None, centre is None
+
+    def weight_noise(self, reader: Reader, precision: Precision) -> float:
+        """The power of the error in one element of the reader's result, from rounding the weights."""
+        weights = self.layer.matrix[self._judged]
+        if precision is Precision.FLOAT:
+            return 0
+        if precision is Precision.FP16:
+            return self._power(reader, weights.astype(np.float16) - weights)
+        made = self.compressed(precision)
+        shift = made.bias_shifts[reader.op][self._judged] if reader.op in made.bias_shifts else 0
+        return self._power(reader, made.matrix(self._judged) - weights, shift)
+
+    def input_noise(self, op: Op, precision: Precision) -> float:
+        """The same from a product's kernel, which rounds its float input on each run."""
+        balance = self.balance(precision)
+        return self._rounding_of_input(op, balance) * self.gain(balance)
+
+    def gain(self, balance: Balance | None = None) -> float:
+        """The power that noise of power 1 in each input gives to one element of a product's result."""
+        weights = (balance or Balance()).applied(self.layer.matrix[self._judged])
+        return float(np.square(weights, dtype=np.float64).sum(1).mean())
+
+    def _power(self, reader: Reader, weights: Array, shift: Array | float = 0) -> float:
+        squares = np.square(weights, dtype=np.float64)
+        if reader.role is not Role.PRODUCT:
+            return float(squares.mean())
+        if (rows := self._judging_rows(reader.op)) is not None:
+            return _usual_mean(np.square(rows @ weights.T + shift, dtype=np.float64).mean(1))
+        return float(squares.sum(1).mean()) * self._input_size(reader.op) ** 2
+
+    def _judging_rows(self, op: Op) -> Array | None:
+        window = Window.of(op)
+        return None if window is None else self._seen.judging.get(window, self._seen.fitting.get(window))
+
+    def _input_size(self, op: Op) -> float:
+        spread = self._seen.spreads.get(op.input.id)
+        return spread.usual_size if spread and spread.is_finite and np.isfinite(spread.usual_size) else 1.0
+
+    def _rounding_of_input(self, op: Op, balance: Balance) -> float:
+        """A FULLY_CONNECTED rounds each row by its own range, and a convolution each image."""
+        rows, spread = self._judging_rows(op), self._seen.spreads.get(op.input.id)
+        if rows is not None and op.kind is Kind.FULLY_CONNECTED:
+            rows = rows if balance.factors is None else rows / balance.factors
+            return _usual_mean(_rounding_power((rows.max(1, initial=0) - rows.min(1, initial=0)) / _STEPS))
+        width = spread.high - spread.low if spread and spread.is_finite else 8.0
+        return float(_rounding_power(width / _STEPS))
+
+    def _fitting_rows(self, op: Op) -> Array | None:
+        window = Window.of(op)
+        rows = None if window is None else self._seen.fitting.get(window)
+        return rows if rows is not None and len(rows) >= _LEAST_ROWS else None
+
+    def _mean_input(self, op: Op) -> Array | None:
+        """None where the product's bias cannot make up for anything."""
+        rows = self._fitting_rows(op)
+        if rows is None or ((bias := linear_layers.bias_operand(op)) and bias.data is None):
+            return None
+        return np.asarray(np.average(rows, 0, _weights_of_rows(rows) ** 2), np.float32)
+
+    @property
+    def _deviations(self) -> Array | None:
+        """The rows of all the products, less what their biases make up for."""
+        found = []
+        for op in self.layer.products:
+            if (rows := self._fitting_rows(op)) is not None:
+                mean = self._mean_input(op)
+                found.append((rows if mean is None else rows - mean) * _weights_of_rows(rows)[:, None])
+        return np.concatenate(found) if found else None
+
+    @cached_property
+    def _powers(self) -> Array:
+        """How much an error in each column counts."""
+        rows = self._deviations
+        powers = np.ones(self.layer.depth, np.float32) if rows is None else np.square(rows).mean(0)
+        return np.asarray(powers + 0.1 * np.median(powers) + 1e-30)
+
+    @cached_property
+    def _balances(self) -> list[Balance]:
+        layer = self.layer
+        rows = self._fitting_rows(layer.products[0]) if len(layer.products) == 1 else None
+        if rows is None or not _is_balanceable(layer.products[0]):
+            return [Balance()]
+        sizes = np.sqrt(np.square(rows * _weights_of_rows(rows)[:, None]).mean(0))
+        sizes = np.maximum(sizes, _FAINTEST * (np.median(sizes) or sizes.mean() or 1))
+        found = []
+        for centre in (None, layer.matrix.mean(0))[: 1 if layer.products[0].activation else 2]:
+            columns = np.sqrt(np.square(Balance(centre=centre).applied(layer.matrix[self._judged])).mean(0))
+            factors = np.sqrt(sizes / np.maximum(columns, 1e-3 * columns.mean() + 1e-30))
+            factors = np.clip(factors / np.median(factors), 1 / _WIDEST_FACTOR, _WIDEST_FACTOR)
+            found += [Balance(None, centre), Balance(factors.astype(np.float32), centre)]
+        return found
+
+    def _best_balance(self, grid: Grid, rounds_input: bool) -> Balance:
+        def cost(balance: Balance) -> float:
+            weights = np.abs(balance.applied(self.layer.matrix[self._judged]))
+            width = grid.block or self.layer.depth
+            steps = weights.reshape(len(weights), -1, width).max(-1) / grid.limits[1]
+            powers = self._powers if balance.factors is None else self._powers / balance.factors**2
+            noise = float(_rounding_power(steps).mean(0) @ powers.reshape(-1, width).sum(1))
+            noise += (
+                self._rounding_of_input(self.layer.products[0], balance) * self.gain(balance) if rounds_input else 0
+            )
+            return noise * _WORTH_AN_OP**balance.ops
+
+        return min(self._balances, key=cost) if len(self._balances) > 1 else Balance()
+
+    def _compress(self, grid: Grid, balance: Balance, feedback: Feedback | None) -> Compressed:
+        matrix, powers = self.layer.matrix, self._powers
+        if balance.factors is not None:
+            feedback, powers = feedback and feedback.for_scaled_columns(balance.factors), powers / balance.factors**2
+        means = {op: mean for op in self.layer.products if (mean := self._mean_input(op)) is not None}
+        blocks = self.layer.depth // grid.block if grid.block else 1
+        steps, scales = np.empty(matrix.shape, np.int8), np.empty((len(matrix), blocks), np.float32)
+        made = Compressed(grid, steps, scales, balance, {op: np.empty(len(matrix), np.float32) for op in means})
+        count = max(_WEIGHTS_AT_ONCE // self.layer.depth, _LEAST_CHANNELS_AT_ONCE)
+        for rows in (slice(start, start + count) for start in range(0, len(matrix), count)):
+            part = balance.applied(matrix[rows])
+            scales[rows] = rounding.scales_for(part, grid, powers)
+            steps[rows] = rounding.rounded(part, scales[rows], grid, feedback)
+            for op, mean in means.items():
+                made.bias_shifts[op][rows] = (matrix[rows] - made.matrix(rows)) @ mean
+        return made
+
+
+def _grid(precision: Precision) -> Grid:
+    return Grid(4, BLOCK * (precision is Precision.INT4)) if precision in FOUR_BITS else Grid(8)
+
+
+def _weights_of_rows(rows: Array) -> Array:
+    """A factor for each row that brings it down to a usual size, if it is larger."""
+    norms = np.linalg.norm(rows, axis=1) + np.float32(1e-30)
+    return np.asarray(np.minimum(1, np.quantile(norms, _USUAL_SHARE) / norms), np.float32)
+
+
+def _is_balanceable(op: Op) -> bool:
+    return op.kind is Kind.FULLY_CONNECTED and op.input.shape[-1:] == op.inputs[1].shape[1:]

@@ -1,0 +1,200 @@
+"""Searching for the cheapest plan that meets the budgets, on real builds and runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from service.formats.tflite import ModelFile
+from service.quantization import frontier
+from service.quantization.accuracy import Measures
+from service.quantization.budget import Budget
+from service.quantization.destination import Destination
+from service.quantization.frontier import Offer, Selection
+from service.quantization.layers import Layer, Plan
+from service.quantization.menus import Menus
+from service.quantization.precision import FLOAT_ARITHMETIC, FOUR_BITS, Precision, ladder
+from service.quantization.quantizer import Quantizer
+from service.runtimes.litert import XNNPACK
+from service.runtimes.timing import Speed
+from service.sandbox import Failed
+
+_MOST_ROUNDS, _MOST_TRIALS, _ENOUGH_TRIALS = 5, 7, 4
+# A trial that uses this share of its budget is near enough, and the next one aims between that and all of it.
+_NEAR, _AIM, _WIDEST_MOVE = 0.92, 0.97, 3
+# What the aim that the caller did not name is worth: a third of the time counts as a hundredth of the float size.
+_OTHER_AIM = 0.03
+_MORE_FOR_TIME = 2.0 ** np.arange(12)
+_TIMING_SECONDS = 0.4
+_LEAST_SPEEDUP = 0.98
+_LANDMARKS = (*FOUR_BITS, Precision.INT8, Precision.DYNAMIC, Precision.WEIGHTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A plan, built for the target. Each figure is measured when it is first needed."""
+
+    plan: Plan
+    file: ModelFile
+    _quantizer: Quantizer
+    _baseline: ModelFile | None
+
+    @cached_property
+    def choosing(self) -> Measures | Failed:
+        return self._quantizer.choosing.measure(self.file)
+
+    @cached_property
+    def held_out(self) -> Measures | Failed:
+        return self._quantizer.held_out.measure(self.file)
+
+    @cached_property
+    def speed(self) -> Speed | None:
+        if self._baseline is None:
+            return None
+        times = self._quantizer.harness.time(XNNPACK, [self._baseline, self.file], _TIMING_SECONDS)
+        return None if isinstance(times, Failed) else Speed(*times)
+
+    @property
+    def is_slower(self) -> bool:
+        """Integer arithmetic gets no benefit of the doubt, where float arithmetic does the same work as before."""
+        is_float = all(precision in FLOAT_ARITHMETIC for precision in self.plan.values())
+        return self.speed is not None and (self.speed.is_slower if is_float else self.speed.ratio < _LEAST_SPEEDUP)
+
+
+class Search:
+    def __init__(
+        self, quantizer: Quantizer, menus: Menus, destination: Destination, progress: Callable[[str], object]
+    ) -> None:
+        self._quantizer, self._destination, self._progress = quantizer, destination, progress
+        self._is_auto, self._budget = quantizer.mode is None, Budget.of(quantizer.options)
+        self._baseline = destination.baseline if self._is_auto else None
+        self._all_offers = {layer: menus.offers(layer) for layer in quantizer.layers}
+        self._offers = self._all_offers
+        if self._is_auto:
+            self._restrict(lambda layer, offer: menus.fits_the_runtime(layer, offer.precision))
+        self._trials: dict[tuple[Precision, ...], Trial] = {}
+        self._rejected: set[Trial] = set()
+        self._share = 1.0
+        """The share of the budgets that a plan may use on the samples that choose."""
+        self._spare_seconds = 0.0
+        """The most time that a plan may be predicted to add."""
+
+    @property
+    def trials(self) -> list[Trial]:
+        return list(self._trials.values())
+
+    def try_landmarks(self) -> None:
+        """Build each precision for all layers that gain by it, as a stock recipe would."""
+        # Without a named runtime, a user may well accept a newer one for a much smaller model.
+        offers = self._offers if self._quantizer.options.runtime else self._all_offers
+        for precision in _LANDMARKS:
+            plan = {layer: _nearest(own, precision, layer.has_weights) for layer, own in offers.items()}
+            if precision in plan.values():
+                self._trial(plan)
+
+    def best(self) -> Trial:
+        """The cheapest plan that meets the budgets, also on the held-out samples. Failing that, the most accurate."""
+        for _ in range(_MOST_ROUNDS):
+            self._approach()
+            trial = min(filter(self._fits, self.trials), key=self._cost_of_trial, default=None)
+            if trial is None:
+                break
+            if (used := self._budget.used(trial.held_out)) > 1:
+                self.tighten(trial, used)
+            elif trial.is_slower:
+                self._hurry(trial)
+            else:
+                return trial
+        self._restrict(lambda _, offer: offer.precision is Precision.FLOAT)
+        return self._trial(frontier.plan_of(self._selection(0)))
+
+    def tighten(self, trial: Trial, used: float) -> None:
+        """The trial used this share of the budgets on the held-out samples, which is too much."""
+        self._rejected.add(trial)
+        chosen = self._budget.used(trial.choosing, with_margin=True)
+        self._share = min(self._share, chosen or self._share) * _AIM / min(used, _WIDEST_MOVE)
+
+    def _hurry(self, trial: Trial) -> None:
+        """First ask the predictions for the missing time, and then do without integer arithmetic."""
+        assert trial.speed is not None
+        self._rejected.add(trial)
+        if self._spare_seconds < 0:
+            self._restrict(lambda _, offer: offer.precision in FLOAT_ARITHMETIC and offer.seconds <= 0)
+        predicted = sum(
+            o.seconds for layer, own in self._offers.items() for o in own if o.precision is trial.plan[layer]
+        )
+        self._spare_seconds = min(predicted, 0) - trial.speed.added_seconds - 0.02 * trial.speed.before.seconds
+
+    def _restrict(self, keeps: Callable[[Layer, Offer], bool]) -> None:
+        """A layer's last offer always stays: it is float, or pinned."""
+        self._offers = {
+            layer: [offer for offer in own if offer is own[-1] or keeps(layer, offer)]
+            for layer, own in self._offers.items()
+        }
+
+    def _fits(self, trial: Trial) -> bool:
+        is_allowed = all(any(o.precision is trial.plan[layer] for o in own) for layer, own in self._offers.items())
+        if not is_allowed or trial in self._rejected:
+            return False
+        return self._budget.used(trial.choosing, with_margin=True) <= self._share
+
+    def _approach(self) -> None:
+        """Try plans nearer and nearer to the budgets, by correcting the predicted error that they may have."""
+        error, fitting, failing = self._share * self._budget.likely_error, 0.0, math.inf
+        cheapest = frontier.plan_of(self._selection(math.inf))
+        for turn in range(1, _MOST_TRIALS + 1):
+            selection = self._selection(error**2)
+            trial, predicted = self._trial(frontier.plan_of(selection)), math.sqrt(frontier.predicted(selection))
+            used = self._budget.used(trial.choosing, with_margin=True) / self._share
+            if used <= 1 and trial not in self._rejected:
+                if used >= _NEAR or trial.plan == cheapest:
+                    return
+                fitting = error
+            else:
+                error = failing = min(error, predicted)
+            if fitting and turn >= _ENOUGH_TRIALS:
+                return
+            error *= float(np.clip(_AIM / max(used, 1e-9), 1 / _WIDEST_MOVE, _WIDEST_MOVE))
+            error = error if fitting < error < failing else math.sqrt(max(fitting, failing / 4) * failing)
+        self._trial(frontier.plan_of(self._selection(0)))
+
+    def _selection(self, squared_error: float) -> Selection:
+        """Time counts for more and more, until the plan is predicted to be fast enough."""
+        for factor in _MORE_FOR_TIME:
+            found = frontier.cheapest_within(self._offers, partial(self._cost_of_offer, factor), squared_error)
+            if sum(offer.seconds for offer in found.values()) <= self._spare_seconds:
+                break
+        return found
+
+    def _cost(self, size: float, added_seconds: float) -> float:
+        size, time = size / self._quantizer.harness.original.size, added_seconds / self._float_seconds
+        return time + _OTHER_AIM * size if self._quantizer.options.prefer == "speed" else size + _OTHER_AIM * time
+
+    def _cost_of_offer(self, time_factor: float, offer: Offer) -> float:
+        return self._cost(offer.bytes, time_factor * offer.seconds)
+
+    def _cost_of_trial(self, trial: Trial) -> float:
+        if not self._is_auto:
+            return sum(o.bytes for layer, own in self._offers.items() for o in own if o.precision is trial.plan[layer])
+        return self._cost(trial.file.size, self._float_seconds / trial.speed.ratio if trial.speed else 0)
+
+    @cached_property
+    def _float_seconds(self) -> float:
+        times = self._quantizer.harness.time(XNNPACK, [self._baseline], 0) if self._baseline else None
+        return times[0].seconds if isinstance(times, list) else 1.0
+
+    def _trial(self, plan: Plan) -> Trial:
+        if (key := tuple(plan.values())) not in self._trials:
+            self._progress(f"quantizing: plan {len(self._trials) + 1}")
+            file = self._destination.lower(self._quantizer.made(plan).model)
+            self._trials[key] = Trial(plan, file, self._quantizer, self._baseline)
+        return self._trials[key]
+
+
+def _nearest(offers: list[Offer], precision: Precision, has_weights: bool) -> Precision:
+    """The first on the precision's ladder that makes the layer smaller."""
+    smaller = {offer.precision for offer in offers if offer.bytes < offers[-1].bytes}
+    wanted = ladder(precision if has_weights or precision in FOUR_BITS else Precision.FP16)
+    return next((each for each in wanted if each in smaller), offers[-1].precision)

@@ -1,0 +1,126 @@
+"""quantize=auto. No test depends on which plan the clock favours."""
+
+import pytest
+
+from api_schemas import OptimizeOptions
+from service.errors import InvalidOption
+from service.optimize import optimize
+from service.quantization.search import Trial
+from service.runtimes.timing import Speed, Timing
+from tests.graphs import GraphMaker
+from tests.quantization import models
+from tests.quantization.models import normal, tokens, true_error
+
+SAMPLES = {"x": normal(32, 8, 128)}
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It sets the speed-up of each whole model, by the precisions in it. Single ops are not timed."""
+
+    def set_to(speedup):
+        def speed(trial):
+            return Speed(Timing(1, 0), Timing(1 / speedup(set(trial.plan.values())), 0))
+
+        monkeypatch.setattr(Trial, "speed", property(speed))
+        monkeypatch.setattr("service.quantization.menus._LEAST_TIMED_SHARE", 1)
+
+    set_to(lambda precisions: 1)
+    return set_to
+
+
+def replayed(recipe, tmp_path, samples=True):
+    (tmp_path / "recipe.json").write_text(recipe.model_dump_json())
+    files = [tmp_path / "model.tflite", tmp_path / "again.tflite"]
+    samples_file = tmp_path / "samples.npz" if samples else None
+    return optimize(*files, OptimizeOptions(), samples_file, recipe_file=tmp_path / "recipe.json")
+
+
+def test_a_looser_budget_gives_a_smaller_model_and_each_holds_on_fresh_inputs(g, result_of, tmp_path, clock):
+    network, sizes = models.perceptron(g, depth=4), []
+    for budget in (0.0001, 0.005, 0.03, 0.15):
+        result = result_of(network, SAMPLES, quantize="auto", max_error=budget, runtime="latest")
+        assert true_error(network, (tmp_path / "out.tflite").read_bytes(), normal(8, 128, seed=1)) < 1.2 * budget
+        assert max(result.quantization.errors.values()) <= budget
+        sizes.append(result.model.bytes / result.input.bytes)
+    assert sizes == sorted(set(sizes), reverse=True)
+    assert sizes[-1] < 0.26
+
+
+def test_on_the_real_clock_it_is_smaller_and_its_recipes_give_their_bytes(g, result_of, tmp_path):
+    result = result_of(models.language_model(g), {"ids": tokens(32)}, quantize="auto")
+    found = result.quantization
+    assert replayed(result.recipe, tmp_path).model == result.model
+    assert [each.bytes for each in found.alternatives if each.is_result] == [result.model.bytes]
+    assert not result.latency.sentence.startswith("Slower") or found.precisions.keys() == {"float"}
+    smallest = found.alternatives[0]
+    again = replayed(smallest.recipe, tmp_path)
+    assert (again.model.bytes, max(again.quantization.errors.values())) == (smallest.bytes, smallest.error)
+    assert smallest.bytes < 0.25 * result.input.bytes
+
+
+def test_agreement_is_a_budget_of_its_own(g, result_of, clock):
+    network = models.perceptron(g)
+    loose, strict = (
+        result_of(network, SAMPLES, quantize="auto", min_agreement=share, runtime="latest") for share in (0.5, 0.98)
+    )
+    assert 0.5 <= loose.quantization.measures[0].agreement < 0.98 <= strict.quantization.measures[0].agreement
+    assert loose.model.bytes < strict.model.bytes
+
+
+def test_held_out_samples_have_the_last_word(g, result_of, clock):
+    """They are far larger than the others, so the first plan that looks good fails on them."""
+    samples = normal(32, 8, 128)
+    samples[1::4] *= 30
+    found = result_of(models.perceptron(g), {"x": samples}, quantize="auto", max_error=0.03).quantization
+    assert max(found.errors.values()) <= 0.03
+    assert any(each.error > 0.03 and each.precisions.keys() == {"weights"} for each in found.alternatives)
+
+
+def test_a_plan_that_measures_slower_is_not_returned(g, result_of, clock):
+    network, options = models.perceptron(g), {"quantize": "auto", "max_error": 0.9, "runtime": "latest"}
+    assert "int4" in "".join(result_of(network, SAMPLES, **options).quantization.precisions)
+    clock(lambda precisions: 1 if precisions <= {"weights", "fp16", "float"} else 0.8)
+    assert result_of(network, SAMPLES, **options).quantization.precisions == {"weights": 4}
+    clock(lambda precisions: 1 if precisions == {"float"} else 0.8)
+    assert result_of(network, SAMPLES, **options).quantization.precisions == {"float": 4}
+
+
+def test_the_fastest_on_request(g, result_of, clock):
+    clock(lambda precisions: 2 if precisions == {"dynamic"} else 1)
+    options = {"quantize": "auto", "max_error": 0.9, "runtime": "latest", "prefer": "speed"}
+    assert result_of(models.perceptron(g), SAMPLES, **options).quantization.precisions == {"dynamic": 4}
+
+
+def test_it_keeps_to_the_usual_runtime_and_hints_at_a_newer_one(g, result_of, clock):
+    result = result_of(models.perceptron(g), SAMPLES, quantize="auto", max_error=0.9)
+    assert result.diff.after.oldest_runtime in ("2.7.0", "2.9.0", "2.4.0")
+    assert result.quantization.alternatives[0].bytes < 0.7 * result.model.bytes
+    assert any(hint.option.startswith("runtime=2.") and "int4" in hint.sentence for hint in result.hints)
+
+
+@pytest.mark.parametrize(
+    ("target", "allowed"), [("micro", {"int8"}), ("ethos-u", {"int8"}), ("gpu", {"dynamic", "weights", "fp16"})]
+)
+def test_it_uses_only_what_the_target_runs(g, result_of, target, allowed):
+    options = {"quantize": "auto", "max_error": 0.2, "target": target, "runtime": "latest"}
+    result = result_of(models.perceptron(g), SAMPLES, **options)
+    assert result.quantization.precisions.keys() <= allowed
+    assert result.model.bytes < 0.55 * result.input.bytes
+
+
+def test_without_samples_it_says_what_its_figures_rest_on(g, result_of, clock):
+    result = result_of(models.perceptron(g), quantize="auto")
+    assert "made-up inputs" in result.cautions[0]
+    assert result.quantization.test_samples == 0
+    assert "int8" not in result.quantization.precisions
+
+
+def test_a_recipe_for_another_model_or_without_its_samples_is_refused(g, result_of, saved, tmp_path):
+    recipe = result_of(models.perceptron(g), SAMPLES, quantize="weights", precision=["logits:int8"]).recipe
+    del recipe.options["precision"]
+    with pytest.raises(InvalidOption, match="Send the samples"):
+        replayed(recipe, tmp_path, samples=False)
+    saved(models.perceptron(GraphMaker(), depth=2))
+    with pytest.raises(InvalidOption, match="differ in the layer 'block2/dense'"):
+        replayed(recipe, tmp_path)
