@@ -90,6 +90,7 @@ class _Writer:
         self.buffer_index: dict[Buffer | bytes, int] = {b"": 0}
         self.opcode_index: dict[tuple[int, str, int], int] = {}
         self.options: dict[object, int] = {}
+        self.lists: dict[object, int] = {}
 
     def flatbuffer(self) -> list[bytes | memoryview]:
         model, sink, extras = self.model, self.sink, self.extras
@@ -122,6 +123,14 @@ class _Writer:
 
     def _numbers(self, values: Sequence[int | float], code: str) -> int:
         return self.sink.numbers(values, code) if values else 0
+
+    def _shared_numbers(self, values: tuple[int | float, ...], code: str) -> int:
+        """Tied weights have the same scales, and layers of one width the same zero points. Each list is stored once."""
+        if len(values) < 2:
+            return self._numbers(values, code)
+        if (code, values) not in self.lists:
+            self.lists[code, values] = self._numbers(values, code)
+        return self.lists[code, values]
 
     def _references(self, targets: Sequence[int]) -> int:
         return self.sink.references(targets) if targets else 0
@@ -202,8 +211,8 @@ class _Writer:
         return self.sink.table(
             (0, OFFSET, self._numbers(stored.minimum, "f")),
             (1, OFFSET, self._numbers(stored.maximum, "f")),
-            (2, OFFSET, self._numbers(stored.scales, "f")),
-            (3, OFFSET, self._numbers(stored.zero_points, "q")),
+            (2, OFFSET, self._shared_numbers(stored.scales, "f")),
+            (3, OFFSET, self._shared_numbers(stored.zero_points, "q")),
             (4, "B", extras.details_type),
             (5, OFFSET, details_at),
             (6, "i", stored.axis),
