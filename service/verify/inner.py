@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from service.ir.cost import multiply_adds
 from service.ir.graph import Graph, Model, Value
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Runtime
@@ -55,9 +56,8 @@ class InnerChecker:
             left, cuts = [], regions.shared_tensors(before, after)
             share = self.harness.budget / 2 / len(self.harness.original.model.entries())
             plan = inner_plan.plan(before, probes, cuts, self.whole.feeds, share)
-            batches = list(
-                _planned_batches(plan, measure.rounded_since(before, cuts) | measure.rounded_since(after, cuts))
-            )
+            rounded = measure.rounded_since(before, cuts) | measure.rounded_since(after, cuts)
+            batches = list(_planned_batches(plan, rounded, cuts))
             for turn, batch in enumerate(batches, 1):
                 self.progress(f"inner tensors, {turn} of {len(batches)}")
                 if found := self._on_activations(replace(self.whole, feeds=plan.feeds), before, after, batch, cuts):
@@ -138,11 +138,23 @@ class InnerChecker:
         return pair.compare(_BOTH) if batch.runtimes != _BOTH and (found is None or found.mismatch) else found
 
 
-def _planned_batches(plan: inner_plan.Plan, rounded: Collection[int]) -> Iterator[_Batch]:
+def _planned_batches(plan: inner_plan.Plan, rounded: Collection[int], cuts: Collection[int]) -> Iterator[_Batch]:
+    far = [p for p in (*plan.on_both_kernels, *plan.on_xnnpack) if p.new.id in rounded and _starts_apart(p, cuts)]
     for probes, runtimes in ((plan.on_both_kernels, _BOTH), (plan.on_xnnpack, (XNNPACK,))):
         for quantized in (False, True):
-            alike = [probe for probe in probes if (probe.new.id in rounded) == quantized]
+            alike = [probe for probe in probes if (probe.new.id in rounded) == quantized and probe not in far]
             yield from (_Batch(batch, quantized, runtimes) for batch in _batches(alike))
+    yield from (_Batch(batch, True, (XNNPACK,), is_local=False) for batch in _batches(far))
+
+
+def _starts_apart(probe: Probe, cuts: Collection[int]) -> bool:
+    """Whether one version computes through several layers what the other is given.
+
+    It is given what XNNPACK computed, so on the plain kernels the two would differ by those kernels' own rounding.
+    """
+    old, new = (regions.needed_for(value.producer.inputs if value.producer else (), cuts) for value in probe)
+    given = [{value.id for value in values if value.id in cuts} for _, values in (old, new)]
+    return given[0] != given[1] and any(sum(bool(multiply_adds(op)) for op in ops) > 1 for ops, _ in (old, new))
 
 
 def _inputs_of(old: Model, new: Model) -> list[Value]:
