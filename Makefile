@@ -29,7 +29,7 @@ benchmark: .venv/installed-dev .cache/extras/installed
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.page $(MODELS)
-	.cache/extras/bin/python -m benchmarks.quantization $(MODELS)
+	$(BIN)/python -m benchmarks.quantization $(MODELS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -42,9 +42,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch .venv/installed $@
 
-# The extras are over 2 GB and hold LiteRT and pydantic back, so they have an environment of their own.
+# The extras and the benchmarks' peers are over 2 GB and hold LiteRT and pydantic back, so they have their own environment.
 .cache/extras/installed: pyproject.toml constraints-extras.txt
 	$(PYTHON) -m venv .cache/extras
 	.cache/extras/bin/python -m pip install -q -c constraints-extras.txt \
-		-e '.[micro,ethos-u,quantize,mlir,tensorflow]' hypothesis jax psutil pytest pytest-xdist
+		-e '.[micro,ethos-u,mlir,tensorflow]' ai-edge-quantizer hypothesis jax psutil pytest pytest-xdist
 	touch $@
