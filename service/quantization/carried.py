@@ -62,6 +62,7 @@ def _bypass(graph: Graph, op: Op, source: Value) -> Value | None:
 def strip(model: Model) -> Ranges:
     """Leave plain float ops on float32 weights, and return the ranges that stood between them."""
     ranges: Ranges = {}
+    count = len(list(model.ops()))
     for graph in model.graphs:
         for op in (op for op in graph.schedule() if op in graph.ops and op.inputs and not op.defect):
             if (numbers := _weights(op)) is not None:
@@ -70,6 +71,6 @@ def strip(model: Model) -> Ranges:
             elif op.plain and (marked := _marked(op)) and (kept := _bypass(graph, op, marked[0])):
                 low, high = ranges.pop(marked[0], marked[1])
                 ranges[kept] = min(low, marked[1][0]), max(high, marked[1][1])
-    model.edited = True
+    model.edited |= len(list(model.ops())) < count
     infer(model)
     return ranges

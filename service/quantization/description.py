@@ -129,5 +129,9 @@ def _notes(quantizer: Quantizer, plan: Plan, menus: Menus | None) -> Iterator[st
         yield f"Tensors that {hazard}: {count:,}. {done}."
     if Hazard.PARTS in found.hazards.values() and "quantize" in quantizer.options.io:
         yield "io=quantize gives each output one scale, also one that joins parts of different ranges."
-    if menus and (count := sum(menus.of_the_mode(layer) != own for layer, own in menus.precisions.items())):
+    if (
+        menus
+        and quantizer.mode
+        and (count := sum(menus.of_the_mode(layer) != own for layer, own in menus.precisions.items()))
+    ):
         yield f"Layers whose activations stay float, as one scale would spoil the outputs: {count:,}."

@@ -100,6 +100,11 @@ class Layer:
     def largest(self) -> float:
         return largest(self.constant)
 
+    @property
+    def is_exact_in_fp16(self) -> bool:
+        """It is, if the caller's model stores it so."""
+        return self.largest <= LARGEST_HALF and np.array_equal(self.matrix.astype(np.float16), self.matrix)
+
     def can_have(self, precision: Precision) -> bool:
         """Whether LiteRT has kernels for the layer in this precision."""
         kinds = {reader.op.kind for reader in self.readers}

@@ -24,8 +24,6 @@ from service.quantization.sensitivity import Probe
 from service.verify import regions
 from service.verify.harness import Harness
 
-_PROBING_SAMPLES = 3
-
 
 class Quantizer:
     """It quantizes the harness's original. `has_floats` is false for a target that computes on integers alone."""
@@ -35,6 +33,7 @@ class Quantizer:
         self.mode = None if options.quantize == "auto" else Precision(str(options.quantize))
         """None for `auto`."""
         self.model = tflite.copy(harness.original.model)
+        self.model.edited = False
         self.carried = {} if self.mode is Precision.FP16 else carried.strip(self.model)
         self.layers = layers.of_model(self.model)
         self.names = names.of_layers(self.layers)
@@ -122,7 +121,7 @@ class Quantizer:
         if self.carried:
             # Without its ranges the model gives other results, and that difference would drown those of the probes.
             harness = replace(harness, original=harness.write(self.model))
-        reference = FloatReference(harness, self.samples.choosing[:_PROBING_SAMPLES])
+        reference = FloatReference(harness, self.samples.probing)
         rounded = {layer: precision for layer, precision in probed.items() if precision is not Precision.FLOAT}
         probes = [Probe(each, self.compressor(layer), rounded[layer]) for layer in rounded for each in layer.readers]
         return sensitivity.gains(self.model, probes, lambda model: reference.deviation(harness.write(model)))
@@ -148,8 +147,8 @@ class Quantizer:
         return plan
 
     def made(self, plan: Plan) -> Assembled:
-        is_static = any(precision in STATIC for precision in plan.values()) or self._quantizes_inputs(plan)
-        is_static = is_static or any(precision in STATIC for precision in self.pins.ops.values())
+        asked = any(precision in STATIC for precision in (*plan.values(), *self.pins.ops.values()))
+        is_static = asked or self._quantizes_inputs(plan) or "quantize" in self.options.io
         made = self._assembled(plan, self.activations if is_static and self.has_ranges else None)
         if self.options.fp16_arithmetic:
             with_fp16_arithmetic(made.model)
@@ -166,9 +165,9 @@ class Quantizer:
         return assembly.finished().model
 
     def _quantizes_inputs(self, plan: Plan) -> bool:
-        """Whether the ops before the first layer go on integers: in a static mode, unless a budget has undone it."""
-        able = [layer for layer in self.layers if layer.products and self.can_have(layer, self.static)]
-        return self.mode in STATIC and (not able or plan.get(able[0]) in STATIC) and bool(plan or not self.layers)
+        """Whether the ops before the first layer go on integers: in a static mode, if that layer does."""
+        first = next((layer for layer in self.layers if layer.products), None)
+        return self.mode in STATIC and (first is None or plan.get(first) in STATIC)
 
     def _assembled(self, plan: Plan, activations: Activations | None) -> Assembled:
         assembly = Assembly(self.model, self._compressed)
@@ -179,8 +178,8 @@ class Quantizer:
             order = [op for graph in self.model.graphs for op in graph.schedule()]
             assembly.put_on_integers(order, plan, following, activations)
         assembly.compress_weights(plan)
-        if "quantize" in self.options.io and self.has_ranges and (activations or self.mode in STATIC):
-            assembly.round_the_interface(activations or self.activations)
+        if activations and "quantize" in self.options.io:
+            assembly.round_the_interface(activations)
         return assembly.finished()
 
     def _compressed(self, layer: Layer, precision: Precision) -> Compressed:

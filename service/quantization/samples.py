@@ -9,7 +9,9 @@ from service.verify.harness import Harness
 from service.verify.seeded import Style
 
 _MADE_UP = (Style.NORMAL, Style.POSITIVE)
-_MOST_FITTING, _MOST_CHOOSING = 64, 32
+_MOST_FITTING, _MOST_CHOOSING, _MOST_PROBING = 64, 32, 4
+# This many bytes of outputs are enough to tell the errors of different layers apart.
+_PROBED_BYTES = 1 << 20
 _LEAST_AFFORDED = 8
 _OUTPUT_BYTES = 256 << 20
 
@@ -22,6 +24,8 @@ class Division:
     """Precisions are chosen on these."""
     held_out: Sequence[Feed]
     """These only confirm the result."""
+    probing: Sequence[Feed]
+    """Sensitivities are estimated on these, which are the first of those that choose."""
     ranging: Sequence[Feed] = ()
     """More samples, which only widen the ranges of integer activations."""
 
@@ -29,9 +33,10 @@ class Division:
     def of(harness: Harness, is_static: bool) -> "Division":
         """Of every four samples the second is held out and the fourth chooses. The work allowed caps each group."""
         samples = harness.inputs.sample_feeds
-        if not samples:
-            return Division([], _made_up(seed=1), _made_up(seed=0))
         output_bytes = sum(value.nbytes for graph in harness.original.model.entries() for value in graph.outputs)
+        probes = min(1 + _PROBED_BYTES // max(output_bytes, 1), _MOST_PROBING)
+        if not samples:
+            return Division([], _made_up(seed=1), _made_up(seed=0), _made_up(seed=1)[:probes])
         affords = affordable(samples, harness.budget, harness.work.fast, _LEAST_AFFORDED)
         stores = affordable(samples, _OUTPUT_BYTES, output_bytes, least=2)
         held_out = samples[1::4] or samples
@@ -39,7 +44,7 @@ class Division:
         fitting = samples[::2][: min(_MOST_FITTING, affords)] if rest else []
         choosing = samples[3::4][: min(_MOST_CHOOSING, affords // 2, stores)] or fitting or _made_up(seed=1)
         ranging = [feed for feed in rest if feed not in fitting and feed not in choosing] if is_static else []
-        return Division(fitting, choosing, held_out[: min(affords, stores)], ranging)
+        return Division(fitting, choosing, held_out[: min(affords, stores)], choosing[:probes], ranging)
 
     @property
     def calibration_count(self) -> int:

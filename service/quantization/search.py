@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -27,8 +27,9 @@ _NEAR, _AIM, _WIDEST_MOVE = 0.92, 0.97, 3
 # What the aim that the caller did not name is worth: a third of the time counts as a hundredth of the float size.
 _OTHER_AIM = 0.03
 _MORE_FOR_TIME = 2.0 ** np.arange(12)
+_OTHER_SIZE = 0.03
 _TIMING_SECONDS = 0.4
-_LEAST_SPEEDUP = 0.98
+_LEAST_SPEEDUP, _MOST_SPEEDUP = 0.98, 4
 _LANDMARKS = (*FOUR_BITS, Precision.INT8, Precision.DYNAMIC, Precision.WEIGHTS)
 
 
@@ -75,15 +76,12 @@ class Search:
         if self._is_auto:
             self._restrict(lambda layer, offer: menus.fits_the_runtime(layer, offer.precision))
         self._trials: dict[tuple[Precision, ...], Trial] = {}
+        self._landmarks: list[Trial] = []
         self._rejected: set[Trial] = set()
         self._share = 1.0
         """The share of the budgets that a plan may use on the samples that choose."""
         self._spare_seconds = 0.0
         """The most time that a plan may be predicted to add."""
-
-    @property
-    def trials(self) -> list[Trial]:
-        return list(self._trials.values())
 
     def try_landmarks(self) -> None:
         """Build each precision for all layers that gain by it, as a stock recipe would."""
@@ -92,39 +90,51 @@ class Search:
         for precision in _LANDMARKS:
             plan = {layer: _nearest(own, precision, layer.has_weights) for layer, own in offers.items()}
             if precision in plan.values():
-                self._trial(plan)
+                self._landmarks.append(self._trial(plan))
+
+    def alternatives(self, chosen: Trial) -> list[Trial]:
+        """The landmarks, and the other trials as far as their sizes differ from each other's."""
+        kept = list(dict.fromkeys([chosen, *(trial for trial in self._landmarks if trial.plan != chosen.plan)]))
+        for trial in self._trials.values():
+            if all(abs(math.log(trial.file.size / other.file.size)) > _OTHER_SIZE for other in kept):
+                kept.append(trial)
+        return kept
 
     def best(self) -> Trial:
         """The cheapest plan that meets the budgets, also on the held-out samples. Failing that, the most accurate."""
         for _ in range(_MOST_ROUNDS):
             self._approach()
-            trial = min(filter(self._fits, self.trials), key=self._cost_of_trial, default=None)
-            if trial is None:
+            if not (fitting := list(filter(self._fits, self._trials.values()))):
                 break
-            if (used := self._budget.used(trial.held_out)) > 1:
-                self.tighten(trial, used)
-            elif trial.is_slower:
-                self._hurry(trial)
-            else:
+            if self.confirms(trial := self._cheapest(fitting)):
                 return trial
-        self._restrict(lambda _, offer: offer.precision is Precision.FLOAT)
+        self._restrict(lambda layer, offer: offer.precision is Precision.FP16 and layer.is_exact_in_fp16)
         return self._trial(frontier.plan_of(self._selection(0)))
 
-    def tighten(self, trial: Trial, used: float) -> None:
-        """The trial used this share of the budgets on the held-out samples, which is too much."""
+    def as_finished(self, trial: Trial, file: ModelFile) -> Trial:
+        """The trial with the file that the target's last steps made of it, which is most often the same."""
+        if file.digest != trial.file.digest:
+            trial = self._trials[tuple(trial.plan.values())] = replace(trial, file=file)
+        return trial
+
+    def confirms(self, trial: Trial) -> bool:
+        """Whether it meets the budgets on the held-out samples, and is not slower. If not, later plans ask for more."""
+        if (used := self._budget.used(trial.held_out)) > 1:
+            chosen = self._budget.used(trial.choosing, with_margin=True)
+            self._share = min(self._share, chosen or self._share) * _AIM / min(used, _WIDEST_MOVE)
+        elif trial.is_slower:
+            self._hurry(trial)
+        else:
+            return True
         self._rejected.add(trial)
-        chosen = self._budget.used(trial.choosing, with_margin=True)
-        self._share = min(self._share, chosen or self._share) * _AIM / min(used, _WIDEST_MOVE)
+        return False
 
     def _hurry(self, trial: Trial) -> None:
         """First ask the predictions for the missing time, and then do without integer arithmetic."""
         assert trial.speed is not None
-        self._rejected.add(trial)
         if self._spare_seconds < 0:
             self._restrict(lambda _, offer: offer.precision in FLOAT_ARITHMETIC and offer.seconds <= 0)
-        predicted = sum(
-            o.seconds for layer, own in self._offers.items() for o in own if o.precision is trial.plan[layer]
-        )
+        predicted = sum(offer.seconds for offer in self._offers_in(trial))
         self._spare_seconds = min(predicted, 0) - trial.speed.added_seconds - 0.02 * trial.speed.before.seconds
 
     def _restrict(self, keeps: Callable[[Layer, Offer], bool]) -> None:
@@ -134,11 +144,13 @@ class Search:
             for layer, own in self._offers.items()
         }
 
+    def _offers_in(self, trial: Trial) -> list[Offer]:
+        """The trial's offers, as far as they are still allowed."""
+        return [offer for layer, own in self._offers.items() for offer in own if offer.precision is trial.plan[layer]]
+
     def _fits(self, trial: Trial) -> bool:
-        is_allowed = all(any(o.precision is trial.plan[layer] for o in own) for layer, own in self._offers.items())
-        if not is_allowed or trial in self._rejected:
-            return False
-        return self._budget.used(trial.choosing, with_margin=True) <= self._share
+        is_open = len(self._offers_in(trial)) == len(trial.plan) and trial not in self._rejected
+        return is_open and self._budget.used(trial.choosing, with_margin=True) <= self._share
 
     def _approach(self) -> None:
         """Try plans nearer and nearer to the budgets, by correcting the predicted error that they may have."""
@@ -175,10 +187,18 @@ class Search:
     def _cost_of_offer(self, time_factor: float, offer: Offer) -> float:
         return self._cost(offer.bytes, time_factor * offer.seconds)
 
-    def _cost_of_trial(self, trial: Trial) -> float:
+    def _cheapest(self, trials: list[Trial]) -> Trial:
         if not self._is_auto:
-            return sum(o.bytes for layer, own in self._offers.items() for o in own if o.precision is trial.plan[layer])
-        return self._cost(trial.file.size, self._float_seconds / trial.speed.ratio if trial.speed else 0)
+            return min(trials, key=lambda trial: sum(offer.bytes for offer in self._offers_in(trial)))
+        # Timing is dear, so it is spared for a trial that would lose even at the highest likely speed.
+        best, *others = sorted(trials, key=lambda trial: trial.file.size)
+        for trial in others:
+            if self._cost(trial.file.size, self._float_seconds / _MOST_SPEEDUP) < self._cost_of_trial(best):
+                best = min(best, trial, key=self._cost_of_trial)
+        return best
+
+    def _cost_of_trial(self, trial: Trial) -> float:
+        return self._cost(trial.file.size, self._float_seconds / (trial.speed.ratio if trial.speed else 1))
 
     @cached_property
     def _float_seconds(self) -> float:

@@ -23,6 +23,8 @@ from service.sandbox import Failed
 RUNS = 14
 # The deviations of two unrelated runs have about this cosine, so a smaller effect cannot be told from chance.
 _CHANCE = 0.02
+# An op that changed no index in these few runs may still do so with more noise.
+_LEAST_SHARE, _LEAST_EFFECT = 1e-4, 1e-10
 
 
 class Probe(NamedTuple):
@@ -57,8 +59,9 @@ def gains(
             return None
         runs.append(found)
     sharers = Counter(codes)
-    effects = (_common_power(runs[first], runs[second]) / sharers[first, second] for first, second in codes)
-    pairs = ((probe.reader, effect, probe.power) for probe, effect in zip(probes, effects, strict=True))
+    effects = [_common_power(runs[first], runs[second]) / sharers[first, second] for first, second in codes]
+    least = _LEAST_SHARE * max(effects, default=0) + _LEAST_EFFECT
+    pairs = ((probe.reader, max(effect, least), probe.power) for probe, effect in zip(probes, effects, strict=True))
     return {reader: effect / power if power else 0 for reader, effect, power in pairs}
 
 

@@ -10,6 +10,7 @@ from service.ir.types import Array
 # A float's sign, exponent and first three bits number its bin, so counting needs no range beforehand.
 _DROPPED_BITS = 20
 _BINS = 1 << (32 - _DROPPED_BITS)
+_INFINITE_BIN = int(np.float32(np.inf).view(np.uint32)) >> _DROPPED_BITS
 _MOST_COUNTED = 1 << 20
 _STEPS = 255
 _SHRINKS = np.linspace(1, 0.4, 13)
@@ -62,8 +63,8 @@ class Spread:
         return float(np.sqrt(np.average(np.minimum(sizes, cap) ** 2, weights=counts)))
 
     def _bins(self) -> tuple[Array, Array]:
-        """The centres and counts of the bins in use. Zero is exact in any range, so it has no say."""
+        """The centres and counts of the finite bins in use. Zero is exact in any range, so it has no say."""
         used = np.flatnonzero(self.counts).astype(np.uint32)
-        used = used[used % (_BINS // 2) > 0]
+        used = used[(used % (_BINS // 2) > 0) & (used % (_BINS // 2) < _INFINITE_BIN)]
         centres = (used << _DROPPED_BITS | 1 << (_DROPPED_BITS - 1)).view(np.float32).astype(np.float64)
         return np.clip(centres, self.low, self.high), self.counts[used]

@@ -40,12 +40,12 @@ def _near_misses(candidate: Candidate) -> Iterator[Hint]:
 
 
 def _newer_runtime(candidate: Candidate) -> Iterator[Hint]:
-    """`auto` keeps to the usual runtime, which has no int4."""
+    """`auto` keeps to the usual runtime, which lacks some or all of int4."""
     alternatives = candidate.quantization.alternatives if candidate.quantization else []
     needs = [parse_release(each.oldest_runtime) for each in alternatives if each.bytes < candidate.file.size]
     if needs and max(needs) > candidate.recipe.runtime:
         option = f"runtime={release_text(max(needs))}"
-        yield Hint(option=option, rewrites={}, sentence=f"{option} would let quantize=auto give layers int4.")
+        yield Hint(option=option, rewrites={}, sentence=f"{option} would let quantize=auto try every form of int4.")
 
 
 def _heads(model: Model) -> Iterator[Hint]:

@@ -1,5 +1,6 @@
 """Quantizing a float candidate, within the budgets."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +25,7 @@ from service.quantization.fit import MOST_SAMPLES
 from service.quantization.layers import Plan
 from service.quantization.menus import Menus
 from service.quantization.quantizer import Quantizer
-from service.quantization.search import Search, Trial
+from service.quantization.search import Search
 from service.quantization.wording import measure_text
 from service.rewrite.journal import Journal
 from service.sandbox import Failed
@@ -74,12 +75,13 @@ class _Step:
 
     def as_planned(self, plan: Plan, menus: Menus | None) -> Candidate:
         candidate = self._finished(plan)
-        measures = self._measured(candidate, None)
+        measures = self._sound(self.quantizer.held_out.measure(candidate.file))
         budget = Budget(self.request.options.max_error, self.request.options.min_agreement)
         if budget.is_set:
             self._require_measurable()
             self._require_met(budget, measures)
-        return self._described(candidate, plan, measures, menus)
+        found = description.of_plan(self.quantizer, plan, measures, menus)
+        return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
 
     def searched(self, menus: Menus) -> Candidate:
         options, budget = self.request.options, Budget.of(self.request.options)
@@ -87,22 +89,21 @@ class _Step:
         search = Search(self.quantizer, menus, self.destination, self.request.progress)
         if options.quantize == "auto":
             search.try_landmarks()
-        for _ in range(_MOST_FINISHED):
-            trial = search.best()
+        trial = search.best()
+        for turn in range(1, _MOST_FINISHED + 1):
             candidate = self._finished(trial.plan)
-            measures = self._measured(candidate, trial)
-            if (used := budget.used(measures)) <= 1:
+            finished = search.as_finished(trial, candidate.file)
+            if finished is trial or search.confirms(finished) or turn == _MOST_FINISHED:
                 break
-            search.tighten(trial, used)
-        self._require_met(budget, measures)
-        candidate = self._described(candidate, trial.plan, measures, menus)
-        if options.quantize == "auto" and candidate.quantization:
+            trial = search.best()
+        self._require_met(budget, self._sound(finished.held_out))
+        found = description.of_plan(self.quantizer, finished.plan, finished.held_out, menus)
+        if options.quantize == "auto":
             self.request.progress("quantizing: the alternatives")
-            shaping = tuning.shaping(options)
-            candidate.quantization.alternatives = description.alternatives(
-                self.quantizer, search.trials, trial, shaping
-            )
-        return replace(candidate, speed=trial.speed) if trial.file.digest == candidate.file.digest else candidate
+            trials, shaping = search.alternatives(finished), tuning.shaping(options)
+            found.alternatives = description.alternatives(self.quantizer, trials, finished, shaping)
+        precisions = description.named(self.quantizer, finished.plan)
+        return replace(candidate, quantization=found, precisions=precisions, speed=finished.speed)
 
     def _require_measurable(self) -> None:
         options, reference = self.request.options, self.quantizer.held_out
@@ -121,10 +122,9 @@ class _Step:
             worst = max(measures, key=lambda each: budget.used([each]))
             raise RequirementNotMet(f"{budget.text} cannot be met: {measure_text(worst)}.")
 
-    def _measured(self, candidate: Candidate, trial: Trial | None) -> Measures | Failed:
+    def _sound(self, measures: Measures | Failed) -> Measures | Failed:
+        """Raise an error if the quantized model fails where the float model runs."""
         reference = self.quantizer.held_out
-        is_known = trial is not None and trial.file.digest == candidate.file.digest
-        measures = trial.held_out if trial and is_known else reference.measure(candidate.file)
         if isinstance(measures, Failed) and reference.failure is None:
             measures.raise_for_limit("Measuring the error")
             asked = f"{self.request.options.quantize}{' with fp16 arithmetic' * self.request.options.fp16_arithmetic}"
@@ -133,26 +133,24 @@ class _Step:
             )
         return measures
 
-    def _described(
-        self, candidate: Candidate, plan: Plan, measures: Measures | Failed, menus: Menus | None
-    ) -> Candidate:
-        found = description.of_plan(self.quantizer, plan, measures, menus)
-        return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
-
     def _finished(self, plan: Plan) -> Candidate:
         made = self.quantizer.made(plan)
         history = (*self.in_float.revisions, Revision(Journal(made.rewrites), is_change=made.model.edited))
-        source = replace(self.in_float.source.revised(made.model), history=history)
-        return self.finish(self._request_for(made.model), source)
+        return self.finish(self._request_for(made.model), replace(self._source_of(made.model), history=history))
 
     def _lowered(self, model: Model) -> ModelFile:
         source = self.in_float.source.revised(model)
-        # A part of the model may lack the ops that the caller's pins name.
-        request = self._request_for(model).with_options(devices=[], pin=[], target=self.request.target.name)
         try:
-            return build(source, Recipe.first(request, source)).file
+            # A part of the model may lack the ops that the caller's pins name.
+            return build(source, Recipe.first(self._request_for(model), source).changed(pins=())).file
         finally:
             source.path.unlink()
+
+    def _source_of(self, model: Model) -> Source:
+        source = self.in_float.source.revised(model)
+        if not model.edited:
+            shutil.copyfile(self.in_float.file.path, source.path)
+        return source
 
     def _request_for(self, model: Model) -> Request:
         """A named mode needs the runtime that its ops need. `auto` keeps to the usual one, unless it has int4."""
