@@ -30,7 +30,7 @@ from ai_edge_quantizer import quantizer, recipe
 source, name, destination = sys.argv[1:]
 open(destination, "wb").write(quantizer.Quantizer(source, getattr(recipe, name)()).quantize().quantized_model)
 """
-RANDOM_SAMPLES, TIMING_SECONDS = 16, 3
+RANDOM_SAMPLES, TIMING_SECONDS = 16, 2
 COLUMNS = ("bytes", "speed-up", "error", "agreement")
 
 

@@ -188,3 +188,17 @@ def test_a_damaged_file_is_refused_or_optimized(tmp_path_factory, damage):
     with suppress(InvalidModel):
         optimize(path, path.with_suffix(".out"), OptimizeOptions(verify=False))
         assert model_text(tflite.read(path.with_suffix(".out")))
+
+
+def test_a_copy_is_written_alike_and_edited_apart(g):
+    def body(g, turn, x):
+        return g.add(turn, 1), g.dense(x, 4)
+
+    data = g.file(g.loop(lambda g, turn, x: [g.less(turn, 3)], body, 0, g.input(1, 4))[1])
+    model = tflite.read_bytes(data)
+    twin = tflite.copy(model)
+    assert tflite.write_bytes(twin) == data
+    for graph in twin.graphs:
+        for op in list(graph.ops):
+            graph.remove(op)
+    assert tflite.write_bytes(model) == data

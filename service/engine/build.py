@@ -51,7 +51,8 @@ class Candidate:
     @property
     def revisions(self) -> tuple[Revision, ...]:
         """Every change from the caller's model to this one, the earliest first."""
-        return *self.source.history, Revision(self.journal, self.check, self.dropped, self.source.pinned)
+        own = Revision(self.journal, self.check, self.dropped, self.source.pinned, is_change=self.model.edited)
+        return *self.source.history, own
 
     @property
     def near_misses(self) -> list[NearMiss]:

@@ -76,7 +76,8 @@ class OnIntegers:
 
     @staticmethod
     def _results(op: Op, kind: Kind, operands: list[Value], like: Value, **changes: object) -> list[Value]:
-        made = _build.several(kind, operands, [like] * len(op.outputs), {**op.options, **changes})
+        results = [Value(like.dtype, value.shape, like.quant) for value in op.outputs]
+        made = _build.several(kind, operands, results, {**op.options, **changes})
         return [dequantized(result) for result in made.outputs]
 
 

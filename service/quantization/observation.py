@@ -1,8 +1,9 @@
 """What a float model computes on some inputs: how each tensor's numbers spread, and rows of each layer's input."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,8 @@ from service.ir.types import Array, Padding
 from service.quantization.layers import is_grouped
 from service.quantization.padding import padding_mask
 from service.quantization.spread import Spread
-from service.runtimes import protocol
-from service.runtimes.litert import PLAIN, XNNPACK
-from service.runtimes.protocol import Call, Runtime
+from service.runtimes.litert import PLAIN, XNNPACK, Cpu, InterpreterSession
+from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import regions
 from service.verify.feeds import Feed
@@ -110,7 +110,7 @@ def observe(
 
 def _observed(
     harness: Harness,
-    runtime: Runtime,
+    runtime: Cpu,
     model: Model,
     graph: Graph,
     tensors: Sequence[Value],
@@ -130,11 +130,23 @@ def _observed(
         drawn: dict[Window, list[Array]] = {window: [] for window in windows if group and most}
         for feed in group:
             given = {value: harness.inputs.array(value, feed) for value in graph.inputs}
-            results = dict(zip(inner, protocol.run(session, Call(list(given.values()))), strict=False))
-            arrays, mask = {value.id: array for value, array in (given | results).items()}, padding_mask(model, given)
-            for tensor, spread in found.spreads.items():
-                spread.add(arrays[tensor])
-            for window, own in drawn.items():
-                own.append(window.rows(arrays[window.tensor], mask, -(-most // len(group)), random))
-        rows |= {window: joined for window, own in drawn.items() if len(joined := np.concatenate(own))}
+            session.feed(Call(list(given.values())))
+            session.invoke()
+            mask = padding_mask(model, given)
+            for value, array in chain(given.items(), _results(session, inner)):
+                if value.id in found.spreads:
+                    found.spreads[value.id].add(array)
+                for window in (window for window in drawn if window.tensor == value.id):
+                    drawn[window].append(window.rows(array, mask, -(-most // len(group)), random))
+        rows |= {window: np.concatenate(own) for window, own in drawn.items() if any(map(len, own))}
     return found
+
+
+def _results(session: InterpreterSession, outputs: Sequence[Value]) -> Iterator[tuple[Value, Array]]:
+    """One at a time. An empty tensor, or a loop's result that nothing needs, has no memory to read."""
+    for value, detail in zip(outputs, session.interpreter.get_output_details(), strict=False):
+        try:
+            array = session.interpreter.get_tensor(detail["index"])
+        except ValueError:
+            continue
+        yield value, array

@@ -7,7 +7,7 @@ from service.errors import InvalidOption
 from service.optimize import optimize
 from service.quantization.search import Trial
 from service.runtimes.timing import Speed, Timing
-from tests.graphs import GraphMaker
+from tests.graphs import INT, GraphMaker
 from tests.quantization import models
 from tests.quantization.models import normal, tokens, true_error
 
@@ -124,3 +124,35 @@ def test_a_recipe_for_another_model_or_without_its_samples_is_refused(g, result_
     saved(models.perceptron(GraphMaker(), depth=2))
     with pytest.raises(InvalidOption, match="differ in the layer 'block2/dense'"):
         replayed(recipe, tmp_path)
+
+
+def test_with_no_room_for_error_a_model_in_fp16_does_not_grow(g, result_of, clock):
+    network = g.file(g.fully_connected(g.input(4, 128), g.half_weights(128, 128), None))
+    clock(lambda precisions: 0.5)
+    result = result_of(network, quantize="auto", max_error=1e-5)
+    assert result.quantization.precisions == {"fp16": 1}
+    assert result.model.bytes < 1.05 * result.input.bytes
+
+
+def test_with_nothing_to_gain_the_model_comes_back_as_it_was(g, result_of):
+    result = result_of(g.file(g.tanh(g.input(4, 8))), quantize="auto")
+    assert (result.model, result.verification.status) == (result.input, "unchanged")
+
+
+def test_indices_guide_the_search_too(g, result_of, clock):
+    scores = models.layer(g, g.tanh(models.layer(g, models.named(g.input(64, 128), "x"), 128)), 32)
+    network = g.file(g.arg_max(scores, 1, like=INT, output_type=2))
+    result = result_of(network, {"x": normal(32, 64, 128)}, quantize="auto", min_agreement=0.95, runtime="latest")
+    assert result.quantization.measures[0].agreement >= 0.95
+    assert result.model.bytes < 0.35 * result.input.bytes
+
+
+def test_it_works_with_placement(g, result_of):
+    result = result_of(models.perceptron(g), SAMPLES, quantize="auto", devices=["nnapi", "cpu"], pin=["TANH:cpu"])
+    assert result.placement.partitions
+    assert result.model.bytes < 0.55 * result.input.bytes
+
+
+def test_the_accelerator_runs_all_of_what_it_makes_for_a_gpu(gpu, g, result_of):
+    result = result_of(models.perceptron(g), SAMPLES, quantize="auto", max_error=0.1, target="gpu")
+    assert (result.accelerator.verdict, result.accelerator.classic.verdict) == ("right", "whole")

@@ -6,7 +6,9 @@ import pytest
 from service.errors import InvalidOption, InvalidSamples, RequirementNotMet
 from service.formats import tflite
 from service.ir.types import DType
+from service.runtimes.timing import Timing
 from service.targets.cpu import xnnpack
+from service.verify.harness import Harness
 from tests.graphs import FLOAT, INT, int8, interface, kinds, run, typed
 from tests.peers.old_runtime import RELEASES, error_on
 from tests.quantization import models
@@ -212,3 +214,8 @@ def test_missing_or_misshapen_samples_name_the_input_and_its_shape(wasteful, res
 def test_a_quantized_model_is_not_quantized_again(g, result_of):
     with pytest.raises(InvalidOption, match="takes a float model"):
         result_of(g.file(g.int8_conv(g.input(1, 4, 4, 2, like=int8()), 2, int8())), quantize="int8")
+
+
+def test_a_slower_result_leads_the_report(g, result_of, monkeypatch):
+    monkeypatch.setattr(Harness, "time", lambda *_: [Timing(1, 0), Timing(1.28, 0)])
+    assert "takes 28% longer than yours" in result_of(models.perceptron(g), quantize="dynamic").cautions[0]

@@ -6,6 +6,7 @@ import pytest
 from service.errors import RequirementNotMet
 from service.formats import tflite
 from service.ir.types import DType
+from service.verify.feeds import Feed, Inputs
 from tests.graphs import FLOAT, int8, interface, kinds, run
 from tests.quantization import models
 from tests.quantization.models import layer, layer_norm, named, normal, true_error, weight_types
@@ -169,3 +170,12 @@ def test_an_npu_without_floats_gets_its_norms_on_integers_and_is_told_so(g, resu
     result = result_of(network, {"x": normal(16, 4, 64)}, quantize="int8", io="quantize", target="ethos-u")
     assert not in_float(made())
     assert "on integers all the same" in result.quantization.notes[0]
+
+
+def test_a_tensor_that_cannot_be_read_after_a_run_stops_no_calibration(shared, result_of):
+    original = tflite.read(shared("dynamic_shapes"))
+    inputs = Inputs(original)
+    samples = {
+        v.name: np.stack([inputs.array(v, Feed(seed=seed)) for seed in range(4)]) for v in original.graphs[0].inputs
+    }
+    assert result_of(shared("dynamic_shapes").read_bytes(), samples, quantize="int8").quantization.errors
