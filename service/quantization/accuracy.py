@@ -21,7 +21,7 @@ from service.verify.feeds import Feed, translated
 from service.verify.harness import Harness
 
 Measures = list[OutputMeasure]
-_MOST_DEVIATIONS = 1 << 16
+_MOST_DEVIATIONS, _MOST_EXAMPLES = 1 << 16, 8
 
 
 class FloatReference:
@@ -38,7 +38,8 @@ class FloatReference:
         """Why the float model does not run, if it does not."""
         self._expected = [] if isinstance(run, Failed) else run.outputs
         self._parts = {
-            call.signature: _parts(self._model, call) for call in {c.signature: c for c in self._calls}.values()
+            call.signature: _parts(self._model, call, self._examples(call.signature))
+            for call in {call.signature: call for call in self._calls}.values()
         }
         self._paddings = [_padding(self._model, call) for call in self._calls]
 
@@ -79,6 +80,14 @@ class FloatReference:
         joined = np.concatenate([[], *(gaps / (np.linalg.norm(sizes) + 1e-30) for sizes, gaps in pairs)])
         return np.asarray(np.clip(np.nan_to_num(joined, nan=1), -1, 1))
 
+    def _examples(self, signature: str | None) -> list[Array]:
+        """For each output, a stack of what the first runs gave, as far as that has one shape."""
+        runs = [own for call, own in zip(self._calls, self._expected, strict=False) if call.signature == signature]
+        return [
+            np.stack([each for each in own if each.shape == own[0].shape][:_MOST_EXAMPLES])
+            for own in zip(*runs, strict=True)
+        ]
+
     def _run(self, runtime: Runtime, file: ModelFile) -> Outputs | Failed:
         if self.failure:
             return self.failure
@@ -109,15 +118,18 @@ class FloatReference:
                     )
 
 
-def _parts(model: Model, call: Call) -> list[tuple[int, Part]]:
+def _parts(model: Model, call: Call, examples: Sequence[Array]) -> list[tuple[int, Part]]:
     """The parts of the call's outputs, each with its output's index."""
-    values = call.output_values(model)
-    if call.signature is not None:
-        names = [f"{call.signature}/{name}" for name in call.output_names]
-    else:
-        names = [output_names(model, model.graphs[0], value)[0] or f"output {at}" for at, value in enumerate(values)]
-    named = enumerate(zip(values, names, strict=True))
-    return [(index, part) for index, (value, name) in named for part in outputs.parts_of(value, printable(name))]
+    found = []
+    for index, value in enumerate(call.output_values(model)):
+        if call.signature is None:
+            name = output_names(model, model.graphs[0], value)[0] or f"output {index}"
+        else:
+            name = f"{call.signature}/{call.output_names[index]}"
+        found += [
+            (index, part) for part in outputs.parts_of(value, printable(name), examples[index] if examples else None)
+        ]
+    return found
 
 
 def _padding(model: Model, call: Call) -> Array | None:

@@ -26,10 +26,12 @@ _MOST_ROUNDS, _MOST_TRIALS, _ENOUGH_TRIALS = 5, 7, 4
 _NEAR, _AIM, _WIDEST_MOVE = 0.92, 0.97, 3
 # What the aim that the caller did not name is worth: a third of the time counts as a hundredth of the float size.
 _OTHER_AIM = 0.03
+# Its weight doubles this often, at most, to get a plan that is not slower.
 _MORE_FOR_TIME = 2.0 ** np.arange(12)
+# Two alternatives are worth listing apart if their sizes differ by this share.
 _OTHER_SIZE = 0.03
-_TIMING_SECONDS = 0.4
-_LEAST_SPEEDUP, _MOST_SPEEDUP = 0.98, 4
+_TIMING_SECONDS, _SECOND_TIMING_SECONDS = 0.4, 1.5
+_SURELY_SLOWER, _LEAST_SPEEDUP, _MOST_SPEEDUP = 0.85, 0.98, 4
 _LANDMARKS = (*FOUR_BITS, Precision.INT8, Precision.DYNAMIC, Precision.WEIGHTS)
 
 
@@ -52,16 +54,23 @@ class Trial:
 
     @cached_property
     def speed(self) -> Speed | None:
-        if self._baseline is None:
-            return None
-        times = self._quantizer.harness.time(XNNPACK, [self._baseline, self.file], _TIMING_SECONDS)
-        return None if isinstance(times, Failed) else Speed(*times)
+        """A model that seems a little slower is timed again for longer, so that no busy moment rules it out."""
+        first = self._timed(_TIMING_SECONDS)
+        is_doubtful = first is not None and first.ratio > _SURELY_SLOWER and self._counts_as_slower(first)
+        return self._timed(_SECOND_TIMING_SECONDS) if is_doubtful else first
 
     @property
     def is_slower(self) -> bool:
+        return self._counts_as_slower(self.speed)
+
+    def _timed(self, seconds: float) -> Speed | None:
+        times = self._quantizer.harness.time(XNNPACK, [self._baseline, self.file], seconds) if self._baseline else None
+        return Speed(*times) if isinstance(times, list) else None
+
+    def _counts_as_slower(self, speed: Speed | None) -> bool:
         """Integer arithmetic gets no benefit of the doubt, where float arithmetic does the same work as before."""
         is_float = all(precision in FLOAT_ARITHMETIC for precision in self.plan.values())
-        return self.speed is not None and (self.speed.is_slower if is_float else self.speed.ratio < _LEAST_SPEEDUP)
+        return speed is not None and (speed.is_slower if is_float else speed.ratio < _LEAST_SPEEDUP)
 
 
 class Search:

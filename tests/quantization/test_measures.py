@@ -96,3 +96,21 @@ def test_indices_agree_or_do_not(measured):
 def test_a_number_that_is_no_longer_finite_loses_all(measured):
     [found] = measured(classifier, lambda g, x: g.log(g.neg(x)), normal(2, 50, 16))
     assert (found.error > 100, found.cosine, found.agreement) == (True, 0, 0)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1]])
+def test_columns_of_different_sizes_are_parts_without_a_concatenation(measured, order):
+    def head(g, spoil):
+        scaled = g.mul(g.logistic(g.input(1, 20, 7)), [640.0] * 4 + [1.0] * 3)
+        return g.file(g.transpose(spoil(g, scaled), order))
+
+    whole, boxes, scores = measured(head, lambda g, x: g.round(x), normal(2, 1, 20, 7))
+    assert (whole.error < 0.01, whole.agreement, boxes.error < 0.01, scores.error > 0.4) == (True, None, True, True)
+    assert scores.part == ("[:,:,4:7]" if order[1] == 1 else "[:,4:7]")
+
+
+def test_the_colours_of_an_image_are_no_classes(measured):
+    [found] = measured(
+        lambda g, f: g.file(f(g, g.conv(g.input(1, 5, 5, 3), 3))), lambda g, x: g.neg(x), normal(2, 1, 5, 5, 3)
+    )
+    assert found.agreement is None
