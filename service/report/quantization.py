@@ -46,7 +46,7 @@ def notes(found: Quantization) -> dict[str, list[str]]:
     return {
         "Error of each output": [measure_text(each) for each in found.measures if each in worst] or errors,
         "What one scale cannot hold": found.notes,
-        "Layers that cause most error": [
+        "Layers that cause most error, by estimate": [
             f"{layer.kind} {layer.name[-_LONGEST_NAME:]}: {layer.error:.2g}"
             + (f", now {layer.precision or 'float'}" if layer.kept_float else "")
             for layer in found.layers[:_MOST_LAYERS]
@@ -60,7 +60,7 @@ def _alternative_line(found: Alternative) -> str:
         f"{found.bytes:,} bytes",
         *([f"{found.speedup:.2f}x the speed"] if found.speedup else []),
         f"off by {found.error:.2g}",
-        *([] if found.agreement is None else [f"{found.agreement:.0%} of answers"]),
+        *([] if found.agreement is None else [f"{found.agreement:.1%} of answers"]),
         f"LiteRT {found.oldest_runtime}",
     ]
     return f"{', '.join(figures)} ({precisions_text(found.precisions)}){': the result' * found.is_result}"
