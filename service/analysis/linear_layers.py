@@ -7,6 +7,7 @@ from service.analysis.matching import is_float, real, stored
 from service.ir.builder import CannotBuild
 from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
+from service.ir.table import Trait
 from service.ir.types import Array, DType, Quant
 from service.rewrite import RuleBuilder
 
@@ -22,6 +23,16 @@ def _bias_index(op: Op) -> int:
 
 def bias_operand(op: Op) -> Value | None:
     return op.optional(_bias_index(op))
+
+
+def _is_half(value: Value) -> bool:
+    return value.producer is not None and stored(value).dtype is DType.FLOAT16
+
+
+def is_half_bias(value: Value) -> bool:
+    """Whether it is an fp16 bias beside fp16 weights. With a float32 one, LiteRT.js takes four times as long."""
+    layers = (op for op in value.users if op.has(Trait.LINEAR) and bias_operand(op) is value)
+    return _is_half(value) and any(_is_half(op.inputs[1]) for op in layers)
 
 
 def channels(op: Op) -> int:
@@ -58,7 +69,11 @@ def _accumulator_scales(source: Value, weights: Value) -> Array:
 
 def bias_constant(build: RuleBuilder, op: Op, weights: Value, bias: Array) -> Value:
     if is_float(op.input):
-        return build.constant(finite(bias), DType.FLOAT32)
+        floats = finite(bias).astype(np.float32)
+        with np.errstate(over="ignore"):
+            halves = floats.astype(np.float16)
+        is_exact = _is_half(weights) and np.array_equal(halves, floats)
+        return restored(build, weights, build.constant(halves)) if is_exact else build.constant(floats)
     old = bias_operand(op)
     scales = _accumulator_scales(op.input, weights)
     dtype = (

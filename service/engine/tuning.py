@@ -39,7 +39,7 @@ def read(path: Path) -> TuningRecipe:
 
 def options_with(recipe: TuningRecipe, own: OptimizeOptions) -> OptimizeOptions:
     """The recipe's options, with the request's own in place of them."""
-    tuned = {} if recipe.precisions or "quantize" in recipe.options else {"tune": True}
+    tuned = {} if "quantize" in recipe.options else {"tune": True}
     try:
         return OptimizeOptions.model_validate({**recipe.options, **own.model_dump(exclude_defaults=True), **tuned})
     except ValidationError as error:

@@ -14,7 +14,7 @@ from service.ir.table import Trait
 from service.ir.types import Array, Buffer, DType, Quant
 from service.quantization.compression import Compressed
 from service.quantization.integers import dequantized
-from service.quantization.layers import LARGEST_HALF, LEAST_HALVED, Layer, Reader, Role, largest
+from service.quantization.layers import LARGEST_HALF, Layer, Reader, Role, largest
 from service.quantization.precision import Precision
 
 _build = Builder()
@@ -37,7 +37,8 @@ class Stored:
         if made and reader.role is Role.PRODUCT:
             return (self._product(op, operands, made, made.bias_shifts.get(reader.op), is_direct),)
         bias = linear_layers.bias_operand(op) if op.has(Trait.LINEAR) and reader.role is Role.PRODUCT else None
-        if bias and bias.data is not None and bias.size >= LEAST_HALVED and largest(bias) <= LARGEST_HALF:
+        # However small the bias is, it follows the weights: see `linear_layers.is_half_bias`.
+        if bias and bias.data is not None and largest(bias) <= LARGEST_HALF:
             operands[operands.index(bias)] = dequantized(_build.constant(bias.data, DType.FLOAT16))
         copy = _build.copy_op(op, operands)
         copy.version = op.version

@@ -3,6 +3,7 @@
 import numpy as np
 
 from service.analysis import constant_regions
+from service.analysis.linear_layers import is_half_bias
 from service.analysis.matching import is_float, real
 from service.formats.tflite import sparse
 from service.ir import dims, fold
@@ -24,7 +25,7 @@ def fold_constants(op: Op, build: RuleBuilder) -> Outcome:
                 return None
         elif sum(value.nbytes for value in op.outputs) > 1.1 * sum(value.nbytes for value in op.inputs) + _FREE_GROWTH:
             return None if op.has(Trait.UNPACKS) else Refusal("the constant would be much larger than its operands")
-    if op.has(Trait.UNPACKS) and sum(dim != 1 for dim in op.output.shape) > 1:
+    if op.has(Trait.UNPACKS) and (sum(dim != 1 for dim in op.output.shape) > 1 or is_half_bias(op.output)):
         return None
     results = fold.evaluate(op)
     if results is None or any(result.dtype == object for result in results):
