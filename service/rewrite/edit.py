@@ -7,6 +7,7 @@ from service.ir.builder import Builder, CannotBuild, new_ops
 from service.ir.graph import ABSENT, Declared, Graph, Model, Op, Value, reachable, redirect_producer, redirect_users
 from service.ir.table import Trait
 from service.ir.text import type_text
+from service.rewrite import successors
 from service.rewrite.journal import OpNote, Rewrite
 
 
@@ -93,6 +94,7 @@ class Edit:
         graph = self.graph
         graph.offsets = {}
         record.removed = [OpNote.of(op) for op in self.removed]
+        pairs = successors.find(self.removed, self.added, self.replacements)
         for op in self.removed:
             graph.remove(op)
         for buffer in (value.buffer for value in self._unread if value.buffer is not None):
@@ -123,7 +125,9 @@ class Edit:
         fresh = [value for op in self.added for value in op.outputs if _is_fresh(value)]
         for value in fresh:
             _number(model, value)
-        self._pass_on_layer_names(set(fresh))
+        successors.pass_on_names(pairs, set(fresh))
+        record.successors = {op.id: successor.id for op, successor in pairs.items()}
+        record.results = [value.id for old in self.replacements for value in (old, stand_ins.get(old, old))]
         record.added = [OpNote.of(op) for op in self.added]
         gone = [value for op in self.removed for value in op.outputs] + list(stand_ins)
         record.retired = [v.id for v in gone if v.producer is None and not v.is_output and not _is_fresh(v)]
@@ -134,16 +138,6 @@ class Edit:
             record.retired += [value.id for callee in left for value in callee.values()]
         neighbours = [value.sole_user for op in self.removed for value in op.inputs]
         return [*self.added, *readers, *filter(None, neighbours)]
-
-    def _pass_on_layer_names(self, fresh: set[Value]) -> None:
-        """A layer gets the name of the one that it replaces, by which users find it and pin it."""
-        old, new = ([op for op in ops if op.has(Trait.LINEAR)] for ops in (self.removed, self.added))
-        results = {op.inputs[1].buffer: op.output for op in old if op.output.name}
-        for op in (op for op in new if op.output in fresh):
-            weights = old[0].inputs[1] if len(old) == len(new) == 1 else op.inputs[1]
-            if earlier := results.pop(weights.buffer, None):
-                is_taken = earlier.producer is not None or earlier.is_output
-                op.output.name = f"{earlier.name};{op.output.id}" if is_taken else earlier.name
 
     def _adopt(self, model: Model, op: Op) -> None:
         op.id, op.is_clone, op.device = model.new_id(), False, self.root.device

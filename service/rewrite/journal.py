@@ -44,6 +44,10 @@ class Rewrite:
     root: int = EVERYWHERE
     removed: list[OpNote] = field(default_factory=list)
     added: list[OpNote] = field(default_factory=list)
+    successors: dict[int, int] = field(default_factory=dict)
+    """The added op that carries on a removed one, by their ids."""
+    results: list[int] = field(default_factory=list)
+    """The values that the rest of the graph reads, before and after."""
     affected: list[int] = field(default_factory=list)
     """The values, and the ops whose operands, would be wrong if the rewrite were."""
     retired: list[int] = field(default_factory=list)
