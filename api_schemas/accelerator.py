@@ -11,6 +11,7 @@ class OpAtFault(Schema):
     op: OpInfo
     reason: str = Field(description="In the accelerator's own words, where it gave any.")
     advice: str = Field(description="What you could change.")
+    option: str | None = Field(default=None, description="The option that the advice names.", examples=["io=narrow"])
 
 
 class HalfPrecision(Schema):

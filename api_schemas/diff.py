@@ -33,6 +33,7 @@ class Change(Schema):
     removed: list[OpInfo]
     added: list[OpInfo]
     changed: list[ChangedOp]
+    results: list[int] = Field(default=[], description="The ids of the tensors that the rest of the graph reads.")
     note: str = ""
     text: str = Field(default="", description="For a TensorFlow pass: a unified diff of the MLIR.")
     op_counts: dict[str, int] = Field(default={}, description="For a TensorFlow pass: how many of each op it added.")
@@ -45,7 +46,15 @@ class Totals(Schema):
     ops: int
     ops_by_kind: dict[str, int]
     bytes: int
-    multiply_adds: int = Field(description="Each subgraph counts once, dynamic dimensions at their stored size.")
+    multiply_adds: int = Field(
+        description="For one run of each signature, with every turn of a loop. Dynamic dimensions count at the size "
+        "that they were pinned to, or else at their stored size."
+    )
+    uncounted_ops: int = Field(
+        default=0,
+        description="Ops whose work `multiply_adds` lacks, such as custom ops, LSTMs and loops of unknown length. "
+        "Two counts compare only if this is the same for both.",
+    )
     peak_activation_bytes: int = Field(description="The most bytes of computed tensors alive at once in a subgraph.")
     oldest_runtime: str = Field(
         description="The oldest LiteRT (TensorFlow Lite) release that has every op version. "
@@ -57,6 +66,7 @@ class GraphNode(Schema):
     """An op, an input or an output. A node that is in both graphs has one id."""
 
     id: str = Field(description="For an op, `op` and the id that it has in the changes.", examples=["op12"])
+    was: str | None = Field(default=None, description="For an op that was changed: its id in the graph before.")
     kind: str
     name: str = Field(description="Its first result's.")
     options: str = ""
@@ -73,5 +83,6 @@ class Diff(Schema):
     before: Totals
     after: Totals
     changes: list[Change]
+    notes: list[str] = Field(default=[], description="For two uploaded models: what differs outside the graphs.")
     graph_before: list[GraphNode] = Field(default=[], description="Every node of every subgraph.")
     graph_after: list[GraphNode] = Field(default=[], description="Every node of every subgraph.")

@@ -106,7 +106,8 @@ def _verdict(request: Request, given: Source, rewritten: Candidate) -> Accelerat
     verdict = accelerator.of_diagnosis(target, given.model, diagnosis, attempts=1)
     if not any(map(target.rejects, rewritten.model.ops())):
         for fault in verdict.ops:
-            fault.advice = f"Optimize with target={target.name}, which should rewrite it."
+            fault.option = f"target={target.name}"
+            fault.advice = f"Optimize with {fault.option}, which should rewrite it."
     return verdict
 
 
@@ -127,10 +128,12 @@ def _read(path: Path, role: str, memory_bytes: int) -> tuple[Model, Totals]:
 
 def compare(before: Path, after: Path, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> Diff:
     (old, old_totals), (new, new_totals) = _read(before, "before", memory_bytes), _read(after, "after", memory_bytes)
-    return Diff(
+    diff = Diff(
         before=old_totals,
         after=new_totals,
         changes=models.between(old, new),
+        notes=models.beside_the_graphs(old, new),
         graph_before=nodes.of_model(old),
         graph_after=nodes.of_model(new),
     )
+    return nodes.traced(diff)

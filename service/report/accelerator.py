@@ -1,6 +1,7 @@
 """A back end's diagnosis in the API's terms, with advice for each op at fault."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from itertools import islice
 
@@ -26,6 +27,7 @@ _OUTLOOKS = {
     "partial": "leave {} to the CPU",
     "whole": "take every op",
 }
+_OPTION = re.compile(r"\b[a-z_]+=\w+")
 _FP16_CURE = "Scale it down before this op, or have the app ask for float32 (enforce_f32)."
 
 
@@ -179,7 +181,9 @@ def _described(model: Model, reasons: Mapping[Op, str], advice: Callable[[Op], s
     def home(op: Op) -> Graph:
         return next(graph for graph in model.graphs if op in graph.ops)
 
-    return [
-        OpAtFault(subgraph=home(op).id, op=describe.op_info(OpNote.of(op)), reason=reason, advice=advice(op))
-        for op, reason in list(reasons.items())[:_MOST_LISTED]
-    ]
+    def described(op: Op, reason: str) -> OpAtFault:
+        cure, info = advice(op), describe.op_info(OpNote.of(op))
+        option = next(iter(_OPTION.findall(cure)), None)
+        return OpAtFault(subgraph=home(op).id, op=info, reason=reason, advice=cure, option=option)
+
+    return [described(op, reason) for op, reason in islice(reasons.items(), _MOST_LISTED)]

@@ -118,6 +118,7 @@ def _totals(totals: Sequence[Totals], file_bytes: int) -> Totals:
         ops_by_kind=dict(sorted(kinds.items())),
         bytes=file_bytes,
         multiply_adds=sum(each.multiply_adds for each in totals),
+        uncounted_ops=sum(each.uncounted_ops for each in totals),
         peak_activation_bytes=max(each.peak_activation_bytes for each in totals),
         oldest_runtime=max((each.oldest_runtime for each in totals), key=parse_release),
     )

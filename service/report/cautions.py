@@ -1,5 +1,6 @@
 """What would stop a careful engineer from shipping a result, although no comparison failed."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
@@ -15,6 +16,8 @@ from service.runtimes.timing import Speed
 from service.targets import gpu
 from service.targets.cpu import CPU
 
+_LONGEST_CAUSE = 120
+
 
 def add(result: Result, request: Request, source: Source, candidate: Candidate) -> None:
     """Put the cautions at the head of the warnings. Call this after the request's last native run."""
@@ -25,6 +28,7 @@ def add(result: Result, request: Request, source: Source, candidate: Candidate) 
         *_quantizing(request, candidate),
         *_placeholders(source),
         *_flex(candidate),
+        *_never_ran(candidate),
         *(() if request.is_static else lost_batch),
         *_noise(candidate),
         *_fp16(result),
@@ -39,6 +43,14 @@ def _quantizing(request: Request, candidate: Candidate) -> Iterator[str]:
     if candidate.quantization:
         speed = candidate.speed if isinstance(candidate.speed, Speed) and not request.target.is_accelerator else None
         yield from quantization.cautions(candidate.quantization, request.options, speed)
+
+
+def _never_ran(candidate: Candidate) -> Iterator[str]:
+    checks = [revision.check for revision in candidate.revisions if revision.check and revision.is_change]
+    if checks and not any(check.of_outputs for check in checks) and not candidate.quantization:
+        obstacle = next((each for check in checks for each in check.obstacles), "")
+        cause = f" ({textwrap.shorten(obstacle.partition(': ')[2].rstrip('.'), _LONGEST_CAUSE)})" if obstacle else ""
+        yield f"The model never ran whole here{cause}. Its outputs were not compared, so try it in your app."
 
 
 def _placeholders(source: Source) -> Iterator[str]:

@@ -25,7 +25,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
     target, model, diagnosis, revisions = request.target, candidate.model, candidate.diagnosis, candidate.revisions
     verdict = accelerator.of_diagnosis(target, model, diagnosis, candidate.attempts) if diagnosis else None
     diff = Diff(
-        before=describe.totals(source.unpinned, source.file.size),
+        before=describe.totals(source.unpinned, source.file.size, source.model),
         after=describe.totals(model, candidate.file.size),
         changes=[
             change
@@ -55,7 +55,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         recipe=_recipe(request, candidate) if request.options.tune or request.options.quantize else None,
         reproducible=not request.runner.limits_hit,
         seconds=0,
-        diff=diff,
+        diff=nodes.traced(diff),
     )
 
 
@@ -77,7 +77,8 @@ def _graph(model: Model, target: Target, asked: AcceleratorReport | None = None)
         if not target.is_accelerator:
             return nodes.Place(op.device or None, target.refuses(op))
         refusal = named.get(op.id) or (None if asked and asked.verdict == "right" else target.rejects(op))
-        assumed = None if target.is_host else "cpu" if refusal else target.name
+        is_left = refusal or (asked and asked.verdict == "fails")
+        assumed = None if target.is_host else "cpu" if is_left else target.name
         return nodes.Place(op.device or assumed, refusal)
 
     return nodes.of_model(model, place)

@@ -9,17 +9,22 @@ from service.ir import cost
 from service.ir.graph import Model, Value
 from service.ir.releases import oldest_runtime, release_text
 from service.ir.text import printable
+from service.report.diff import work
 from service.rewrite.journal import OpNote, Rewrite, TensorNote
 
 
-def totals(model: Model, file_bytes: int) -> Totals:
+def totals(model: Model, file_bytes: int, pinned: Model | None = None) -> Totals:
+    """Work and memory are those of `pinned`, if it is given: the same model at the sizes that it is compared at."""
+    sized = pinned or model
+    counted = work.of_model(sized)
     kinds = Counter(printable(op.label) for op in model.ops())
     return Totals(
         ops=kinds.total(),
         ops_by_kind=dict(sorted(kinds.items())),
         bytes=file_bytes,
-        multiply_adds=sum(map(cost.multiply_adds, model.ops())),
-        peak_activation_bytes=max(map(cost.peak_activation_bytes, model.graphs)),
+        multiply_adds=counted.multiply_adds,
+        uncounted_ops=counted.uncounted_ops,
+        peak_activation_bytes=max(map(cost.peak_activation_bytes, sized.graphs)),
         oldest_runtime=release_text(max(oldest_runtime(model.ops()), tflite.oldest_reader(model))),
     )
 
@@ -33,22 +38,20 @@ def op_info(note: OpNote) -> OpInfo:
 
 
 def change(rewrite: Rewrite, checked: bool | None) -> Change:
-    """A removed and an added op count as one changed op if they are of one kind and no other could be meant."""
-    removed, added = dict.fromkeys(rewrite.removed), dict.fromkeys(rewrite.added)
-    pairs = []
-    for key in (lambda op: (op.kind, op.outputs[:1] and op.outputs[0].id), lambda op: op.kind):
-        old_counts, new_counts = Counter(map(key, removed)), Counter(map(key, added))
-        twins = {key(op): op for op in added if new_counts[key(op)] == 1}
-        for op in [op for op in removed if old_counts[key(op)] == 1 and key(op) in twins]:
-            pairs.append(ChangedOp(before=op_info(op), after=op_info(twins[key(op)])))
-            del removed[op], added[twins[key(op)]]
+    added, successors = {op.id: op for op in rewrite.added}, rewrite.successors
+    pairs = [
+        ChangedOp(before=op_info(op), after=op_info(added.pop(successors[op.id])))
+        for op in rewrite.removed
+        if op.id in successors
+    ]
     return Change(
         rule=rewrite.rule.name,
         sentence=rewrite.rule.sentence,
         subgraph=rewrite.graph,
-        removed=list(map(op_info, removed)),
-        added=list(map(op_info, added)),
+        removed=[op_info(op) for op in rewrite.removed if op.id not in successors],
+        added=list(map(op_info, added.values())),
         changed=pairs,
+        results=list(dict.fromkeys(rewrite.results)),
         note=rewrite.note,
         checked=checked,
     )

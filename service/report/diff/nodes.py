@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from api_schemas import GraphNode
+from api_schemas import Diff, GraphNode
 from service.ir.graph import Graph, Model, Op, Value
 from service.ir.text import options_text, printable, type_text
 
@@ -51,3 +51,14 @@ def _nodes(graph: Graph, place: Placing) -> Iterator[GraphNode]:
 
 def of_model(model: Model, place: Placing = lambda op: Place()) -> list[GraphNode]:
     return [node for graph in model.graphs for node in _nodes(graph, place)]
+
+
+def traced(diff: Diff) -> Diff:
+    """Have each changed op of the graph after name the op that it was, however many rewrites lie between."""
+    origins: dict[str, str] = {}
+    for pair in (pair for change in diff.changes for pair in change.changed):
+        origins[f"op{pair.after.id}"] = origins.get(f"op{pair.before.id}", f"op{pair.before.id}")
+    before = {node.id for node in diff.graph_before}
+    for node in diff.graph_after:
+        node.was = origins[node.id] if origins.get(node.id) in before else None
+    return diff

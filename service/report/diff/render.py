@@ -14,8 +14,11 @@ TOTALS = {
 
 
 def counted(diff: Diff) -> dict[str, str]:
-    """Of tf-dialect MLIR, only ops and bytes are."""
-    return TOTALS if diff.after.oldest_runtime else {name: TOTALS[name] for name in ("ops", "bytes")}
+    """The totals that were counted alike on both sides, with their labels. Of tf-dialect MLIR, few are."""
+    if not diff.after.oldest_runtime:
+        return {name: TOTALS[name] for name in ("ops", "bytes")}
+    compares = diff.before.uncounted_ops == diff.after.uncounted_ops
+    return {name: label for name, label in TOTALS.items() if compares or name != "multiply_adds"}
 
 
 def _operand(tensor: TensorInfo) -> str:
@@ -55,7 +58,7 @@ def as_text(diff: Diff) -> str:
         lines += [f" {change.note}"] if change.note else []
         lines += change.text.splitlines()
         lines += [f"-{op_line(op)}" for op in before] + [f"+{op_line(op)}" for op in after]
-    return "\n".join([*lines, "", *totals_lines(diff)]) + "\n"
+    return "\n".join([*lines, "", *diff.notes, *totals_lines(diff)]) + "\n"
 
 
 def as_dot(diff: Diff) -> str:
