@@ -6,6 +6,11 @@ RUN micromamba create -q -y -p /opt/mesa -c conda-forge mesa-lavapipe libvulkan-
  && ln -s ../lib/libvulkan.so.1 /opt/mesa/vulkan/ \
  && cp /opt/mesa/share/vulkan/icd.d/lvp_icd.*.json /opt/mesa/share/vulkan/icd.d/lavapipe.json
 
+FROM node:22-bookworm-slim AS litertjs
+WORKDIR /page
+COPY package.json ./
+RUN npm install --silent --ignore-scripts && cp -r node_modules/@litertjs /opt/litertjs
+
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
@@ -17,10 +22,12 @@ RUN python3 -m venv /opt/graphopt \
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home graphopt && install -d -o graphopt /data
 COPY --from=mesa /opt/mesa /opt/mesa
+COPY --from=litertjs /opt/litertjs /opt/litertjs
 COPY --from=build /opt/graphopt /opt/graphopt
 ENV PATH=/opt/graphopt/bin:$PATH \
     VK_ICD_FILENAMES=/opt/mesa/share/vulkan/icd.d/lavapipe.json \
     LD_LIBRARY_PATH=/opt/mesa/vulkan \
+    GRAPHOPT_LITERTJS_DIR=/opt/litertjs \
     GRAPHOPT_DATA_DIR=/data
 USER 10001
 VOLUME /data

@@ -3,9 +3,12 @@ BIN := .venv/bin
 # Files or folders of .tflite models to measure on. By default the bundled examples.
 MODELS ?=
 
-.PHONY: install demo test test-extras lint benchmark
+.PHONY: install litertjs demo test test-extras lint benchmark
 
 install: .venv/installed
+
+# LiteRT.js, with which the page measures a result in a browser. It needs npm.
+litertjs: node_modules/installed
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -41,6 +44,10 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch .venv/installed $@
+
+node_modules/installed: package.json
+	npm install --silent --ignore-scripts
+	touch $@
 
 # The extras and the benchmarks' peers are over 2 GB and hold LiteRT and pydantic back, so they have their own environment.
 .cache/extras/installed: pyproject.toml constraints-extras.txt

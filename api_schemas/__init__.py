@@ -6,6 +6,7 @@ from api_schemas.conversion import Conversion
 from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
+from api_schemas.measurement import Kit, KitModel, KitTensor, MeasureLink, Measurement, Trial
 from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
 from api_schemas.quantization import Alternative, LayerError, OutputMeasure, Quantization
@@ -38,8 +39,13 @@ __all__ = [
     "JobList",
     "JobResult",
     "JobStatus",
+    "Kit",
+    "KitModel",
+    "KitTensor",
     "Latency",
     "LayerError",
+    "MeasureLink",
+    "Measurement",
     "Member",
     "ModelEvent",
     "NearMiss",
@@ -61,6 +67,7 @@ __all__ = [
     "TargetInfo",
     "TensorInfo",
     "Totals",
+    "Trial",
     "TuningRecipe",
     "Verification",
 ]

@@ -16,6 +16,7 @@ class RuleInfo(Schema):
     family: str
     sentence: str
     targets: list[str]
+    ops: list[str] = Field(default=[], description="The kinds of op that it starts from, if those are few.")
 
 
 class Health(Schema):

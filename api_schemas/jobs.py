@@ -22,7 +22,9 @@ class JobResult(Schema):
 class Job(Schema):
     id: str
     kind: str = Field(description="`optimize`, or the hook that started it: `mlflow` or `generic`.")
+    name: str | None = Field(default=None, description="The model's, if the request gave one.")
     status: JobStatus
+    place: int | None = Field(default=None, description="For a queued job: 1 if it is the next to run.")
     stage: str | None = Field(default=None, description="What a running job is doing, in words.")
     attempts: int = Field(description="How often a worker began it. 0 for an answer from the cache.")
     created_at: datetime

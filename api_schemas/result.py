@@ -6,6 +6,7 @@ from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Diff, TensorInfo
+from api_schemas.measurement import Measurement
 from api_schemas.options import OptimizeOptions
 from api_schemas.placement import Placement
 from api_schemas.quantization import Quantization
@@ -79,6 +80,7 @@ class Result(Schema):
     version: str = Field(description="The graphopt release that made it.")
     options: Annotated[OptimizeOptions, BeforeValidator(_known_options)]
     input: FileInfo
+    files: dict[str, FileInfo] = Field(default={}, description="The samples, profile and recipe that were sent.")
     model: FileInfo
     format: Literal["tflite", "mlir", "task"] = Field(default="tflite", description="That of `model`.")
     members: list[Member] = Field(default=[], description="For a bundle. The rest of the report is about all of them.")
@@ -98,6 +100,9 @@ class Result(Schema):
     hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
     latency: Latency | None = Field(
         default=None, description="On the worker's CPU, if the check ran the whole model or with benchmark=true."
+    )
+    measurements: list[Measurement] = Field(
+        default=[], description="What devices reported, newest first. Only GET /v1/results/{key} fills it."
     )
     recipe: TuningRecipe | None = Field(default=None, description="With `tune` or `quantize`.")
     reproducible: bool = Field(description="False if a time or memory limit shaped it. Such a result is not cached.")

@@ -16,7 +16,7 @@ import httpx
 import tenacity
 from pydantic import BaseModel, ValidationError
 
-from api_schemas import Health, Job, OptimizeOptions, Problem, Result
+from api_schemas import Health, Job, Kit, Measurement, OptimizeOptions, Problem, Result
 from service import __version__
 from service.errors import PROBLEM_PREFIX
 
@@ -203,16 +203,29 @@ class Client:
     def download(self, result: Result, destination: _File) -> None:
         """Write a result's model, whole and with its hash checked, or not at all."""
         with tempfile.TemporaryDirectory(dir=Path(destination).parent, prefix=".graphopt-") as folder:
-            partial = Path(folder, "model")
-
-            def fetch() -> None:
-                with self._stream("GET", f"/v1/results/{result.key}/model") as response, partial.open("wb") as file:
-                    file.writelines(response.iter_bytes())
-                if _sha256(partial) != result.model.sha256:
-                    raise _error("unreachable", 502, "The model was changed on its way from the server.")
-
-            self._retrying(fetch)
+            self._fetch(f"/v1/results/{result.key}/model", result.model.sha256, partial := Path(folder, "model"))
             partial.replace(destination)
+
+    def download_kit(self, key: str, folder: _File) -> Kit:
+        """What it takes to measure a result on this machine. Each of its files goes to `folder`, named by its hash."""
+        kit = self._retrying(lambda: self._ask(Kit, "GET", f"/v1/results/{key}/kit"))
+        for sha256 in kit.files:
+            self._fetch(f"/v1/results/{key}/kit/{sha256}", sha256, Path(folder, sha256))
+        return kit
+
+    def add_measurement(self, key: str, measurement: Measurement) -> Measurement:
+        """Report a measurement. `result(key).measurements` then lists it."""
+        path, body = f"/v1/results/{key}/measurements", measurement.model_dump(mode="json")
+        return self._retrying(lambda: self._ask(Measurement, "POST", path, json=body))
+
+    def _fetch(self, path: str, sha256: str, destination: Path) -> None:
+        def fetch() -> None:
+            with self._stream("GET", path) as response, destination.open("wb") as file:
+                file.writelines(response.iter_bytes())
+            if _sha256(destination) != sha256:
+                raise _error("unreachable", 502, "The model was changed on its way from the server.")
+
+        self._retrying(fetch)
 
     @contextmanager
     def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:

@@ -61,6 +61,12 @@ class UnsafeGraph(GraphoptError):
     example = "The graph has ops that may touch files, the network or Python: ReadFile ('load'). Nothing was run."
 
 
+class CannotMeasure(GraphoptError):
+    slug = "cannot-measure"
+    title = "The result cannot be run on a device"
+    example = "Only a .tflite result can be measured, and this is a .mlir."
+
+
 class InvalidProfile(GraphoptError):
     slug = "invalid-profile"
     title = "The device profile is not valid"

@@ -56,6 +56,8 @@ def optimize(
         options = tuning.options_with(recipe, options) if recipe else options
         request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress, recipe)
         result = (_of_bundle if recognize.is_bundle(source) else _of_graph)(request, source, destination)
+    sent = {"samples": samples_file, "profile": profile_file, "recipe": recipe_file}
+    result.files = {name: file_info(path) for name, path in sent.items() if path}
     result.seconds = round(time.perf_counter() - started, 3)
     return result
 

@@ -63,6 +63,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("graphopt"))
     redis_url: RedisDsn | None = None
     blob_url: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["s3"], host_required=True)] | None = None
+    litertjs_dir: Path = Path(__file__).parent.parent / "node_modules" / "@litertjs"
     cache_bytes: ByteSize = ByteSize(20 << 30)
     cache_grace_seconds: NonNegativeFloat = 300
 
@@ -76,6 +77,7 @@ class Settings(BaseSettings):
 
     api_keys: Annotated[list[SecretStr], NoDecode, _WORDS] = []
     rate_limit: Annotated[str, AfterValidator(_rate)] = "6000/minute"
+    link_seconds: PositiveInt = 1800
     allow_anonymous: bool = False
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 

@@ -40,7 +40,7 @@ def build(root, moved):
 
 
 def test_the_image_and_the_compose_file(tmp_path):
-    for program in ("docker-compose", "micromamba", "redis-server"):
+    for program in ("docker-compose", "micromamba", "npm", "redis-server"):
         need(shutil.which(program), program)
     api_port, redis_port = free_port(), free_port()
 
@@ -68,3 +68,4 @@ def test_the_image_and_the_compose_file(tmp_path):
             timeout=120,
         )
         assert response.json()["accelerator"]["verdict"] == "right"
+        assert httpx.get(f"http://127.0.0.1:{api_port}/litertjs/core/dist/index.js").is_success

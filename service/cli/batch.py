@@ -1,13 +1,9 @@
 """`graphopt optimize`: one model or many, here or on a server, through the same gates."""
 
 import gc
-import os
-import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,13 +12,13 @@ from pydantic import BaseModel, ByteSize, NonNegativeInt
 from api_schemas import OptimizeOptions, Result
 from service import __version__
 from service.cli.failures import Failure, explained
+from service.cli.progress import ProgressLine
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats import c_array
 from service.report import markdown, summary
 from service.report.diff import render
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_SECONDS_BETWEEN_LINES = 3
 _AT_ONCE_ON_A_SERVER = 8
 _Progress = Callable[[str], None]
 _Optimizer = Callable[[Path, Path, _Progress], Result]
@@ -73,22 +69,8 @@ class _Done:
     failure: Failure | None
 
 
-class _ProgressLine:
-    """On a terminal it is one line that is overwritten. In a log it is a line now and then, once the work lasts."""
-
-    def __init__(self) -> None:
-        self._last_logged = time.monotonic()
-
-    def show(self, stage: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r\033[K{stage and stage + '...'}", end="", file=sys.stderr, flush=True)
-        elif stage and time.monotonic() - self._last_logged >= _SECONDS_BETWEEN_LINES:
-            self._last_logged = time.monotonic()
-            print(f"graphopt: {stage}", file=sys.stderr, flush=True)
-
-
 def _one(batch: Batch, optimizer: _Optimizer, model: Path, destination: Path) -> _Done:
-    result, line = None, _ProgressLine()
+    result, line = None, ProgressLine()
     label = f"{model.name}: " if len(batch.models) > 1 else ""
     try:
         with explained(), tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
@@ -122,16 +104,9 @@ def _here(batch: Batch, options: OptimizeOptions, destinations: list[Path]) -> I
 def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path]) -> Iterator[_Done]:
     from multiprocessing.pool import ThreadPool
 
-    from service.client import Client, ClientError
+    from service.cli import remote
 
-    @contextmanager
-    def asking() -> Iterator[None]:
-        try:
-            yield
-        except ClientError as error:
-            raise Failure(error.problem) from error
-
-    @asking()
+    @remote.asking()
     def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
         return client.optimize(
             model,
@@ -143,9 +118,8 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
             progress=lambda job: progress(job.stage or job.status),
         )
 
-    api_key = os.environ.get("GRAPHOPT_API_KEY", "").strip()
     # Unlike an executor's, this pool's threads do not hold the process after Ctrl-C.
-    with asking(), Client(str(batch.server), api_key, retries=batch.retries) as client:
+    with remote.connected(str(batch.server), batch.retries) as client:
         batch.require_release(client.version())
         with ThreadPool(_AT_ONCE_ON_A_SERVER) as threads:
             yield from threads.imap(
@@ -190,7 +164,7 @@ def run(batch: Batch, options: OptimizeOptions) -> int:
     for done in (_on_server if batch.server else _here)(batch, options, destinations):
         outcomes.append(done)
         if not batch.quiet:
-            _ProgressLine().show("")
+            ProgressLine().show("")
         if done.failure:
             exit_code = max(exit_code, done.failure.report(str(done.model) if is_many else ""))
         elif done.result and not batch.quiet:

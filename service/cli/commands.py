@@ -92,6 +92,13 @@ def parser() -> argparse.ArgumentParser:
     diff.add_argument("--format", choices=("text", "json", "dot", "html"), default="text")
     diff.add_argument("--exit-code", action="store_true", help="Exit with 1 if the graphs differ.")
 
+    measure = command(_measure)
+    measure.add_argument("subjects", nargs="+", metavar="KEY | BEFORE AFTER", help="A result's key, or two models.")
+    measure.add_argument("--server", metavar="URL", help="The server that has the result, and gets the figures.")
+    measure.add_argument("--device", help="What to call this machine. By default its processor and system.")
+    measure.add_argument("--shape", action="append", help="For two models: the size of a dynamic input.")
+    measure.add_argument("--format", choices=("text", "json"), default="text")
+
     command(_rules)
     return parser
 
@@ -153,6 +160,20 @@ def _diff(args: argparse.Namespace) -> int:
     diff = inspection.compare(args.before, args.after)
     print(documents.comparison(diff, args.format).rstrip())
     return int(args.exit_code and bool(diff.changes))
+
+
+def _measure(args: argparse.Namespace) -> None:
+    """Time a result and its original on this machine's CPU and GPU."""
+    from service.cli import measure
+
+    match args.subjects:
+        case [key] if args.server and not args.shape:
+            measure.of_result(key, args.server, args.device, args.format == "json")
+        case [before, after] if not args.server:
+            options = _options(InspectOptions, args)
+            measure.of_files(Path(before), Path(after), options, args.device, args.format == "json")
+        case _:
+            raise errors.InvalidOption("Give a result's key with --server, or two models, with --shape if need be.")
 
 
 def _rules(args: argparse.Namespace) -> None:

@@ -22,6 +22,7 @@ _BY_NAME = {
     "missing-extra": 2,
     "invalid-model": 3,
     "cannot-convert": 3,
+    "cannot-measure": 3,
     "unsafe-graph": 3,
     "invalid-samples": 3,
     "requirement-not-met": 4,

@@ -49,7 +49,7 @@ def narrow(model: Model) -> list[Note]:
     def outer(value: Value) -> Value | None:
         return Value(DType.INT32, value.shape) if value.dtype is DType.INT64 and value.quant is None else None
 
-    return list(_converted(model, outer, lambda value, like: Builder().op(Kind.CAST, value, like=like)))
+    return list(converted(model, outer, lambda value, like: Builder().op(Kind.CAST, value, like=like)))
 
 
 def flatten(model: Model) -> list[Note]:
@@ -57,7 +57,7 @@ def flatten(model: Model) -> list[Note]:
         shape = (dims.product(value.shape[: 1 - _RANK]), *value.shape[1 - _RANK :])
         return Value(value.dtype, shape, value.quant) if value.rank > _RANK else None
 
-    return list(_converted(model, outer, lambda value, like: Builder().reshape_op(value, like.shape)))
+    return list(converted(model, outer, lambda value, like: Builder().reshape_op(value, like.shape)))
 
 
 def quantize(model: Model) -> list[Note]:
@@ -87,7 +87,8 @@ def _retyped(side: str, old: Value, new: Value) -> Note:
     return Note(f"{side} {printable(old.name)!r} is {type_text(new)}, and was {type_text(old)}.")
 
 
-def _converted(model: Model, outer: Callable[[Value], Value | None], convert: Conversion) -> Iterator[Note]:
+def converted(model: Model, outer: Callable[[Value], Value | None], convert: Conversion) -> Iterator[Note]:
+    """Give each input and output the form that `outer` returns for it, if any, by an op that `convert` makes."""
     for graph in model.entries():
         for value in dict.fromkeys(graph.inputs + graph.outputs):
             wanted = outer(value) if value.ranked and value.buffer is None else None
@@ -99,7 +100,8 @@ def _converted(model: Model, outer: Callable[[Value], Value | None], convert: Co
             redirect_users(value, inner)
             if value.producer is not None:
                 redirect_producer(value, inner)
-            value.dtype, value.shape, value.declared = wanted.dtype, wanted.shape, Declared.of(wanted.shape)
+            value.dtype, value.quant = wanted.dtype, wanted.quant
+            value.shape, value.declared = wanted.shape, Declared.of(wanted.shape)
             connect(model, graph, convert, *((value, inner) if side == "Input" else (inner, value)))
     infer(model)
 

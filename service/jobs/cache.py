@@ -141,7 +141,11 @@ class Cache:
             if total <= cap_bytes or entry.time > time.time() - grace_seconds:
                 break
             if name not in spared:
-                self.blobs.delete(name) if kind == "blob" else self._store.delete("results", name)
+                if kind == "blob":
+                    self.blobs.delete(name)
+                else:
+                    self._store.delete("measurements", name)
+                    self._store.delete("results", name)
                 self._store.delete("uses", entry.name)
                 total -= int(size)
         return total

@@ -110,9 +110,11 @@ class Jobs:
                 return held
         return None
 
-    async def job_for_hit(self, task: tasks.Optimize, record: Record, owner: str) -> Job:
+    async def job_for_hit(self, task: tasks.Optimize, record: Record, owner: str, inbox: Inbox) -> Job:
+        """The uploads are stored all the same, as measuring the result and trying other options need them."""
         outcome = Outcome(results=[work.result_of(record, "model", task.options.target)], from_cache=True)
-        return await run_sync(self._ledger.submit_done, task, owner, outcome)
+        await run_sync(inbox.store, self._cache)
+        return await run_sync(self._ledger.submit_done, task, owner, inbox.model_name, outcome)
 
     def _store_files(self, task: tasks.Task, inbox: Inbox) -> None:
         self._ledger.require_room(task)
@@ -124,7 +126,7 @@ class Jobs:
     async def submit(self, task: tasks.Task, owner: str, inbox: Inbox, job_id: str | None = None) -> Submitted:
         def submit() -> Submitted:
             self._store_files(task, inbox)
-            submitted = Submitted(*self._ledger.submit(task, owner, job_id or new_id()))
+            submitted = Submitted(*self._ledger.submit(task, owner, job_id or new_id(), inbox.model_name))
             # The job is recorded, so if this fails the upkeep of some process does it.
             with suppress(Unavailable):
                 if submitted.is_new:
@@ -133,7 +135,7 @@ class Jobs:
 
         return await run_sync(submit)
 
-    async def outcome(self, task: tasks.Inspect | tasks.Compare, inbox: Inbox) -> Outcome:
+    async def outcome(self, task: tasks.Inspect | tasks.Compare | tasks.MakeKit, inbox: Inbox) -> Outcome:
         """Run a task that is no job of the caller's, and wait for it."""
 
         def start() -> Run:

@@ -26,6 +26,8 @@ _FULL_QUEUE_SECONDS = 5
 class Ledger:
     def __init__(self, store: Store, max_jobs: int) -> None:
         self._store, self._max_jobs = store, max_jobs
+        self._places: dict[str, int] = {}
+        """The place of each queued run, when `tend` last looked."""
 
     def run(self, run_id: str) -> Run | None:
         return Run.decode(self._store.get("runs", run_id))
@@ -67,17 +69,17 @@ class Ledger:
     def _swap_active(self, identity: str, old: bytes | None, new: bytes | None) -> bool:
         return self._store.update("active", identity, lambda found: new if found in (old, None) else found) == new
 
-    def submit(self, task: Task, owner: str, job_id: str) -> tuple[Job, Run, bool]:
+    def submit(self, task: Task, owner: str, job_id: str, name: str | None) -> tuple[Job, Run, bool]:
         run, is_new = self.start(task, job_id)
-        return self._issue(job_id, run, owner), run, is_new
+        return self._issue(job_id, run, owner, name), run, is_new
 
-    def submit_done(self, task: Task, owner: str, outcome: Outcome) -> Job:
+    def submit_done(self, task: Task, owner: str, name: str | None, outcome: Outcome) -> Job:
         run = Run(task=task, identity=task.identity(), status="succeeded", finished_at=now(), outcome=outcome)
         self._store.put("runs", run.id, run.encode())
-        return self._issue(new_id(), run, owner)
+        return self._issue(new_id(), run, owner, name)
 
-    def _issue(self, job_id: str, run: Run, owner: str) -> Job:
-        ticket = Ticket(id=job_id, run=run.id, owner=owner, created_at=run.finished_at or now())
+    def _issue(self, job_id: str, run: Run, owner: str, name: str | None) -> Job:
+        ticket = Ticket(id=job_id, run=run.id, owner=owner, name=name, created_at=run.finished_at or now())
         self._store.put("jobs", job_id, ticket.encode())
         return ticket.job(run)
 
@@ -87,7 +89,7 @@ class Ledger:
 
     def job(self, job_id: str, owner: str) -> Job | None:
         ticket = self._ticket(job_id, owner)
-        return ticket.job(run) if ticket and (run := self.run(ticket.run)) else None
+        return ticket.job(run, self._places.get(run.id)) if ticket and (run := self.run(ticket.run)) else None
 
     def jobs(self, owner: str, status: JobStatus | None, before: float | None, limit: int) -> JobList:
         entries = self._store.entries("jobs", before or math.inf, _MOST_SCANNED + 1)
@@ -199,16 +201,20 @@ class Ledger:
 
     def tend(self) -> Iterator[Run]:
         """The runs that are not done, oldest first. Those that are done get retired."""
+        places: dict[str, int] = {}
         for entry in reversed(self._store.entries("active")):
             named = self._store.get("active", entry.name)
             stored = self._store.get("runs", named.decode(errors="replace")) if named else None
             if stored is None:
                 self._swap_active(entry.name, named, None)
             elif (run := self._retire(Run.decode(stored))) and not run.done:
+                if run.status == "queued" and run.not_before <= time.time():
+                    places[run.id] = len(places) + 1
                 yield run
+        self._places = places
 
     def forget(self, before: float) -> None:
-        tables: tuple[Table, ...] = ("jobs", "runs")
+        tables: tuple[Table, ...] = ("jobs", "runs", "kits")
         for table in tables:
             for entry in self._store.entries(table, before):
                 self._store.delete(table, entry.name)

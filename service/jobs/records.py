@@ -74,10 +74,11 @@ class Ticket(Stored):
     id: str
     run: str
     owner: str
+    name: str | None = None
     created_at: datetime = Field(default_factory=now)
     cancelled_at: datetime | None = None
 
-    def job(self, run: Run) -> Job:
+    def job(self, run: Run, place: int | None = None) -> Job:
         if self.cancelled_at:
             run = run.model_copy(
                 update={"status": "cancelled", "finished_at": self.cancelled_at, "stage": None, "outcome": Outcome()}
@@ -85,7 +86,9 @@ class Ticket(Stored):
         return Job(
             id=self.id,
             kind=run.task.kind,
+            name=self.name,
             status=run.status,
+            place=place if run.status == "queued" else None,
             stage=run.stage,
             attempts=run.attempts,
             created_at=self.created_at,

@@ -3,6 +3,7 @@
 from service.jobs.blobs import Blobs, FolderBlobs
 from service.jobs.cache import Cache
 from service.jobs.ledger import Ledger
+from service.jobs.measurements import Measurements
 from service.jobs.redis_store import RedisStore
 from service.jobs.s3_blobs import S3Blobs
 from service.jobs.scratch import Scratch
@@ -18,4 +19,5 @@ class Storage:
         self.store: Store = RedisStore(str(settings.redis_url)) if settings.redis_url else DiskStore(self.folder)
         blobs: Blobs = S3Blobs(str(settings.blob_url)) if settings.blob_url else FolderBlobs(self.folder / "blobs")
         self.cache = Cache(self.store, blobs, self.scratch)
+        self.measurements = Measurements(self.store, self.cache)
         self.ledger = Ledger(self.store, settings.max_jobs)

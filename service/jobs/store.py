@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from service.errors import Unavailable
 
-Table = Literal["results", "uses", "jobs", "runs", "active", "workers", "totals"]
+Table = Literal["results", "uses", "jobs", "runs", "active", "workers", "totals", "measurements", "kits"]
 Change = Callable[[bytes | None], bytes | None]
 
 

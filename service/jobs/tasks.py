@@ -41,6 +41,12 @@ class Compare(_Task):
     format: DiffFormat
 
 
+class MakeKit(_Task):
+    kind: Literal["kit"] = "kit"
+    options: InspectOptions
+    for_browser: bool
+
+
 class MlflowVersion(_Task):
     kind: Literal["mlflow"] = "mlflow"
     job: str
@@ -62,4 +68,6 @@ class Announce(_Task):
     subject: Annotated[MlflowVersion | GenericEvent, Field(discriminator="kind")]
 
 
-Task = Annotated[Optimize | Inspect | Compare | MlflowVersion | GenericEvent | Announce, Field(discriminator="kind")]
+Task = Annotated[
+    Optimize | Inspect | Compare | MakeKit | MlflowVersion | GenericEvent | Announce, Field(discriminator="kind")
+]

@@ -30,6 +30,7 @@ class Inbox:
         self.uploads: dict[str, Upload] = {}
         self.files: dict[str, str] = {}
         """The SHA-256 of each file, whether it was sent or only named."""
+        self.model_name: str | None = None
 
     async def receive(self, name: str, chunks: AsyncIterable[bytes]) -> None:
         self.uploads[name] = upload = Upload()

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import secrets
+import shutil
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import tenacity
 
-from api_schemas import JobResult, OptimizeOptions
+from api_schemas import FileInfo, JobResult, OptimizeOptions
 from service import inspection, logs
 from service.errors import Bug, GraphoptError, JobDied, Unavailable, UploadNeeded
 from service.files import file_info
@@ -18,9 +19,11 @@ from service.jobs import keys, tasks
 from service.jobs.cache import Record
 from service.jobs.records import HOOKS, Outcome, Run
 from service.jobs.storage import Storage
+from service.measuring.kit import KitMaker
 from service.optimize import optimize
 from service.registries import generic, mlflow
 from service.report.page import documents
+from service.runtimes.runner import Runner
 from service.settings import Settings
 
 # Long enough for Redis to restart, so that finished work is not thrown away.
@@ -87,6 +90,7 @@ class _Work:
     def __init__(self, storage: Storage, run: Run, folder: Path) -> None:
         self._run, self._folder = run, folder
         self._settings, self._cache, self._ledger = storage.settings, storage.cache, storage.ledger
+        self._measurements = storage.measurements
 
     def perform(self) -> Outcome:
         match task := self._run.task:
@@ -103,6 +107,8 @@ class _Work:
             case tasks.Compare():
                 diff = inspection.compare(self._input("before"), self._input("after"), self._settings.job_memory_bytes)
                 return self._text(documents.comparison(diff, task.format))
+            case tasks.MakeKit():
+                return self._kit(task)
             case tasks.GenericEvent():
                 self._progress("fetching the model")
                 model = generic.fetch(self._settings, task.event, self._folder / "model")
@@ -133,6 +139,15 @@ class _Work:
         self._cache.add_blob(path, blob)
         return Outcome(text=blob)
 
+    def _kit(self, task: tasks.MakeKit) -> Outcome:
+        maker = KitMaker(self._folder, Runner(self._settings.job_memory_bytes), task.for_browser)
+        original = self._input("original") if "original" in task.files else None
+        kit = maker.kit(original, self._input("result"), task.options)
+        for path in (self._folder / sha256 for sha256 in kit.files):
+            self._cache.add_blob(path, FileInfo(sha256=path.name, bytes=path.stat().st_size))
+        self._measurements.add_kit(task, kit)
+        return Outcome()
+
     def _optimized(self, task: tasks.Optimize, file: Callable[[str], Path]) -> tuple[Record, bool]:
         """The result, and whether the cache had it."""
         key, made = keys.environment().result_key(task), self._folder / "optimized.tflite"
@@ -162,7 +177,11 @@ class _Work:
         return record, False
 
     def _optimized_file(self, model: Path, options: OptimizeOptions) -> Record:
-        task = tasks.Optimize(files={"model": file_info(model).sha256}, options=options)
+        """The model is stored as an upload would be, so that devices can measure it beside the result."""
+        blob = file_info(model)
+        if not self._cache.claim_blob(blob.sha256):
+            self._cache.add_blob(Path(shutil.copyfile(model, self._folder / "original")), blob)
+        task = tasks.Optimize(files={"model": blob.sha256}, options=options)
         return self._optimized(task, lambda name: model)[0]
 
     def _mlflow(self, task: tasks.MlflowVersion) -> Outcome:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from api_schemas import Alternative, OptimizeOptions, OutputMeasure, Quantization
+from service.quantization.budget import Budget
 from service.quantization.wording import measure_text, precisions_text
 from service.runtimes.timing import Speed
 
+ALTERNATIVES = "Alternatives, each with a recipe in the JSON report"
 _MOST_LAYERS, _MOST_MEASURES = 5, 24
 _LONGEST_NAME = 80
-_GROSS_ERROR, _GROSS_AGREEMENT = 0.15, 0.9
+_POOR_ERROR, _GROSS_ERROR, _GROSS_AGREEMENT = 0.05, 0.15, 0.9
 # Among few answers, one that changes may have been a tie.
 _LEAST_CHANGED = 2
 
@@ -21,11 +23,22 @@ def cautions(found: Quantization, options: OptimizeOptions, speed: Speed | None)
         yield f"Quantizing changes the results grossly. On {inputs}, {measure_text(_worst(damaged))}. {cure}."
     elif not found.measures:
         yield "The model did not run, so nothing is known of what quantizing changes. Try the result on your own data."
-    elif not found.test_samples and (options.quantize == "auto" or options.max_error or options.min_agreement):
+    elif not found.test_samples and Budget.of(options).is_set:
         yield "The budgets were met on made-up inputs only, and real ones may be further off. Send samples."
     if speed and speed.is_slower:
         cure = "" if options.quantize == "auto" else " quantize=auto returns no slower model."
         yield f"The quantized model takes {1 / speed.ratio - 1:.0%} longer than yours on this processor.{cure}"
+
+
+def doubts(found: Quantization, options: OptimizeOptions) -> Iterator[str]:
+    """What is too mild for a caution, and still keeps a result from being called safe."""
+    if any(_is_gross(each, options) for each in found.measures):
+        return
+    name, error = max(found.errors.items(), key=lambda each: each[1], default=("", 0))
+    if error > (options.max_error or _POOR_ERROR):
+        yield f"Quantizing puts the output {name!r} off by {error:.2g}."
+    if found.errors and not found.test_samples and not Budget.of(options).is_set:
+        yield "The error of quantizing was measured on made-up inputs only, and real ones may be further off."
 
 
 def _is_gross(found: OutputMeasure, options: OptimizeOptions) -> bool:
@@ -51,7 +64,7 @@ def notes(found: Quantization) -> dict[str, list[str]]:
             + (f", now {layer.precision or 'float'}" if layer.kept_float else "")
             for layer in found.layers[:_MOST_LAYERS]
         ],
-        "Alternatives, each with a recipe in the JSON report": list(map(_alternative_line, found.alternatives)),
+        ALTERNATIVES: list(map(_alternative_line, found.alternatives)),
     }
 
 

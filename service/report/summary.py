@@ -13,10 +13,11 @@ from api_schemas import (
     TensorInfo,
     Verification,
 )
-from service.report import quantization
+from service.report import measurements, quantization
 from service.report.diff.render import totals_lines
 
 _MOST_KINDS, _MOST_PARTITIONS = 4, 12
+DEVICES, PINNED, HINTS = "On devices", "Pinned", "More to gain"
 _STATUS = {
     "verified": "Every rewrite was checked on {runtime}.",
     "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
@@ -52,25 +53,41 @@ def headline(result: Result) -> list[str]:
     broken = (
         [result.accelerator.sentence] if result.accelerator and result.accelerator.verdict in ("wrong", "fails") else []
     )
-    return [*broken, *result.cautions, *([latency_sentence(result.latency)] if result.latency else [])]
-
-
-def fault_lines(faults: list[OpAtFault]) -> list[str]:
-    alike: dict[tuple[str, str], list[OpAtFault]] = {}
-    for fault in faults:
-        alike.setdefault((fault.op.kind, fault.advice), []).append(fault)
     return [
-        f"{kind}{f' ({len(group)}x)' * (len(group) > 1)}: {group[0].reason.rstrip('.')}. {advice}"
-        for (kind, advice), group in alike.items()
+        *broken,
+        *result.cautions,
+        *measurements.troubles(result),
+        *([latency_sentence(result.latency)] if result.latency else []),
     ]
 
 
-def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
+def alike(faults: list[OpAtFault]) -> list[list[OpAtFault]]:
+    """The faults in groups, of one kind of op and with one advice."""
+    groups: dict[tuple[str, str], list[OpAtFault]] = {}
+    for fault in faults:
+        groups.setdefault((fault.op.kind, fault.advice), []).append(fault)
+    return list(groups.values())
+
+
+def fault_lines(faults: list[OpAtFault]) -> list[str]:
+    return list(map(fault_line, alike(faults)))
+
+
+def fault_line(group: list[OpAtFault]) -> str:
+    first = group[0]
+    return f"{first.op.kind}{f' ({len(group)}x)' * (len(group) > 1)}: {first.reason.rstrip('.')}. {first.advice}"
+
+
+def accelerator_faults(found: AcceleratorReport) -> dict[str, list[OpAtFault]]:
     return {
-        "At fault": fault_lines(found.ops),
-        "Overflow in fp16": fault_lines(found.fp16.overflows if found.fp16 else []),
-        "On the classic delegate": fault_lines(found.classic.ops if found.classic else []),
+        "At fault": found.ops,
+        "Overflow in fp16": found.fp16.overflows if found.fp16 else [],
+        "On the classic delegate": found.classic.ops if found.classic else [],
     }
+
+
+def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
+    return {title: fault_lines(faults) for title, faults in accelerator_faults(found).items()}
 
 
 def accelerator_errors(found: AcceleratorReport) -> str:
@@ -152,7 +169,8 @@ def notes(result: Result) -> dict[str, list[str]]:
             f"{each.name}: {each.input.bytes:,} -> {each.model.bytes:,} bytes, from subgraph {each.first_subgraph}"
             for each in result.members
         ],
-        "Pinned": _by_name(result.pinned),
+        DEVICES: measurements.lines(result),
+        PINNED: _by_name(result.pinned),
         "Interface changes": result.interface_changes,
         **(quantization.notes(result.quantization) if result.quantization else {}),
         "Partitions": _partition_lines(result.placement) if result.placement else [],
@@ -160,7 +178,7 @@ def notes(result: Result) -> dict[str, list[str]]:
         "Dropped by the check": [f"{each.rule}: {each.reason}" for each in check.dropped],
         "Not checked": check.not_checked,
         "Warnings": [warning for warning in result.warnings if warning not in result.cautions],
-        "More to gain": [hint.sentence for hint in result.hints],
+        HINTS: [hint.sentence for hint in result.hints],
     }
 
 

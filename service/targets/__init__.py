@@ -21,6 +21,7 @@ from service.targets.target import Target
 
 _ALL = (CPU, GPU, MICRO, ethos_u.for_npu(InspectOptions().npu), NNAPI, profiles.own(None))
 TARGETS = {target.name: target for target in _ALL}
+_MOST_OPS_LISTED = 8
 _OF_EVERY_TARGET = (*TRANSLATIONS, strip_names, weights_inside, group_by_device)
 RULES = {rule.name: rule for target in TARGETS.values() for rule in (*target.rules, *_OF_EVERY_TARGET)}
 
@@ -111,6 +112,7 @@ def describe_rules() -> list[RuleInfo]:
             family=rule.family,
             sentence=rule.sentence,
             targets=[target.name for target in TARGETS.values() if rule in (*target.rules, *_OF_EVERY_TARGET)],
+            ops=sorted(kind.name for kind in rule.roots) if len(rule.roots) <= _MOST_OPS_LISTED else [],
         )
         for rule in sorted(RULES.values(), key=lambda rule: rule.family)
     ]

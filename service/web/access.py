@@ -5,15 +5,18 @@ import hmac
 import math
 import time
 from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime, timedelta
 
 import limits
 from fastapi import Request
 from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
+from itsdangerous import BadSignature, SignatureExpired, TimestampSigner
 from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import FixedWindowRateLimiter
 
 from service.errors import RateLimited, Unauthorized, Unavailable
+from service.jobs.records import now
 from service.jobs.redis_store import RedisStore
 from service.jobs.store import Store
 from service.settings import Settings
@@ -26,9 +29,18 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
+def _name(digest: bytes) -> str:
+    return digest.hex()[:12]
+
+
+def _signer(digest: bytes, result: str) -> TimestampSigner:
+    return TimestampSigner(digest, salt=f"measure {result}", key_derivation="hmac", digest_method=hashlib.sha256)
+
+
 class Gate:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._digests = [_digest(key.get_secret_value()) for key in settings.api_keys]
+        self._link_seconds = settings.link_seconds
         self._rate = limits.parse(settings.rate_limit)
         self._redis = store if isinstance(store, RedisStore) else None
         self._limiter = FixedWindowRateLimiter(
@@ -45,23 +57,46 @@ class Gate:
     def _reaching(self) -> AbstractContextManager[None]:
         return self._redis.reaching() if self._redis else nullcontext()
 
-    async def admit(self, authorization: str) -> str:
-        """The caller's name, which says nothing of its key."""
+    async def admit(self, authorization: str, result: str | None = None) -> str:
+        """The caller's name, which says nothing of its key. With `result`, a token for that result will do."""
         if not self._digests:
             return ANYONE
         scheme, _, key = authorization.partition(" ")
-        given = _digest(key.strip())
+        key = key.strip() if scheme.lower() == "bearer" else ""
+        given = _digest(key)
         # Digests are of one length and all are compared, so the time tells nothing about any key.
-        if not sum(hmac.compare_digest(given, known) for known in self._digests) or scheme.lower() != "bearer":
-            cause = "That API key is not known." if key else "This server needs an API key."
-            raise Unauthorized(f"{cause} Send the header `Authorization: Bearer KEY`.")
-        caller = given.hex()[:12]
+        if sum(hmac.compare_digest(given, known) for known in self._digests):
+            return await self._counted(_name(given))
+        if result and (issuer := self._issuer(key, result)):
+            return await self._counted(issuer, "links")
+        cause = "That API key is not known." if key else "This server needs an API key."
+        raise Unauthorized(f"{cause} Send the header `Authorization: Bearer KEY`.")
+
+    async def _counted(self, caller: str, *share: str) -> str:
+        """A key's links have a rate of their own, so that whoever holds one cannot use up the key's."""
         with self._reaching():
-            if not await self._limiter.hit(self._rate, caller):
-                reset = (await self._limiter.get_window_stats(self._rate, caller)).reset_time
+            if not await self._limiter.hit(self._rate, caller, *share):
+                reset = (await self._limiter.get_window_stats(self._rate, caller, *share)).reset_time
                 seconds = max(1, math.ceil(reset - time.time()))
                 raise RateLimited(f"A key may make {self._rate}. Try again in {seconds} s.", seconds)
         return caller
+
+    def token_for(self, caller: str, result: str) -> tuple[str, datetime] | None:
+        """A token and its end, on a server with keys. The caller's key signs it, so it also ends with that key."""
+        for digest in (digest for digest in self._digests if _name(digest) == caller):
+            return _signer(digest, result).sign("m").decode(), now() + timedelta(seconds=self._link_seconds)
+        return None
+
+    def _issuer(self, token: str, result: str) -> str | None:
+        for digest in self._digests:
+            try:
+                _signer(digest, result).unsign(token, max_age=self._link_seconds)
+            except SignatureExpired as error:
+                raise Unauthorized("This link has expired. Open the result's page for a new one.") from error
+            except BadSignature:
+                continue
+            return _name(digest)
+        return None
 
 
 class _Admission(SecurityBase):
@@ -70,9 +105,13 @@ class _Admission(SecurityBase):
     scheme_name = "API key"
     model = HTTPBearer(description="One of GRAPHOPT_API_KEYS. A server without keys needs none.")
 
+    def __init__(self, takes_tokens: bool) -> None:
+        self._takes_tokens = takes_tokens
+
     async def __call__(self, request: Request) -> None:
         gate: Gate = request.app.state.gate
-        request.state.caller = await gate.admit(request.headers.get("authorization", ""))
+        result = request.path_params["key"] if self._takes_tokens else None
+        request.state.caller = await gate.admit(request.headers.get("authorization", ""), result)
 
 
-admit = _Admission()
+admit, admit_device = _Admission(takes_tokens=False), _Admission(takes_tokens=True)

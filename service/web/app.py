@@ -13,6 +13,7 @@ from service.web import (
     access,
     hook_routes,
     job_routes,
+    measure_routes,
     model_routes,
     page_routes,
     problems,
@@ -44,9 +45,10 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.metrics = metrics
     for router in (model_routes.router, job_routes.router, result_routes.router, service_routes.catalog):
         app.include_router(router, dependencies=[Depends(access.admit)])
+    app.include_router(measure_routes.router)
     app.include_router(hook_routes.router)
     app.include_router(service_routes.probes)
-    page_routes.install(app)
+    page_routes.install(app, settings)
     app.add_middleware(Telemetry, metrics=metrics)
     problems.install(app)
     return app

@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
@@ -33,6 +34,7 @@ ERRORS = (
     JobDied,
     QueueFull,
 )
+_Body = TypeVar("_Body", bound=BaseModel)
 _CHUNK_BYTES = 1 << 20
 _MOST_EVENT_BYTES = 1 << 20
 
@@ -44,6 +46,11 @@ def documented(required: Sequence[str], optional: Sequence[str] = ()) -> dict[st
     content = {"multipart/form-data": {"schema": form}}
     raw = {"application/octet-stream": {"schema": file}} if len(required) == 1 else {}
     return {"requestBody": {"required": True, "content": content | raw}}
+
+
+def documented_json(example: dict[str, Any]) -> dict[str, Any]:
+    content = {"application/json": {"schema": {"type": "object"}, "example": example}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def _limited(request: Request, limit: int, cure: str) -> Request:
@@ -81,8 +88,19 @@ async def _receive_form(request: Request, inbox: Inbox, names: Sequence[str]) ->
                 raise InvalidOption(f"The field {name!r} is text, not a file. With curl, use -F {name}=@FILE.")
 
 
+async def small(request: Request, limit: int, cure: str) -> bytes:
+    return await _limited(request, limit, cure).body()
+
+
 async def event(request: Request) -> bytes:
-    return await _limited(request, _MOST_EVENT_BYTES, "An event names a model; it does not hold it.").body()
+    return await small(request, _MOST_EVENT_BYTES, "An event names a model; it does not hold it.")
+
+
+def parsed(kind: type[_Body], body: bytes) -> _Body:
+    try:
+        return kind.model_validate_json(body)
+    except ValidationError as error:
+        raise InvalidOption.from_validation(error.errors()) from error
 
 
 @asynccontextmanager

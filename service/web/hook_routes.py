@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic import BaseModel, SecretStr
 
 from api_schemas import HookReceipt, ModelEvent
 from service import errors, targets
@@ -20,8 +20,6 @@ _ERRORS = (errors.Unauthorized, errors.NotFound, errors.InvalidOption, errors.To
 _RECEIPTS: dict[int | str, dict[str, Any]] = {202: {"model": HookReceipt, "description": "A job was started."}}
 router = APIRouter(tags=["Registries"], responses=_RECEIPTS | problems.documented(*_ERRORS, errors.Unavailable))
 
-_Event = TypeVar("_Event", bound=BaseModel)
-
 
 class _MlflowEvent(BaseModel):
     entity: str
@@ -29,22 +27,10 @@ class _MlflowEvent(BaseModel):
     data: dict[str, Any]
 
 
-def _json_body(example: dict[str, Any]) -> dict[str, Any]:
-    content = {"application/json": {"schema": {"type": "object"}, "example": example}}
-    return {"requestBody": {"required": True, "content": content}}
-
-
 def _secret(secret: SecretStr | None, variable: str) -> SecretStr:
     if secret is None:
         raise errors.NotFound(f"This hook is off. The operator can set {variable}.")
     return secret
-
-
-def _parsed(kind: type[_Event], body: bytes) -> _Event:
-    try:
-        return kind.model_validate_json(body)
-    except ValidationError as error:
-        raise errors.InvalidOption.from_validation(error.errors()) from error
 
 
 async def _once(request: Request, response: Response, delivery: str, task: Callable[[str], tasks.Task]) -> HookReceipt:
@@ -59,7 +45,7 @@ async def _once(request: Request, response: Response, delivery: str, task: Calla
 
 @router.post(
     "/v1/hooks/mlflow",
-    openapi_extra=_json_body(
+    openapi_extra=bodies.documented_json(
         {"entity": "model_version", "action": "created", "data": {"name": "detector", "version": "3"}}
     ),
 )
@@ -69,7 +55,7 @@ async def mlflow_hook(request: Request, response: Response) -> HookReceipt:
     secret = _secret(settings.mlflow_secret, "GRAPHOPT_MLFLOW_URL and GRAPHOPT_MLFLOW_SECRET")
     body = await bodies.event(request)
     delivery = signatures.verify_mlflow(secret, request.headers, body)
-    event = _parsed(_MlflowEvent, body)
+    event = bodies.parsed(_MlflowEvent, body)
     if (event.entity, event.action) != ("model_version", "created"):
         return HookReceipt(outcome="ignored")
     if not (event.data.get("name") and event.data.get("version")):
@@ -86,7 +72,7 @@ async def mlflow_hook(request: Request, response: Response) -> HookReceipt:
 
 @router.post(
     "/v1/hooks/generic",
-    openapi_extra=_json_body(
+    openapi_extra=bodies.documented_json(
         {
             "model_url": "https://models.example/detector/3.tflite",
             "callback_url": "https://models.example/hooks/graphopt",
@@ -102,7 +88,7 @@ async def generic_hook(request: Request, response: Response) -> HookReceipt:
     secret = _secret(settings.hook_secret, "GRAPHOPT_HOOK_SECRET")
     body = await bodies.event(request)
     delivery = signatures.verify_standard(secret, request.headers, body)
-    event = _parsed(ModelEvent, body)
+    event = bodies.parsed(ModelEvent, body)
     targets.validate(event.options)
     for url in (event.model_url, event.callback_url):
         outbound.require_allowed(url, settings.allowed_origins)

@@ -58,7 +58,8 @@ async def optimize(request: Request) -> Response:
     """
     if "respond-async" in ",".join(request.headers.getlist("prefer")).lower():
         return await posting.accepted(request, {"Preference-Applied": "respond-async"})
-    _, found = await posting.post(request)
+    async with posting.posted(request) as posted:
+        found = posted.found
     held: Held | None
     if isinstance(found, Held):
         held, source = found, posting.HIT

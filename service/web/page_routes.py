@@ -1,16 +1,32 @@
-"""The web page. It needs no key: it holds no data, and asks the API for all that it shows."""
+"""The web pages. They need no key: they hold no data, and ask the API for all that they show."""
 
 from fastapi import FastAPI
+from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from service.report.page import documents
+from service.report.page import documents, litertjs
+from service.settings import Settings
+
+_QUICK_COMPRESSION = 4
 
 
-def install(app: FastAPI) -> None:
+class _OptionalFiles(StaticFiles):
+    async def check_config(self) -> None:
+        """The folder may be installed while the server runs. Until then, each file is a 404."""
+
+
+def install(app: FastAPI, settings: Settings) -> None:
     @app.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
         return HTMLResponse(documents.home(), headers={"Content-Security-Policy": documents.HOME_POLICY})
 
+    @app.get("/measure", include_in_schema=False)
+    async def measure() -> HTMLResponse:
+        page = documents.measuring(litertjs.release(settings.litertjs_dir))
+        return HTMLResponse(page, headers={"Content-Security-Policy": documents.MEASURING_POLICY})
+
     app.mount("/static", StaticFiles(directory=documents.STATIC))
     app.mount("/dagre", StaticFiles(directory=documents.DAGRE))
+    runtime = _OptionalFiles(directory=settings.litertjs_dir, check_dir=False)
+    app.mount("/litertjs", GZipMiddleware(runtime, compresslevel=_QUICK_COMPRESSION))

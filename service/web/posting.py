@@ -1,7 +1,9 @@
 """A posted model's way to a cached result or a job, which /v1/optimize and /v1/jobs share."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import lru_cache
+from typing import NamedTuple
 
 from fastapi import Request, Response
 from pydantic import Field
@@ -11,6 +13,7 @@ from api_schemas.options import FILES
 from service import errors, queries, targets
 from service.jobs import tasks
 from service.jobs.jobs import Held, Submitted
+from service.jobs.uploads import Inbox
 from service.web import access, answers, bodies
 from service.web.state import caller_of, jobs_of
 
@@ -20,6 +23,9 @@ _SHA256 = "^[0-9a-f]{64}$"
 
 
 class _Query(OptimizeOptions):
+    name: str | None = Field(
+        default=None, max_length=255, description="What the list of jobs calls the model.", examples=["detector.tflite"]
+    )
     model_sha256: str | None = Field(
         default=None,
         pattern=_SHA256,
@@ -45,29 +51,44 @@ PARAMETERS = [
 REQUEST = bodies.documented(["model"], list(FILES)) | {"parameters": PARAMETERS}
 
 
+class _Parsed(NamedTuple):
+    options: OptimizeOptions
+    hashes: Mapping[str, str | None]
+    name: str | None
+
+
+class Posted(NamedTuple):
+    task: tasks.Optimize
+    found: Held | Submitted
+    inbox: Inbox
+
+
 # FastAPI would spend a third of a cached answer's time on the query, and a build sends the same few again and again.
 @lru_cache(maxsize=256)
-def _parsed(query_string: bytes) -> tuple[OptimizeOptions, Mapping[str, str | None]]:
+def _parsed(query_string: bytes) -> _Parsed:
     query = queries.parse(_Query, query_string.decode("latin-1"))
     options = OptimizeOptions(**query.model_dump(include=set(OptimizeOptions.model_fields)))
     targets.validate(options)
-    return options, {name: getattr(query, f"{name}_sha256") for name in ("model", *FILES)}
+    return _Parsed(options, {name: getattr(query, f"{name}_sha256") for name in ("model", *FILES)}, query.name)
 
 
-async def post(request: Request) -> tuple[tasks.Optimize, Held | Submitted]:
-    jobs, (options, hashes) = jobs_of(request), _parsed(request.scope["query_string"])
-    async with bodies.received(request, ["model"], list(FILES), hashes) as inbox:
-        task = tasks.Optimize(files=inbox.files, options=options)
+@asynccontextmanager
+async def posted(request: Request) -> AsyncIterator[Posted]:
+    """The request's cached result, or else its new job."""
+    jobs, query = jobs_of(request), _parsed(request.scope["query_string"])
+    async with bodies.received(request, ["model"], list(FILES), query.hashes) as inbox:
+        inbox.model_name = query.name
+        task = tasks.Optimize(files=inbox.files, options=query.options)
         found = await jobs.cached(task) or await jobs.submit(task, caller_of(request), inbox)
-    request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()
-    return task, found
+        request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()
+        yield Posted(task, found, inbox)
 
 
 async def accepted(request: Request, headers: dict[str, str]) -> Response:
-    task, found = await post(request)
-    if isinstance(found, Held):
-        found.close()
-        job, source = await jobs_of(request).job_for_hit(task, found.record, caller_of(request)), HIT
-    else:
-        job, source = found.job, MISS if found.is_new else COLLAPSED
+    async with posted(request) as (task, found, inbox):
+        if isinstance(found, Held):
+            found.close()
+            job, source = await jobs_of(request).job_for_hit(task, found.record, caller_of(request), inbox), HIT
+        else:
+            job, source = found.job, MISS if found.is_new else COLLAPSED
     return answers.of_job(job, 202, headers | {"Location": f"/v1/jobs/{job.id}", "Cache-Status": source})

@@ -3,12 +3,13 @@
 from typing import Annotated, Any, Literal, TypeVar
 
 from anyio.to_thread import run_sync
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from api_schemas import Diff, Result, TuningRecipe
 from service import errors
 from service.jobs import tasks
 from service.jobs.blobs import SHA256
+from service.jobs.cache import Record
 from service.report import markdown
 from service.report.diff import render
 from service.report.page import documents, views
@@ -47,21 +48,39 @@ def present(found: _T | None) -> _T:
     return found
 
 
+async def _record(request: Request, key: _Key) -> Record:
+    return present(await jobs_of(request).record(_well_formed(key)))
+
+
+Found = Annotated[Record, Depends(_record)]
+_Name = Annotated[
+    str, Query(max_length=255, description="What a report in words calls the model.", examples=["detector.tflite"])
+]
+
+
+def _with_measurements(request: Request, record: Record) -> Result:
+    return record.result().model_copy(update={"measurements": jobs_of(request).storage.measurements.of(record)})
+
+
 @router.get("/v1/results/{key}", responses={200: {"model": Result, "content": {"text/markdown": {}}}})
 async def result(
     request: Request,
-    key: _Key,
+    record: Found,
     form: Annotated[
         Literal["json", "markdown"],
         Query(alias="format", description="`markdown` suits a pull-request comment.", examples=["markdown"]),
     ] = "json",
+    name: _Name = "Model",
 ) -> Response:
-    """A result's report and diff."""
-    record = present(await jobs_of(request).record(_well_formed(key)))
-    if form == "json":
+    """A result's report and diff, with what devices have measured."""
+    if form == "json" and not await run_sync(jobs_of(request).storage.measurements.of, record):
         return answers.of_report(record, {})
-    text = await run_sync(lambda: markdown.of_result("Model", record.result()))
-    return Response(text, media_type=answers.TEXT_TYPES[form])
+
+    def text() -> str:
+        found = _with_measurements(request, record)
+        return found.model_dump_json() if form == "json" else markdown.of_result(name, found)
+
+    return Response(await run_sync(text), media_type=answers.TEXT_TYPES[form])
 
 
 @router.get(
@@ -82,9 +101,8 @@ async def result_model(
 
 
 @router.get("/v1/results/{key}/recipe")
-async def result_recipe(request: Request, key: _Key) -> TuningRecipe:
+async def result_recipe(record: Found) -> TuningRecipe:
     """What tuning and quantizing decided. Send it as the multipart field `recipe` to get the same bytes again."""
-    record = present(await jobs_of(request).record(_well_formed(key)))
     recipe = (await run_sync(record.result)).recipe
     if recipe is None:
         raise errors.NotFound("This result has no recipe. Only tune=true and quantize make one.")
@@ -92,12 +110,11 @@ async def result_recipe(request: Request, key: _Key) -> TuningRecipe:
 
 
 @router.get("/v1/results/{key}/diff", responses=DIFF_FORMS)
-async def result_diff(request: Request, key: _Key, form: DiffFormat = "json") -> Response:
+async def result_diff(request: Request, record: Found, form: DiffFormat = "json", name: _Name = "") -> Response:
     """A result's diff."""
-    record = present(await jobs_of(request).record(_well_formed(key)))
 
     def text() -> str:
-        result = record.result()
-        return documents.report([views.of_result("", result)]) if form == "html" else render.FORMS[form](result.diff)
+        result = _with_measurements(request, record)
+        return documents.report([views.of_result(name, result)]) if form == "html" else render.FORMS[form](result.diff)
 
     return Response(await run_sync(text), media_type=answers.TEXT_TYPES[form])

@@ -2,25 +2,23 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from xstatic.pkg import dagre
 
-from api_schemas import Diff, OptimizeOptions
-from api_schemas.options import FILES
+from api_schemas import Diff
+from service.report import measurements
 from service.report.diff import render
-from service.report.page import views
+from service.report.page import fields, litertjs, plot, views
 
 STATIC, DAGRE = Path(__file__).parent / "static", Path(dagre.BASE_DIR)
 _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'"
-HOME_POLICY = f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'none'"
+_OWN_FILES = f"{_NOTHING_ELSE}; style-src 'self'; connect-src 'self'; frame-ancestors 'none'; script-src 'self'"
 _DRAWING = ("draw.js", "rewrites.js", "outline.js", "canvas.js", "whole.js", "report.js")
-_ASKING = ("api.js", "optimize.js", "views.js")
-_WITH_CONTROLS_OF_THEIR_OWN = ("target", "shape")
+_ASKING = ("api.js", "errors.js", "form.js", "jobs.js", "result.js", "views.js")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
@@ -28,6 +26,10 @@ _TEMPLATES = jinja2.Environment(
 
 def _source(code: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
+
+
+HOME_POLICY = _OWN_FILES
+MEASURING_POLICY = f"{_OWN_FILES} 'wasm-unsafe-eval' {_source(litertjs.IMPORT_MAP)}"
 
 
 @cache
@@ -41,23 +43,21 @@ def _inlined() -> dict[str, str]:
 
 def report(shown: Sequence[views.View]) -> str:
     """One file that needs no other."""
-    return _TEMPLATES.get_template("report.html").render(_inlined(), views=shown)
+    return _TEMPLATES.get_template("report.html").render(_inlined(), views=shown, frame=plot, words=measurements)
 
 
 def comparison(diff: Diff, form: str) -> str:
     return report([views.of_comparison(diff)]) if form == "html" else render.FORMS[form](diff)
 
 
-def _form_fields() -> Iterator[dict[str, Any]]:
-    for name, schema in OptimizeOptions.model_json_schema()["properties"].items():
-        if name not in _WITH_CONTROLS_OF_THEIR_OWN:
-            choices = ["false"] if schema["default"] is True else schema.get("anyOf", [schema])[0].get("enum")
-            example = schema["examples"][0]
-            shown = ",".join(example) if isinstance(example, list) else example
-            yield schema | {"name": name, "choices": choices, "example": shown}
-
-
 @cache
 def home() -> str:
     scripts = ["dagre/dagre.min.js", *(f"static/{name}" for name in _DRAWING + _ASKING)]
-    return _TEMPLATES.get_template("home.html").render(scripts=scripts, options=_form_fields(), files=FILES)
+    return _TEMPLATES.get_template("home.html").render(scripts=scripts, fields=fields.by_name(), labels=fields.LABELS)
+
+
+def measuring(release: str | None) -> str:
+    """`release` is that of LiteRT.js, if the server has it."""
+    return _TEMPLATES.get_template("measure.html").render(
+        release=release, import_map=litertjs.IMPORT_MAP, missing=litertjs.MISSING, columns=measurements.COLUMNS
+    )

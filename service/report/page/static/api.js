@@ -3,6 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 const apiKey = () => sessionStorage.getItem("graphopt-key");
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 let keyGiven = null;
 
 function askForKey() {
@@ -21,22 +22,32 @@ function askForKey() {
   return keyGiven;
 }
 
-// Throws an Error whose message is for people, and whose `slug` is the problem's name.
+// Its message is for people, and its `slug` is the problem's name.
+const problemError = ({ detail, type = "", status }) =>
+  Object.assign(new Error(detail), { slug: type.split(":").at(-1), passes: [429, 502, 503, 504].includes(status) });
+
+// A browser refuses to send a file that changed after it was chosen, and tells that as a network error.
+async function whyNotSent(body) {
+  for (const file of body instanceof FormData ? body.values() : body instanceof File ? [body] : []) {
+    const changed = await file.slice(0, 1).arrayBuffer().then(() => false, () => true);
+    if (changed) return new Error(`${file.name} has changed or moved since you chose it. Choose it again.`);
+  }
+  return problemError({ detail: "The server does not answer. Check that it runs, and try again.", status: 503 });
+}
+
 async function call(path, options = {}) {
   for (;;) {
     const key = apiKey();
-    const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} }).catch((error) => {
-      throw error.name === "AbortError" ? error : new Error("The server does not answer. Check that it runs, and try again.");
+    const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} }).catch(async (error) => {
+      throw error.name === "AbortError" ? error : await whyNotSent(options.body);
     });
     if (response.ok) return response;
-    if (response.status !== 401) {
-      throw problemError(await response.json().catch(() => ({ detail: `The server answered ${response.status}.` })));
-    }
+    const { status } = response;
+    if (status !== 401) throw problemError(await response.json().catch(() => ({ detail: `The server answered ${status}.`, status })));
     if (key === apiKey()) await askForKey();
   }
 }
 
-const problemError = ({ detail, type = "" }) => Object.assign(new Error(detail), { slug: type.split(":").at(-1) });
 const callForJson = async (path, options) => (await call(path, options)).json();
 
 function formOf(files) {
@@ -45,28 +56,15 @@ function formOf(files) {
   return form;
 }
 
-// EventSource cannot send a key, so the stream is read by hand. It is asked for again if it ends early.
-async function followJob(job, onChange) {
-  while (["queued", "running"].includes(job.status)) {
-    onChange(job);
-    const reader = (await call(`v1/jobs/${job.id}/events`)).body.pipeThrough(new TextDecoderStream()).getReader();
-    const read = () => reader.read().catch(() => ({ done: true }));
-    for (let rest = "", part = await read(); !part.done; part = await read()) {
-      const lines = (rest + part.value).split("\n");
-      rest = lines.pop();
-      for (const line of lines.filter((each) => each.startsWith("data:"))) onChange((job = JSON.parse(line.slice(5))));
-    }
-  }
-  return job;
-}
-
+// `files` has each field's file name. The answer only gets its own name once it is whole and no error.
 function curlLine(path, files, output) {
   const quoted = (text) => (/^[\w@=./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
   // Between double quotes, curl takes a comma or a semicolon as part of the name. "./" keeps "-" from meaning stdin.
-  const named = ({ name }) => (/^\w[\w.-]*$/.test(name) ? name : `"./${name.replace(/["\\]/g, "\\$&")}"`);
-  const fields = Object.entries(files).map(([field, file]) => `-F ${quoted(`${field}=@${named(file)}`)}`);
+  const named = (name) => (/^\w[\w.-]*$/.test(name) ? name : `"./${name.replace(/["\\]/g, "\\$&")}"`);
+  const fields = Object.entries(files).map(([field, name]) => `-F ${quoted(`${field}=@${named(name)}`)}`);
   const key = apiKey() ? ['-H "Authorization: Bearer $GRAPHOPT_API_KEY"'] : [];
-  return ["curl --fail-with-body", ...key, ...fields, quoted(new URL(path, location).href), "-o", quoted(output)].join(" ");
+  const finish = ["-o answer.tmp && mv answer.tmp", quoted(/^\w/.test(output) ? output : `./${output}`)];
+  return ["curl --fail-with-body", ...key, ...fields, quoted(new URL(path, location).href), ...finish].join(" ");
 }
 
 function save(blob, name) {
@@ -75,19 +73,11 @@ function save(blob, name) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-// Runs an action, and puts its error, if any, in the element with that id.
-async function reporting(id, action) {
-  byId(id).textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    if (error.name !== "AbortError") byId(id).textContent = error.message;
-  }
-}
-
 function showReport(container, page) {
-  const report = new DOMParser().parseFromString(page.slice(page.indexOf("<body")), "text/html").querySelector(".report");
+  const report = reportIn(page);
   container.replaceChildren(report);
   bindReport(report);
   return report;
 }
+
+const reportIn = (page) => new DOMParser().parseFromString(page.slice(page.indexOf("<body")), "text/html").querySelector(".report");

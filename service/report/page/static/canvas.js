@@ -1,7 +1,7 @@
 "use strict";
 // Pan and zoom over an outline. Only the sections in sight are laid out, so the size of a graph does not matter.
 
-const SECTION_GAP = 44, LEAST_ZOOM = 0.12, MOST_ZOOM = 2.5, MOST_FAR_EDGES = 300;
+const SECTION_GAP = 44, LEAST_ZOOM = 0.12, MOST_ZOOM = 2.5, MOST_FAR_EDGES = 300, MOST_FITTED = 4;
 const KEY_STEPS = { ArrowUp: [0, 80], ArrowDown: [0, -80], ArrowLeft: [80, 0], ArrowRight: [-80, 0], PageUp: [0, 480], PageDown: [0, -480] };
 
 class Canvas {
@@ -75,6 +75,23 @@ class Canvas {
     this.world.replaceChildren(this.farEdges, ...this.placed.map((section) => section.drawing.element));
   }
 
+  // The whole graph or, if it is too long to lay out at once, the sections in sight.
+  fit() {
+    const { sections } = this.outline, { clientWidth, clientHeight } = this.element;
+    this.placed = sections.length <= MOST_FITTED ? sections.map((section) => this.laidOut(section)) : this.placed;
+    let height = 0;
+    for (const section of this.placed) {
+      section.top = height;
+      height += section.drawing.height + SECTION_GAP;
+    }
+    const width = Math.max(...this.placed.map((section) => section.drawing.width));
+    const everything = sections.length <= MOST_FITTED ? clientHeight / height : Math.max(clientHeight / height, LEAST_ZOOM);
+    this.zoom = Math.min(clientWidth / width, everything, 1);
+    this.x = clientWidth / 2;
+    this.y = Math.max((clientHeight - (height - SECTION_GAP) * this.zoom) / 2, 0);
+    this.update(true);
+  }
+
   pan(dx, dy) {
     this.x += dx;
     this.y += dy;
@@ -82,7 +99,7 @@ class Canvas {
   }
 
   magnify(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
-    const change = Math.min(Math.max(this.zoom * factor, LEAST_ZOOM), MOST_ZOOM) / this.zoom;
+    const change = Math.min(Math.max(this.zoom * factor, Math.min(LEAST_ZOOM, this.zoom)), MOST_ZOOM) / this.zoom;
     this.zoom *= change;
     this.pan((x - this.x) * (1 - change), (y - this.y) * (1 - change));
   }

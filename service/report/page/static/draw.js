@@ -11,6 +11,8 @@ const html = (tag, attributes = {}, ...children) => fill(document.createElement(
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+const button = (label, onclick, attributes = {}) => Object.assign(html("button", { type: "button", ...attributes }, label), { onclick });
+
 const CHARACTER = 7.3, LINE = 15, LONGEST_TEXT = 38;
 // dagre's time grows with the ranks that edges cross, so longer ones are drawn without its help.
 const LONGEST_ROUTED = 8, MOST_ROUTED = 400;

@@ -3,17 +3,32 @@
 
 const SHORTEST_FOLD = 4, SMALLEST_SECTION = 30, LARGEST_SECTION = 70;
 
-function merged(diff, side) {
-  const drawn = (nodes) => new Map(nodes.filter((node) => !node.weights || node.refusal).map((node) => [node.id, node]));
-  const before = drawn(diff.graph_before), after = drawn(diff.graph_after);
-  const shown = { before, after, both: new Map([...before, ...after]) }[side];
+// An op that was changed goes by its new id in both graphs.
+function bothGraphs(diff) {
+  const renamed = new Map(diff.graph_after.filter((node) => node.was).map((node) => [node.was, node.id]));
+  const now = (id) => renamed.get(id) ?? id;
+  const earlier = diff.graph_before.map((node) => ({
+    ...node, id: now(node.id), sources: Object.fromEntries(Object.entries(node.sources).map(([from, label]) => [now(from), label])),
+  }));
+  const [before, after] = [earlier, diff.graph_after].map((nodes) => new Map(nodes.map((node) => [node.id, node])));
+  return { before, after, both: new Map([...before, ...after]) };
+}
+
+const statusOf = ({ before, after }, id) => (!after.has(id) ? "removed" : !before.has(id) ? "added" : after.get(id).was ? "changed" : "kept");
+
+// Of the ops that only unpack weights, those that are refused or `revealed` are drawn.
+function merged(graphs, side, revealed) {
+  const { before } = graphs;
+  const shown = new Map([...graphs[side]].filter(([id, node]) => !node.weights || node.refusal || revealed.has(id)));
   const nodes = [...shown.values()].map((node) => {
     const edge = (style) => ([from, label]) => ({ from, to: node.id, label, style });
-    const status = !after.has(node.id) ? "removed" : before.has(node.id) ? "kept" : "added";
+    const status = statusOf(graphs, node.id);
     const own = Object.entries(node.sources).map(edge(status === "removed" ? "removed" : ""));
-    const lost = side === "both" && status === "kept" ? Object.entries(before.get(node.id).sources) : [];
+    const lost = side === "both" && ["kept", "changed"].includes(status) ? Object.entries(before.get(node.id).sources) : [];
     const edges = [...own, ...lost.filter(([from]) => !(from in node.sources)).map(edge("removed"))];
-    return { ...node, status, edges: edges.filter(({ from }) => shown.has(from)) };
+    // The merged picture is about what is left to mend.
+    const refusal = side === "both" && status === "removed" ? null : node.refusal;
+    return { ...node, status, refusal, edges: edges.filter(({ from }) => shown.has(from)) };
   });
   return inOrder(nodes.sort((a, b) => a.subgraph - b.subgraph || a.position - b.position));
 }

@@ -8,9 +8,18 @@ function bindReport(report) {
   const byRule = Map.groupBy(diff.changes, (change) => change.rule ?? "");
   for (const details of report.querySelectorAll("[data-rule]")) bindRule(details, byRule.get(details.dataset.rule));
   report.querySelector("[data-rule]")?.setAttribute("open", "");
+  for (const point of report.querySelectorAll("[data-point]")) {
+    point.onclick = () => report.querySelector(`[data-row="${point.dataset.point}"]`).focus();
+  }
   const whole = report.querySelector("[data-whole]");
   // The answer is painted first.
-  if (whole) setTimeout(() => whole.isConnected && new WholeGraph(whole, diff));
+  if (whole) setTimeout(() => whole.isConnected && linkToGraph(report, new WholeGraph(whole, diff)));
+}
+
+function linkToGraph(report, graph) {
+  for (const link of report.querySelectorAll("[data-show-nodes]")) {
+    link.onclick = () => graph.goToNextOfResult((node) => JSON.parse(link.dataset.showNodes).includes(node.id));
+  }
 }
 
 document.querySelectorAll(".report").forEach(bindReport);

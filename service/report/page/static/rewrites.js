@@ -2,6 +2,7 @@
 // Each rewrite as a small picture, before and after.
 
 const MOST_OPS_DRAWN = 120;
+const SIGNS = { added: "+ ", removed: "− ", changed: "Δ ", kept: "" };
 
 function producersFirst(ops) {
   const makers = new Map(ops.flatMap((op) => op.outputs.map((tensor) => [tensor.id, op])));
@@ -16,11 +17,13 @@ function producersFirst(ops) {
   return [[...order], makers];
 }
 
-function sidePicture(title, unordered, style, sign, nothing) {
+// Each op has a status. `results` holds the tensors that the rest of the graph reads.
+function sidePicture(title, unordered, results, nothing) {
   const caption = html("figcaption", {}, `${title}: ${counted(unordered.length, "op")}`);
   if (!unordered.length) return html("figure", {}, caption, html("p", {}, nothing));
-  if (unordered.length > MOST_OPS_DRAWN) caption.append(`, of which the first ${MOST_OPS_DRAWN} are drawn`);
-  const [ops, makers] = producersFirst(unordered.slice(0, MOST_OPS_DRAWN));
+  const drawn = unordered.filter((op, index) => index < MOST_OPS_DRAWN || op.outputs.some((tensor) => results.has(tensor.id)));
+  if (drawn.length < unordered.length) caption.append(`, of which ${drawn.length} are drawn`);
+  const [ops, makers] = producersFirst(drawn);
   const nodes = new Map(), edges = new Map();
   const read = new Set(ops.flatMap((op) => op.inputs.map((tensor) => tensor.id)));
   const border = (tensor) => {
@@ -35,13 +38,13 @@ function sidePicture(title, unordered, style, sign, nothing) {
       connect(makers.has(tensor.id) ? `op${makers.get(tensor.id).id}` : border(tensor), id, tensor);
     }
     const constants = op.inputs.filter((each) => each.constant).map((each) => each.value ?? each.type).join(" ");
-    const lines = [["title", `${sign} ${op.kind}`], ["detail", constants], ["detail", op.options]];
-    nodes.set(id, { id, style, lines, hint: [op.kind, constants, op.options, op.outputs[0]?.name].join("\n") });
-    for (const tensor of op.outputs.filter((each) => !read.has(each.id)).slice(0, 16)) connect(id, border(tensor), tensor);
+    const lines = [["title", `${SIGNS[op.status]}${op.kind}`], ["detail", constants], ["detail", op.options]];
+    nodes.set(id, { id, style: op.status, lines, hint: [op.kind, constants, op.options, op.outputs[0]?.name].join("\n") });
+    for (const tensor of op.outputs.filter((each) => results.has(each.id) || !read.has(each.id))) connect(id, border(tensor), tensor);
   }
   const { element, width, height } = layOut([...nodes.values()], [...edges.values()]);
   const label = `${title}: ${ops.map((op) => op.kind).join(", ")}`;
-  return html("figure", { tabindex: 0 }, caption, svg("svg", { width, height, role: "img", "aria-label": label }, element));
+  return html("figure", { tabindex: 0 }, caption, svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, element));
 }
 
 function textDiff(text) {
@@ -50,12 +53,13 @@ function textDiff(text) {
 }
 
 function changePicture(change) {
-  const before = [...change.removed, ...change.changed.map((pair) => pair.before)];
-  const after = [...change.added, ...change.changed.map((pair) => pair.after)];
+  const side = (status, which) =>
+    [...change[status].map((op) => ({ ...op, status })), ...change.changed.map((pair) => ({ ...pair[which], status: "changed" }))];
+  const before = side("removed", "before"), after = side("added", "after"), results = new Set(change.results);
   const notes = [change.note, change.checked === false && "No comparison on LiteRT could see this rewrite."];
   const sides = html("div", { class: "sides" }, ...(before.length + after.length ? [
-    sidePicture("Before", before, "removed", "−", "Nothing was here."),
-    sidePicture("After", after, "added", "+", "Nothing is left to compute here."),
+    sidePicture("Before", before, results, "Nothing was here."),
+    sidePicture("After", after, results, "Nothing is left to compute here."),
   ] : []));
   return [...notes.filter(Boolean).map((note) => html("p", {}, note)), ...(change.text ? [textDiff(change.text)] : []), sides];
 }
@@ -69,9 +73,8 @@ function bindRule(details, changes) {
     place.textContent = `${index + 1} of ${changes.length}`;
     picture.replaceChildren(...changePicture(changes[index]));
   };
-  const stepper = (label, step) => Object.assign(html("button", { type: "button" }, label), { onclick: () => show(step) });
   details.addEventListener("toggle", () => {
-    if (changes.length > 1) details.append(html("div", { class: "row" }, stepper("Previous", -1), place, stepper("Next", 1)));
+    if (changes.length > 1) details.append(html("div", { class: "row" }, button("Previous", () => show(-1)), place, button("Next", () => show(1))));
     details.append(picture);
     show(0);
   }, { once: true });

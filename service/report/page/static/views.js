@@ -1,50 +1,37 @@
 "use strict";
-// The page's views, chosen by the address after "#".
+// The page's views, chosen by the address after "#". Each gets a signal that ends its work when the address changes.
 
-async function showTargets() {
-  if (byId("targets").children.length) return;
-  const targets = await callForJson("v1/targets");
-  byId("targets").replaceChildren(...targets.map(({ name, description }, index) => html("label", {},
-    html("input", { type: "radio", name: "target", value: name, ...(index ? {} : { checked: "" }) }),
-    " ", html("b", {}, name), html("small", {}, description))));
+const address = () => new URLSearchParams(location.hash.slice(1));
+
+async function showForm(given, signal) {
+  if (!byId("targets").children.length) {
+    const targets = await callForJson("v1/targets", { signal });
+    byId("targets").replaceChildren(...targets.map(({ name, description }, index) => html("label", { class: "field" },
+      html("input", { type: "radio", name: "target", value: name, ...(index ? {} : { checked: "" }) }),
+      " ", html("b", {}, name), html("small", {}, description.replaceAll("`", "")))));
+  }
+  await Promise.all([listJobs(), given.has("job") && reporting("job-error", () => awaitJob(given.get("job"), signal))]);
 }
 
-async function showResult(address) {
-  const key = address.get("result"), name = address.get("name") ?? "model.tflite";
-  const path = `v1/results/${encodeURIComponent(key)}`, stem = name.replace(/\.\w+$/, "");
-  byId("result-report").replaceChildren(html("p", {}, "Fetching the result…"));
-  const page = await (await call(`${path}/diff?format=html`).finally(() => byId("result-report").replaceChildren())).text();
-  const report = showReport(byId("result-report"), page);
-  const button = (label, action, style = "") => Object.assign(html("button", { type: "button", class: style }, label), {
-    onclick: (event) => reporting("view-error", () => action(event.target)),
-  });
-  const downloads = JSON.parse(report.dataset.downloads).map(({ label, query, suffix }, index) =>
-    button(label, async () => save(await (await call(`${path}/model${query}`)).blob(), `${stem}.optimized${suffix}`), index ? "" : "primary"));
-  const copy = async (pressed) => {
-    if (!navigator.clipboard) throw new Error("The browser allows copying only over https. Copy the address bar instead.");
-    await navigator.clipboard.writeText(location.href);
-    pressed.textContent = "Copied";
-  };
-  const curl = chosen.curlLines.get(key);
-  report.querySelector("[data-subject]").prepend(`${name} `);
-  report.querySelector(".tiles").after(
-    html("div", { class: "row spaced" }, ...downloads,
-      button("Save this report", () => save(new Blob([page], { type: "text/html" }), `${stem}.html`)),
-      button("Copy link", copy)),
-    ...(curl ? [html("pre", { id: "curl", "aria-label": "The same with curl" }, curl)] : []));
-  report.querySelector("h1").focus({ preventScroll: true });
-  scrollTo(0, 0);
+async function awaitJob(id, signal) {
+  const end = endOfJob(id);
+  jobRows.get(id)?.element.scrollIntoView({ block: "nearest" });
+  const job = await end.finally(() => signal.throwIfAborted());
+  requireSuccess(job);
+  if (job.results.length) location.replace(resultAddress(job, job.results[0]));
 }
 
-async function showRules() {
-  const [rules, targets] = await Promise.all([callForJson("v1/rules"), callForJson("v1/targets")]);
+const inWords = (text) => text.toLowerCase().replace(/[^a-z\d]+/g, " ").trim();
+
+async function showRules(_, signal) {
+  const [rules, targets] = await Promise.all([callForJson("v1/rules", { signal }), callForJson("v1/targets", { signal })]);
   const cells = (name, ...rest) => html("tr", {}, html("th", {}, html("code", {}, name)), ...rest.map((text) => html("td", {}, text)));
   byId("target-rows").replaceChildren(...targets.map((target) => cells(target.name, target.description, counted(target.rules.length, "rule"))));
   byId("rule-target").replaceChildren(new Option("any target", ""), ...targets.map(({ name }) => new Option(name)));
   const list = () => {
-    const words = byId("rule-words").value.trim().toLowerCase(), target = byId("rule-target").value;
+    const words = inWords(byId("rule-words").value), target = byId("rule-target").value;
     const found = rules.filter((rule) =>
-      `${rule.name} ${rule.family} ${rule.sentence}`.toLowerCase().includes(words) && (!target || rule.targets.includes(target)));
+      inWords([rule.name, rule.family, rule.sentence, ...rule.ops].join(" ")).includes(words) && (!target || rule.targets.includes(target)));
     byId("rule-count").textContent = counted(found.length, "rule");
     byId("rule-list").replaceChildren(...[...Map.groupBy(found, (rule) => rule.family)].flatMap(([family, members]) => [
       html("h3", {}, family),
@@ -56,27 +43,38 @@ async function showRules() {
   list();
 }
 
-byId("compare-form").onsubmit = async (event) => {
+let comparing = new AbortController();
+
+byId("compare-form").onsubmit = (event) => {
   event.preventDefault();
-  const files = { before: byId("before").files[0], after: byId("after").files[0] }, path = "v1/diff?format=html";
-  byId("compare-report").replaceChildren(html("p", {}, "Comparing…"));
-  await reporting("compare-error", async () => {
-    const answer = call(path, { method: "POST", body: formOf(files) }).finally(() => byId("compare-report").replaceChildren());
-    const report = showReport(byId("compare-report"), await (await answer).text());
-    report.querySelector(".tiles").after(html("pre", {}, curlLine(path, files, "diff.html")));
+  comparing.abort();
+  comparing = new AbortController();
+  const files = filesIn(event.target), path = "v1/diff?format=html", waiting = html("p", {}, "Comparing…");
+  byId("compare-report").replaceChildren(waiting);
+  reporting("compare-error", async () => {
+    const answer = await call(path, { method: "POST", body: formOf(files), signal: comparing.signal }).finally(() => waiting.remove());
+    const report = showReport(byId("compare-report"), await answer.text());
+    const names = { before: files.before.name, after: files.after.name };
+    report.querySelector("[data-subject]").textContent = `${names.before} against ${names.after}`;
+    report.querySelector(".tiles").after(html("pre", {}, curlLine(path, names, "diff.html")));
     report.querySelector("h1").focus();
   });
 };
 
-const VIEWS = { result: showResult, compare: () => {}, rules: showRules, optimize: showTargets };
+const showResult = (given, signal) => new ResultView(given.get("result"), given.get("name") ?? "model.tflite", signal).show();
+const VIEWS = { result: showResult, compare: () => {}, rules: showRules, optimize: showForm };
+let visit = new AbortController();
 
 function route() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  const view = Object.keys(VIEWS).find((name) => address.has(name)) ?? "optimize";
+  visit.abort();
+  visit = new AbortController();
+  const given = address(), view = Object.keys(VIEWS).find((name) => given.has(name)) ?? "optimize";
   for (const name of Object.keys(VIEWS)) byId(`${name}-view`).hidden = name !== view;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
-  return reporting("view-error", () => VIEWS[view](address));
+  document.title = [given.get("name"), "graphopt"].filter(Boolean).join(" · ");
+  return reporting("view-error", () => VIEWS[view](given, visit.signal));
 }
 
 addEventListener("hashchange", route);
+render();
 route();

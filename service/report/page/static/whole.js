@@ -1,12 +1,11 @@
 "use strict";
 // The whole-graph view: its controls, search, and the overview strip.
 
-const SIGNS = { added: "+ ", removed: "− ", kept: "" };
-const OVERVIEW_BARS = 200;
+const OVERVIEW_BARS = 200, READABLE_ZOOM = 0.7;
 
 class WholeGraph {
   constructor(root, diff) {
-    this.diff = diff;
+    this.graphs = bothGraphs(diff);
     this.part = (name) => root.querySelector(`[data-part=${name}]`);
     this.unfolded = new Set();
     this.rules = new Map();
@@ -19,9 +18,13 @@ class WholeGraph {
       onPick: (place) => this.pick(place),
       onMove: (from, to) => fill(this.here, { x: from, width: Math.max(to - from, this.outline.groups.length / 300) }, []),
     });
-    if (this.part("canvas").clientWidth < 600) this.canvas.zoom = 0.7;
+    if (this.part("canvas").clientWidth < 600) this.canvas.zoom = READABLE_ZOOM;
     this.listen();
     this.rebuild();
+  }
+
+  get side() {
+    return this.part("side").value;
   }
 
   get byDevice() {
@@ -33,7 +36,7 @@ class WholeGraph {
   }
 
   rebuild(around = null) {
-    this.nodes = merged(this.diff, this.part("side").value);
+    this.nodes = merged(this.graphs, this.side, this.unfolded);
     const keeps = (node) => !this.part("fold").checked || this.standsOut(node) || this.unfolded.has(node.id);
     this.outline = outline(folded(this.nodes, keeps));
     this.drawOverview();
@@ -83,32 +86,46 @@ class WholeGraph {
     this.marked?.classList.remove("found");
     (this.marked = box.element).classList.add("found");
     this.current = node.id;
-    const change = this.rules.get(node.id);
+    const change = this.rules.get(node.id), was = this.graphs.before.get(node.id);
     const facts = [
       [node.status, node.device && `on ${node.device}`, node.options, node.name].filter(Boolean).join(" · "),
+      node.status === "changed" && this.side !== "before" && `It was ${[was.kind, was.options, was.name].filter(Boolean).join(" · ")}`,
       change && `${change.rule}: ${change.sentence}`,
       node.refusal && `⚠ Refused: ${node.refusal}`,
     ];
     this.part("selected").replaceChildren(html("b", {}, node.kind), " ", ...facts.filter(Boolean).flatMap((fact) => [fact, html("br")]));
   }
 
+  // It visits the ops that are drawn in their order, and then those that only unpack weights.
   goToNext(wanted) {
-    const found = this.nodes.filter(wanted);
-    const index = (found.findIndex((node) => node.id === this.current) + 1) % found.length, node = found[index];
-    this.part("matches").textContent = node ? `${index + 1} of ${found.length}` : "No op matches.";
-    if (!node) return;
-    if (this.outline.groups[this.outline.placeOf.get(node.id)].length > 1) {
-      this.unfolded.add(node.id);
-      this.rebuild(node.id);
+    const graph = this.graphs[this.side], drawn = this.nodes.map((node) => graph.get(node.id)).filter((node) => !node.weights);
+    const found = [...drawn, ...[...graph.values()].filter((node) => node.weights)].filter(wanted);
+    const index = (found.findIndex((node) => node.id === this.current) + 1) % found.length, id = found[index]?.id;
+    this.part("matches").textContent = id ? `${index + 1} of ${found.length}` : "No op matches.";
+    if (!id) return;
+    if (this.outline.groups[this.outline.placeOf.get(id)]?.length !== 1) {
+      this.unfolded.add(id);
+      this.rebuild(id);
     }
-    this.select(node, this.canvas.show(this.outline, this.outline.placeOf.get(node.id)));
+    const place = this.outline.placeOf.get(id);
+    this.canvas.zoom = Math.max(this.canvas.zoom, READABLE_ZOOM);
+    this.select(this.outline.groups[place][0], this.canvas.show(this.outline, place));
+    this.part("canvas").scrollIntoView({ block: "nearest" });
+  }
+
+  goToNextOfResult(wanted) {
+    if (this.side === "before") {
+      this.part("side").value = "both";
+      this.rebuild();
+    }
+    this.goToNext((node) => this.graphs.after.has(node.id) && wanted(node));
   }
 
   listen() {
     const on = (name, event, action) => this.part(name)?.addEventListener(event, action);
     for (const name of ["side", "colour", "fold"]) {
       on(name, "change", () => {
-        if (name === "colour" && this.byDevice && this.part("side").value === "both") this.part("side").value = "after";
+        if (name === "colour" && this.byDevice && this.side === "both") this.part("side").value = "after";
         this.unfolded.clear();
         this.rebuild(this.current);
       });
@@ -119,10 +136,11 @@ class WholeGraph {
       const texts = (node) => [node.kind, node.name, this.rules.get(node.id)?.rule, node.refusal, ...Object.values(node.sources)];
       this.goToNext((node) => texts(node).some((text) => text?.toLowerCase().includes(words)));
     });
-    on("next-change", "click", () => this.goToNext((node) => node.status !== "kept"));
-    on("next-refused", "click", () => this.goToNext((node) => node.refusal));
+    on("next-change", "click", () => this.goToNext((node) => !node.weights && statusOf(this.graphs, node.id) !== "kept"));
+    on("next-refused", "click", () => this.goToNextOfResult((node) => node.refusal));
     on("zoom-in", "click", () => this.canvas.magnify(1.25));
     on("zoom-out", "click", () => this.canvas.magnify(0.8));
+    on("fit", "click", () => this.canvas.fit());
     on("overview", "click", (event) => {
       const { left, width } = event.currentTarget.getBoundingClientRect(), count = this.outline.groups.length;
       this.canvas.show(this.outline, Math.min(Math.floor(((event.clientX - left) / width) * count), count - 1));

@@ -1,0 +1,1 @@
+"""Measuring a result on the user's own device: the kit that the device gets, and running one natively."""

@@ -1,0 +1,143 @@
+"use strict";
+// The forms. Their whole state is `draft` and the values of their controls; `render` derives all else from that.
+
+const form = byId("job-form");
+const draft = {
+  files: new Map(), // The file in each slot: model, samples, profile, recipe, before, after.
+  inputs: [], // The model's, each with a field or a text for every dimension.
+  reading: new AbortController(), // Ends the inspection of a model that is no longer the chosen one.
+};
+const slotsIn = (root) => [...root.querySelectorAll("[data-slot]")].map((slot) => slot.dataset.slot);
+const filesIn = (root) => Object.fromEntries(slotsIn(root).filter((slot) => draft.files.has(slot)).map((slot) => [slot, draft.files.get(slot)]));
+const setOptions = () => [...form.querySelectorAll("[name]:enabled:not([name=target])")]
+  .filter((control) => (control.type === "checkbox" ? control.checked : control.value.trim()));
+const unset = (control) => (control.type === "checkbox" ? (control.checked = false) : (control.value = ""));
+
+function render() {
+  for (const slot of document.querySelectorAll("[data-slot]")) {
+    const file = draft.files.get(slot.dataset.slot);
+    slot.querySelector("[data-chosen]").textContent = file?.name ?? "";
+    slot.querySelector("[data-remove]").hidden = !file;
+  }
+  byId("quantizing").hidden = byId("quantizing").disabled = !form.elements.quantize.value;
+  for (const side of ["input", "output"]) byId(`${side}s`).hidden = !byId(`${side}-rows`).children.length;
+  byId("start").disabled = !draft.files.has("model");
+  byId("compare").disabled = !(draft.files.has("before") && draft.files.has("after"));
+  const chip = (text, remove) => button(`${text} ×`, () => (remove(), render()), { class: "chip", "aria-label": `Remove ${text}` });
+  const shown = (control) => (control.type === "checkbox" ? "" : `: ${control.selectedOptions?.[0].text ?? control.value}`);
+  byId("in-force").replaceChildren(
+    ...setOptions().map((control) => chip((control.ariaLabel ?? LABELS[control.name]) + shown(control), () => unset(control))),
+    ...Object.entries(filesIn(form)).filter(([slot]) => slot !== "model")
+      .map(([slot, file]) => chip(`${LABELS[slot]}: ${file.name}`, () => draft.files.delete(slot))));
+}
+
+// `file` is null to empty the slot. What was set for one model says nothing of another, so it goes with it.
+function choose(slot, file) {
+  const earlier = draft.files.get(slot);
+  if (slot === "model" && earlier && earlier.name !== file?.name) {
+    setOptions().forEach(unset);
+    for (const other of slotsIn(form)) draft.files.delete(other);
+  }
+  if (file) draft.files.set(slot, file);
+  else draft.files.delete(slot);
+  if (slot === "model") reporting("model-error", () => readModel(file));
+  render();
+}
+
+async function readModel(file) {
+  draft.reading.abort();
+  Object.assign(draft, { inputs: [], reading: new AbortController() });
+  for (const id of ["input-rows", "output-rows", "job-error", "model-facts"]) byId(id).replaceChildren();
+  if (!file) return;
+  // The last job stays in the list, and no longer takes the page to its result.
+  if (address().has("job")) location.hash = "optimize";
+  byId("model-facts").textContent = "Reading it, as soon as a worker is free. You need not wait for that.";
+  const found = await callForJson("v1/inspect?passes=dead_code", { method: "POST", body: file, signal: draft.reading.signal })
+    .catch((error) => {
+      if (error.name !== "AbortError") byId("model-facts").replaceChildren();
+      throw error;
+    });
+  byId("model-facts").textContent = `${counted(found.totals.ops, "op")}, ${counted(file.size, "byte")}.`;
+  const named = (side) => {
+    const signed = found.signatures.flatMap((signature) => Object.entries(signature[side]));
+    return [...new Map(signed.length ? signed : found[side].map((tensor) => [tensor.name, tensor]))];
+  };
+  byId("input-rows").replaceChildren(...named("inputs").map(inputRow));
+  byId("output-rows").replaceChildren(...named("outputs").map(outputRow));
+  render();
+}
+
+function typeOf(tensor) {
+  const [, element, sizes = ""] = tensor.type.match(/^(\w+)(?:\[(.*?)\])?/);
+  return { element, sizes: sizes.split(",").filter(Boolean) };
+}
+
+const tensorRow = (name, element, ...cells) =>
+  html("tr", {}, html("th", {}, html("code", {}, name)), html("td", {}, element), ...cells.map((cell) => html("td", { class: "figure" }, ...cell)));
+
+function inputRow([name, tensor]) {
+  const { element, sizes } = typeOf(tensor);
+  const fields = sizes.map((size, axis) => size === "?"
+    ? html("input", { type: "number", min: 1, placeholder: "any", "aria-label": `${name}, dimension ${axis}` })
+    : html("span", {}, size));
+  draft.inputs.push({ name, fields });
+  return tensorRow(name, element, fields.flatMap((field, axis) => (axis ? [" × ", field] : [field])));
+}
+
+function outputRow([name, tensor], _, all) {
+  const { element, sizes } = typeOf(tensor), isSequence = sizes.length === 3 && sizes[1] !== "1";
+  const choices = [
+    ["", "All of it"],
+    ...(isSequence ? [[`take=${name}[:,-1:]`, "Only the last position"], [`take=${name}[:,:1]`, "Only the first position"]] : []),
+    ...(all.length > 1 ? [[`drop=${name}`, "Leave it out"]] : []),
+  ];
+  const select = html("select", { name: "output", "aria-label": `Output ${name}` }, ...choices.map(([value, text]) => new Option(text, value)));
+  return tensorRow(name, element, [sizes.join(" × ")], choices.length > 1 ? [select] : []);
+}
+
+// "take=logits[:,-1:]" as a name and a value.
+const asPair = (option) => option.match(/^(\w+)=(.*)$/s).slice(1);
+
+function draftOptions() {
+  const given = setOptions().map(({ name, value }) => (name === "output" ? asPair(value) : [name, value.trim()]));
+  for (const { name, fields } of draft.inputs.filter((input) => input.fields.some((field) => field.value))) {
+    const sizes = fields.map((field) => field.value ?? field.textContent);
+    if (sizes.includes("")) throw new Error(`Give every open size of the input ${name}, or none.`);
+    given.push(["shape", `${name}:${sizes.join("x")}`]);
+  }
+  return [["target", new FormData(form).get("target") ?? "cpu"], ...given];
+}
+
+form.oninput = render;
+form.onsubmit = (event) => {
+  event.preventDefault();
+  reporting("job-error", async () => {
+    const files = filesIn(form), job = await startJob(files.model.name, draftOptions(), files);
+    if (draft.files.get("model") === files.model && !byId("optimize-view").hidden) location.hash = `job=${job.id}`;
+  });
+};
+
+for (const slot of document.querySelectorAll("[data-slot]")) {
+  slot.querySelector("[data-remove]").onclick = () => choose(slot.dataset.slot, null);
+  slot.querySelector("input").onchange = ({ target }) => {
+    if (target.files.length) choose(slot.dataset.slot, target.files[0]);
+    // An input that still held the file would not notice that it is chosen again.
+    target.value = "";
+  };
+}
+
+byId("example").onclick = () => reporting("model-error", async () =>
+  choose("model", new File([await (await call("static/detector.tflite")).blob()], "detector.tflite")));
+
+// A file dropped beside a slot would otherwise replace the page.
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    const slot = event.target.closest("[data-slot]") ?? document.querySelector("section:not([hidden]) [data-slot]");
+    slot?.classList.toggle("over", type === "dragover");
+    for (const file of slot && type === "drop" ? event.dataTransfer.files : []) {
+      choose(slot.dataset.slot === "model" && /\.np[yz]$/i.test(file.name) ? "samples" : slot.dataset.slot, file);
+    }
+  });
+}

@@ -1,0 +1,110 @@
+"use strict";
+// A result's view: the report, with all that needs the server.
+
+const DEVICE_POLL = 3000;
+const USUAL_FILE_NAMES = { samples: "samples.npz", profile: "profile.toml", recipe: "recipe.json" };
+
+class ResultView {
+  constructor(key, name, signal) {
+    Object.assign(this, { key, name, signal, path: `v1/results/${encodeURIComponent(key)}`, stem: name.replace(/\.\w+$/, "") });
+  }
+
+  async fetchPage() {
+    const query = new URLSearchParams({ format: "html", name: this.name });
+    return (await call(`${this.path}/diff?${query}`, { signal: this.signal })).text();
+  }
+
+  async show() {
+    const waiting = html("p", {}, "Fetching the result…");
+    byId("result-report").replaceChildren(waiting);
+    this.report = showReport(byId("result-report"), await this.fetchPage().finally(() => waiting.remove()));
+    this.request = JSON.parse(this.report.dataset.request);
+    for (const element of this.report.querySelectorAll("[data-online]")) element.hidden = false;
+    this.bind("[data-download]", ({ dataset }) => this.download(this.path, dataset.download, `optimized${dataset.suffix}`));
+    this.bind("[data-save]", async () => save(new Blob([await this.fetchPage()], { type: "text/html" }), `${this.stem}.html`));
+    this.bind("[data-copy]", copyAddress);
+    this.bind("[data-apply]", ({ dataset }) => this.apply(asPair(dataset.apply)));
+    this.bind("[data-recipe]", (pressed) => this.downloadPoint(pressed));
+    this.report.querySelector("#curl").textContent = this.curl();
+    this.report.querySelector("h1").focus({ preventScroll: true });
+    scrollTo(0, 0);
+    if (this.report.querySelector("[data-devices]")) await Promise.all([this.offerLink(), this.followDevices()]);
+  }
+
+  bind(selector, action) {
+    for (const pressed of this.report.querySelectorAll(selector)) pressed.onclick = () => reporting("view-error", () => action(pressed));
+  }
+
+  get options() {
+    return Object.entries(this.request.options).flatMap(([name, given]) => [given].flat().map((value) => [name, value]));
+  }
+
+  hashes(...without) {
+    return Object.entries(this.request.hashes).filter(([slot]) => !without.includes(slot)).map(([slot, hash]) => [`${slot}_sha256`, hash]);
+  }
+
+  curl() {
+    const sent = draft.files.get("model")?.name === this.name ? draft.files : new Map();
+    const names = Object.keys(this.request.hashes).map((slot) => [slot, sent.get(slot)?.name ?? USUAL_FILE_NAMES[slot] ?? this.name]);
+    const query = new URLSearchParams(this.options).toString().replaceAll("%3A", ":");
+    const { suffix } = this.report.querySelector("[data-download]").dataset;
+    return curlLine(`v1/optimize${query && `?${query}`}`, Object.fromEntries(names), `${this.stem}.optimized${suffix}`);
+  }
+
+  async download(path, query, ending) {
+    save(await (await call(`${path}/model${query}`)).blob(), `${this.stem}.${ending}`);
+  }
+
+  async apply(option) {
+    location.hash = `job=${(await startJob(this.name, [...this.options, option, ...this.hashes()], {})).id}`;
+  }
+
+  // Only the result's own file is kept, so a point is built again from its recipe.
+  async downloadPoint(pressed) {
+    const recipe = new File([pressed.dataset.recipe], "recipe.json"), number = pressed.closest("[data-row]").dataset.row;
+    Object.assign(pressed, { disabled: true, textContent: "Building…" });
+    try {
+      const job = requireSuccess(await endOfJob((await startJob(this.name, this.hashes("recipe"), { recipe })).id));
+      await this.download(`v1/results/${job.results[0].key}`, "", `point${number}.tflite`);
+      pressed.closest("tr").querySelector("[data-checked]")?.remove();
+      pressed.after(html("a", { href: resultAddress(job, job.results[0]), "data-checked": "" }, " Its report"));
+    } finally {
+      Object.assign(pressed, { disabled: false, textContent: "Download" });
+    }
+  }
+
+  async offerLink() {
+    const part = (name) => this.report.querySelector(`[data-devices] [data-part=${name}]`), base = new URL(".", location);
+    const link = await callForJson(`${this.path}/link?${new URLSearchParams({ base })}`, { signal: this.signal });
+    part("link").href = link.url;
+    part("code").replaceChildren(html("img", { class: "qr", src: link.qr_code, alt: "A QR code of the link" }));
+    part("command").textContent = `graphopt measure ${this.key} --server ${base}`;
+    part("loopback").hidden = !/^(localhost|127\.[\d.]+|\[::1\])$/.test(location.hostname);
+    part("insecure").hidden = isSecureContext;
+    part("expiry").textContent = link.expires_at ? `It needs no key, and works until ${new Date(link.expires_at).toLocaleTimeString()}.` : "";
+    if (!link.missing) return;
+    part("missing").textContent = link.missing;
+    part("code").hidden = part("in-browser").hidden = true;
+  }
+
+  // Only the parts that a measurement changes are replaced, so that the graph stays where the reader left it.
+  async followDevices() {
+    for (await pause(DEVICE_POLL); !this.signal.aborted; await pause(DEVICE_POLL)) {
+      if (document.hidden) continue;
+      try {
+        const [newest] = await callForJson(`${this.path}/measurements`, { signal: this.signal });
+        if (!newest || Date.parse(newest.received_at) === Date.parse(this.report.querySelector("[data-newest]").dataset.newest)) continue;
+        const fresh = reportIn(await this.fetchPage());
+        for (const part of [".verdict", "[data-measurements]"]) this.report.querySelector(part).replaceWith(fresh.querySelector(part));
+      } catch (error) {
+        if (!error.passes) throw error;
+      }
+    }
+  }
+}
+
+async function copyAddress(pressed) {
+  if (!navigator.clipboard) throw new Error("The browser allows copying only over https. Copy the address bar instead.");
+  await navigator.clipboard.writeText(location.href);
+  pressed.textContent = "Copied";
+}
