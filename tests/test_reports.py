@@ -95,7 +95,8 @@ def test_a_placeholder_shape_leads_every_form_of_the_report(g, result_of):
     assert "pinned to 1x1x1x3" in caution
     assert "shape=image:?x?x?x3" in caution
     view = views.of_result("", result)
-    assert (summary.of_result(result).splitlines()[0], view.verdict, view.mood) == (caution, caution, "warn")
+    assert (summary.of_result(result).splitlines()[0], view.verdict.caveats[0]) == (caution, caution)
+    assert (view.verdict.mood, "before you ship it" in view.verdict.title) == ("warn", True)
     assert markdown.of_result("model", result).splitlines()[2].startswith("The input 'image' was pinned")
     assert result_of(model, shape=["1x8x8x3"], static=True).cautions == []
 
