@@ -1,7 +1,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from api_schemas._base import Schema
 
@@ -53,8 +53,20 @@ def _check_take(given: str) -> str:
     return given
 
 
+def _lowered(given: Any) -> Any:
+    """What stands before a colon is a pattern for the model's own names, and keeps its case."""
+    if isinstance(given, str):
+        pattern, colon, word = given.rpartition(":")
+        return pattern + colon + word.lower()
+    return list(map(_lowered, given)) if isinstance(given, list) else given
+
+
+_OF_OUR_OWN_WORDS = (
+    *("target", "devices", "pin", "npu", "gpu_backend", "shape", "input_format", "disable", "passes", "runtime"),
+    *("io", "custom_ops", "format", "quantize", "prefer", "precision", "require"),
+)
 FILES = {
-    "samples": "Real inputs to check and calibrate on: an .npz file with an array for each input.",
+    "samples": "Real inputs to check and calibrate on: an .npz with an array for each input, or one input's .npy.",
     "profile": "A device of your own, in TOML or JSON. `target` and `devices` call it `profile`.",
     "recipe": "The `recipe` of a tuned or quantized result, or its whole JSON report. It gives the same bytes.",
 }
@@ -65,6 +77,13 @@ _COMMAS = BeforeValidator(_split_commas)
 
 class InspectOptions(Schema):
     model_config = ConfigDict(extra="forbid", defer_build=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: _lowered(value) if name in _OF_OUR_OWN_WORDS else value for name, value in given.items()}
 
     target: str = Field(default="cpu", examples=["gpu"], description="Where the model will run. See /v1/targets.")
     devices: Annotated[list[str], _COMMAS] = Field(

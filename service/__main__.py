@@ -1,6 +1,6 @@
 import sys
 
-from service.cli import main
+from service.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -19,7 +20,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(args.run(args) or 0)
     except failures.Failure as failure:
         return failure.report()
-    except BrokenPipeError:
-        return 0
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
+
+
+def program() -> int:
+    """`main` as a process of its own. A signal to end it unwinds the work, which removes every temporary file."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda received, frame: sys.exit(128 + received))
+    return main()

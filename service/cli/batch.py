@@ -1,18 +1,21 @@
 """`graphopt optimize`: one model or many, here or on a server, through the same gates."""
 
 import gc
-import tempfile
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ByteSize, NonNegativeInt
 
 from api_schemas import OptimizeOptions, Result
+from api_schemas.options import FILES
 from service import __version__
+from service.cli import paths
 from service.cli.failures import Failure, explained
-from service.cli.progress import ProgressLine
+from service.cli.streams import ProgressLine, say
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats import c_array
 from service.report import markdown, summary
@@ -44,13 +47,27 @@ class Batch(BaseModel, defer_build=True):
             return [output]
         converted = (".mlir", ".mlirbc", ".zip", ".pb", ".pbtxt")
         names = [
-            model.with_suffix(suffix or ".tflite").name if suffix or model.suffix in converted else model.name
+            model.with_suffix(suffix or ".tflite").name if suffix or model.suffix.lower() in converted else model.name
             for model in self.models
         ]
         [(name, count)] = Counter(names).most_common(1)
         if count > 1:
             raise InvalidOption(f"{count} models are named {name}, and one would replace the other in {output}.")
         return [output / name for name in names]
+
+    def require_nothing_replaced(self, destinations: list[Path]) -> None:
+        """A result may replace its own model, and a report the earlier report that serves as the recipe."""
+        read = {"the samples": self.samples, "the profile": self.profile}
+        models = [("a model", path) for path in self.models] + [("the output", path) for path in destinations]
+        clashes = [("--report", self.report, *other) for other in (*read.items(), *models)]
+        clashes += [
+            ("-o", path, *other) for path in destinations for other in (*read.items(), ("the recipe", self.recipe))
+        ]
+        for flag, written, role, other in clashes:
+            if written and other and paths.are_one_file(written, other):
+                raise InvalidOption(f"{flag} would replace {role}, {other}. Give it a path of its own.")
+        if self.report and self.report.is_dir():
+            raise InvalidOption(f"--report {self.report} is a folder. Give it a file's path.")
 
     def require_release(self, found: str) -> None:
         if self.release not in (None, found):
@@ -73,14 +90,12 @@ def _one(batch: Batch, optimizer: _Optimizer, model: Path, destination: Path) ->
     result, line = None, ProgressLine()
     label = f"{model.name}: " if len(batch.models) > 1 else ""
     try:
-        with explained(), tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
-            made = Path(folder, "model")
-            result = optimizer(model, made, lambda stage: None if batch.quiet else line.show(label + stage))
+        with explained(), paths.readable(model) as source, paths.writing(destination) as made:
+            result = optimizer(source, made, lambda stage: None if batch.quiet else line.show(label + stage))
             batch.require(result)
-            if destination.suffix in c_array.SUFFIXES:
-                with made.open("rb") as model_file, (made := Path(folder, "array")).open("w") as file:
+            if destination.suffix.lower() in c_array.SUFFIXES:
+                with made.rename(made.with_name("model")).open("rb") as model_file, made.open("w") as file:
                     file.writelines(c_array.source(model_file, destination.stem, result))
-            made.replace(destination)
     except Failure as failure:
         return _Done(model, result, failure)
     return _Done(model, result, None)
@@ -158,17 +173,23 @@ def _report(suffix: str, outcomes: list[_Done]) -> str:
 def run(batch: Batch, options: OptimizeOptions) -> int:
     """The highest exit code of any model. One that fails does not hold back the others."""
     destinations = batch.destinations(".mlir" if options.format == "mlir" or options.pipeline else None)
-    for path in filter(None, (destinations[0], batch.report)):
+    batch.require_nothing_replaced(destinations)
+    written = list(filter(None, (destinations[0], batch.report)))
+    for path in written:
         path.parent.mkdir(parents=True, exist_ok=True)
+    stream = sys.stderr if any(map(paths.is_standard_output, written)) else sys.stdout
     outcomes, exit_code, is_many = [], 0, len(batch.models) > 1
-    for done in (_on_server if batch.server else _here)(batch, options, destinations):
-        outcomes.append(done)
-        if not batch.quiet:
-            ProgressLine().show("")
-        if done.failure:
-            exit_code = max(exit_code, done.failure.report(str(done.model) if is_many else ""))
-        elif done.result and not batch.quiet:
-            print(f"{done.model}:\n" * is_many + summary.of_result(done.result), end="\n" * is_many, flush=True)
+    with ExitStack() as stack:
+        files = {name: stack.enter_context(paths.readable(path)) for name in FILES if (path := getattr(batch, name))}
+        for done in (_on_server if batch.server else _here)(batch.model_copy(update=files), options, destinations):
+            outcomes.append(done)
+            if not batch.quiet:
+                ProgressLine().show("")
+            if done.failure:
+                exit_code = max(exit_code, done.failure.report(str(done.model) if is_many else ""))
+            elif done.result and not batch.quiet:
+                say(f"{done.model}:\n" * is_many + summary.of_result(done.result) + "\n" * is_many, stream)
     if batch.report:
-        batch.report.write_text(_report(batch.report.suffix.lower(), outcomes), "utf-8")
+        with paths.writing(batch.report) as made:
+            made.write_text(_report(batch.report.suffix.lower(), outcomes), "utf-8", "backslashreplace")
     return exit_code

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,6 +12,9 @@ from api_schemas import InspectOptions, OptimizeOptions
 from api_schemas.options import FILES
 from service import __version__, errors
 from service.cli import failures
+from service.cli.paths import readable
+from service.cli.streams import say
+from service.queries import require_npu_target
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -31,7 +35,11 @@ def _add_options(parser: argparse.ArgumentParser, options: type[BaseModel]) -> N
 
 
 def _options(kind: type[_Options], args: argparse.Namespace) -> _Options:
-    return kind(**{name: given for name in kind.model_fields if (given := getattr(args, name, None)) is not None})
+    options = kind(**{name: given for name in kind.model_fields if (given := getattr(args, name, None)) is not None})
+    # Later on, the default NPU cannot be told from none.
+    if isinstance(options, InspectOptions) and "npu" in options.model_fields_set:
+        require_npu_target(options)
+    return options
 
 
 def parser() -> argparse.ArgumentParser:
@@ -65,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
         "-o",
         "--output",
         required=True,
-        help="Where the result goes: for many models, a folder. `.mlir` gives MLIR, and `.cc` a C array.",
+        help="Where the result goes: for many models, a folder. `.mlir` gives MLIR, and `.cc`, `.c` or `.h` a C array.",
     )
     optimize.add_argument("--report", help="Also write the report, by its suffix: .json, .html, .md, .txt or .dot.")
     optimize.add_argument("--server", metavar="URL", help="Have a server do it, with the key in GRAPHOPT_API_KEY.")
@@ -81,7 +89,11 @@ def parser() -> argparse.ArgumentParser:
     inspect = command(_inspect)
     inspect.add_argument("model", type=Path)
     inspect.add_argument(
-        "--format", choices=("summary", "json", "text"), default="summary", help="`text` lists the graph."
+        "--format",
+        type=str.lower,
+        choices=("summary", "json", "text"),
+        default="summary",
+        help="`text` lists the graph.",
     )
     inspect.add_argument("--profile", type=Path, help=FILES["profile"])
     _add_options(inspect, InspectOptions)
@@ -89,7 +101,7 @@ def parser() -> argparse.ArgumentParser:
     diff = command(_diff)
     diff.add_argument("before", type=Path)
     diff.add_argument("after", type=Path)
-    diff.add_argument("--format", choices=("text", "json", "dot", "html"), default="text")
+    diff.add_argument("--format", type=str.lower, choices=("text", "json", "dot", "html"), default="text")
     diff.add_argument("--exit-code", action="store_true", help="Exit with 1 if the graphs differ.")
 
     measure = command(_measure)
@@ -97,7 +109,7 @@ def parser() -> argparse.ArgumentParser:
     measure.add_argument("--server", metavar="URL", help="The server that has the result, and gets the figures.")
     measure.add_argument("--device", help="What to call this machine. By default its processor and system.")
     measure.add_argument("--shape", action="append", help="For two models: the size of a dynamic input.")
-    measure.add_argument("--format", choices=("text", "json"), default="text")
+    measure.add_argument("--format", type=str.lower, choices=("text", "json"), default="text")
 
     command(_rules)
     return parser
@@ -134,7 +146,7 @@ def _optimize(args: argparse.Namespace) -> int:
     """Optimize models, here or on a server."""
     from service.cli import batch
 
-    if args.output.endswith(".mlir"):
+    if args.output.lower().endswith(".mlir"):
         args.format = args.format or "mlir"
     return batch.run(_options(batch.Batch, args), _options(OptimizeOptions, args))
 
@@ -145,11 +157,12 @@ def _inspect(args: argparse.Namespace) -> None:
     from service.report import summary
 
     options = _options(InspectOptions, args)
-    if args.format == "text":
-        print(inspection.listing(args.model, options, args.profile), end="")
-        return
-    found = inspection.inspect(args.model, options, args.profile)
-    print(found.model_dump_json(indent=1) + "\n" if args.format == "json" else summary.of_inspection(found), end="")
+    with readable(args.model) as model, readable(args.profile) if args.profile else nullcontext() as profile:
+        if args.format == "text":
+            say(inspection.listing(model, options, profile))
+            return
+        found = inspection.inspect(model, options, profile)
+    say(found.model_dump_json(indent=1) + "\n" if args.format == "json" else summary.of_inspection(found))
 
 
 def _diff(args: argparse.Namespace) -> int:
@@ -157,8 +170,9 @@ def _diff(args: argparse.Namespace) -> int:
     from service import inspection
     from service.report.page import documents
 
-    diff = inspection.compare(args.before, args.after)
-    print(documents.comparison(diff, args.format).rstrip())
+    with readable(args.before) as before, readable(args.after) as after:
+        diff = inspection.compare(before, after)
+    say(documents.comparison(diff, args.format).rstrip() + "\n")
     return int(args.exit_code and bool(diff.changes))
 
 
@@ -181,4 +195,4 @@ def _rules(args: argparse.Namespace) -> None:
     from service import targets
 
     for rule in targets.describe_rules():
-        print(f"{rule.family:13}{rule.name:30}{rule.sentence}")
+        say(f"{rule.family:13}{rule.name:30}{rule.sentence}\n")

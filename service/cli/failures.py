@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from api_schemas import Problem
 from service import errors
+from service.cli.streams import say
 
 EXIT_CODES = """exit codes:
   0  done
@@ -36,7 +37,7 @@ class Failure(Exception):
         self.exit_code = _BY_NAME.get(problem.type.removeprefix(errors.PROBLEM_PREFIX), _SERVER)
 
     def report(self, subject: str = "") -> int:
-        print(f"graphopt: {subject and f'{subject}: '}{self}", file=sys.stderr)
+        say(f"graphopt: {subject and f'{subject}: '}{self}\n", sys.stderr)
         return self.exit_code
 
 
@@ -49,8 +50,7 @@ def explained() -> Iterator[None]:
         raise Failure(error.problem()) from error
     except ValidationError as error:
         raise Failure(errors.InvalidOption.from_validation(error.errors()).problem()) from error
-    except BrokenPipeError:
-        raise
     except OSError as error:
-        cause = errors.InvalidOption(f"{error.filename2 or error.filename}: {error.strerror}.")
+        name = error.filename2 or error.filename
+        cause = errors.InvalidOption(f"{name or 'A file cannot be written'}: {error.strerror}.")
         raise Failure(cause.problem()) from error

@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 from api_schemas import InspectOptions, Kit, Measurement
-from service.cli.progress import ProgressLine
+from service.cli.paths import readable
+from service.cli.streams import ProgressLine, say
 from service.errors import CannotMeasure, InvalidOption
 from service.measuring import native
 from service.measuring.kit import KitMaker, against_the_original
@@ -16,8 +17,8 @@ _KEY = re.compile(r"\b[0-9a-f]{64}\b")
 
 
 def of_files(before: Path, after: Path, options: InspectOptions, device: str | None, as_json: bool) -> None:
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
-        kit = KitMaker(Path(folder), Runner(), for_browser=False).kit(before, after, options, is_pinned=False)
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder, readable(before) as old, readable(after) as new:
+        kit = KitMaker(Path(folder), Runner(), for_browser=False).kit(old, new, options, is_pinned=False)
         _show(_measured(against_the_original(kit), Path(folder), device), as_json)
 
 
@@ -43,4 +44,4 @@ def _measured(kit: Kit, folder: Path, device: str | None) -> Measurement:
 
 
 def _show(found: Measurement, as_json: bool) -> None:
-    print(found.model_dump_json(indent=1) + "\n" if as_json else measurements.as_text(found), end="", flush=True)
+    say(found.model_dump_json(indent=1) + "\n" if as_json else measurements.as_text(found))

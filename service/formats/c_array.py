@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from api_schemas import Result
 
-SUFFIXES = (".c", ".cc", ".cpp")
+SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc")
 _BYTES_A_LINE = 16
 _LINES_AT_ONCE = 4096
 

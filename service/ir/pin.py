@@ -15,7 +15,7 @@ def pin(model: Model, shapes: Mapping[str, tuple[int, ...]], everything: bool) -
     inputs = {value: model.input_names(graph, value) for graph in model.entries() for value in graph.inputs}
     known = list(dict.fromkeys(name for names in inputs.values() for name in names))
     if "" in shapes and len(inputs) == 1:
-        shapes = {known[0]: shapes[""]}
+        shapes = {name or known[0]: sizes for name, sizes in shapes.items()}
     for given in shapes:
         if given not in known:
             listed = ", ".join(repr(printable(other)) for other in known) or "none"

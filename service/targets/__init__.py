@@ -7,6 +7,7 @@ from api_schemas import DeviceProfile, InspectOptions, RuleInfo, TargetInfo
 from service.errors import InvalidOption
 from service.formats.tflite import FIRST_TO_READ_BEHIND
 from service.ir.releases import parse_release
+from service.queries import require_npu_target
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
 from service.rules.schedule.partitions import group_by_device
@@ -62,6 +63,8 @@ def devices_for(options: InspectOptions, profile: DeviceProfile | None = None) -
     devices = [device(name, options.npu, options.gpu_backend, profile) for name in asked]
     if options.gpu_backend != "both" and GPU.name not in asked:
         raise InvalidOption("gpu_backend is about the GPU. Add target=gpu.")
+    if options.npu != InspectOptions.model_fields["npu"].default:
+        require_npu_target(options)
     if not options.devices:
         if options.pin:
             raise InvalidOption("pin chooses among devices. Add devices=, such as devices=gpu,cpu.")

@@ -1,4 +1,4 @@
-"""The caller's own inputs, from an .npz file."""
+"""The caller's own inputs, from an .npz or .npy file."""
 
 import zipfile
 import zlib
@@ -16,6 +16,7 @@ from service.ir.types import Array, DType
 
 MAX_SAMPLES = 64
 MAX_UNPACKED_BYTES = 2 << 30
+_UNNAMED = "arr_0"
 
 Samples = dict[int, list[Array]]
 """The samples of each input, by the input's id."""
@@ -35,13 +36,17 @@ class SampleFile:
         """The first `most` samples, in the types of the model's inputs. Raises `InvalidSamples` if they do not fit."""
         inputs = {value: model.input_names(graph, value) for graph in model.entries() for value in graph.inputs}
         arrays = self.arrays
-        if len(inputs) == 1 and list(arrays) == ["arr_0"]:
-            arrays = {next(iter(inputs.values()))[0]: arrays["arr_0"]}
+        if len(inputs) == 1 and list(arrays) == [_UNNAMED]:
+            arrays = {next(iter(inputs.values()))[0]: arrays[_UNNAMED]}
         given: dict[Value, tuple[str, Array]] = {}
         for name, array in arrays.items():
             named = [value for value, names in inputs.items() if name in names]
             if not named:
                 listed = ", ".join(repr(printable(names[0])) for names in inputs.values()) or "none"
+                if name == _UNNAMED:
+                    raise InvalidSamples(
+                        f"The samples name no input. Save an .npz with an array for each of: {listed}."
+                    )
                 raise InvalidSamples(
                     f"The samples have an array {name!r}, and the model no such input. Its inputs: {listed}."
                 )
@@ -69,13 +74,18 @@ def _in_rows(batch: Array, value: Value) -> Array:
 def _arrays(path: Path) -> dict[str, Array]:
     cure = "Save plain arrays with numpy.savez(file, input_name=array)."
     try:
+        with path.open("rb") as file:
+            if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+                return {_UNNAMED: np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))}
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise InvalidSamples(f"The samples unpack to more than {MAX_UNPACKED_BYTES} bytes. Send fewer.")
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive.files}
     except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, MemoryError, RuntimeError) as error:
-        raise InvalidSamples(f"The samples are not a readable .npz file without pickles ({error}). {cure}") from error
+        raise InvalidSamples(
+            f"The samples are not a readable .npz or .npy file without pickles ({error}). {cure}"
+        ) from error
     if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InvalidSamples(f"The samples hold no arrays, or other files too. {cure}")
     return arrays
