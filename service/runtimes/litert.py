@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,9 @@ class InterpreterSession:
             experimental_preserve_all_tensors=keeps_tensors,
             num_threads=1,
         )
+        # Each signature's runner would list all signatures anew. The runners themselves must not be kept: LiteRT
+        # refuses to allocate while one is alive.
+        self.interpreter._get_full_signature_list = cache(self.interpreter._get_full_signature_list)
         self._call = Call(())
         self._named_outputs: dict[str, Array] = {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from service.ir.cost import multiply_adds
@@ -49,12 +50,16 @@ class InnerChecker:
     rerounds: bool
     progress: Callable[[str], object]
 
+    @cached_property
+    def _entries(self) -> set[Graph]:
+        return set(self.harness.original.model.entries())
+
     def comparisons(self, before: Graph, after: Graph, probes: list[Probe]) -> Iterator[Comparison]:
         """Compare the probes on the original's own activations where it runs, and the others on seeded inputs."""
         left = probes
-        if probes and self.whole and before in self.harness.original.model.entries():
+        if probes and self.whole and before in self._entries:
             left, cuts = [], regions.shared_tensors(before, after)
-            share = self.harness.budget / 2 / len(self.harness.original.model.entries())
+            share = self.harness.budget / 2 / len(self._entries)
             plan = inner_plan.plan(before, probes, cuts, self.whole.feeds, share)
             rounded = measure.rounded_since(before, cuts) | measure.rounded_since(after, cuts)
             batches = list(_planned_batches(plan, rounded, cuts))
