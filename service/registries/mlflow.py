@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -22,6 +23,7 @@ from service.settings import Settings
 EXPERIMENT = "graphopt"
 _ARTIFACTS = "api/2.0/mlflow-artifacts/artifacts"
 _MOST_FOLDERS, _MOST_MODELS = 1000, 64
+_SUFFIXES = (".tflite",)
 _LONGEST_KEY_PART = 150
 _RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED"}
 
@@ -38,14 +40,16 @@ def _key_part(artifact: str) -> str:
 
 
 class Version:
-    def __init__(self, settings: Settings, name: str, version: str, job_id: str) -> None:
+    def __init__(self, settings: Settings, name: str, version: str, workspace: str | None, job_id: str) -> None:
         if settings.mlflow_url is None:
             raise InvalidOption("This worker has no GRAPHOPT_MLFLOW_URL. Give the workers the API's settings.")
-        token = settings.mlflow_token
+        token, user, password = settings.mlflow_token, settings.mlflow_username, settings.mlflow_password
+        headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
         self._http = Outbound(
             [settings.mlflow_url, *settings.allowed_origins],
             base_url=str(settings.mlflow_url),
-            headers={"Authorization": f"Bearer {token.get_secret_value()}"} if token else {},
+            headers=headers | ({"X-MLFLOW-WORKSPACE": workspace} if workspace else {}),
+            auth=(user, password.get_secret_value()) if user and password else None,
         )
         self._version, self._job_id = {"name": name, "version": version}, job_id
         self._most_bytes = settings.max_upload_bytes
@@ -78,6 +82,8 @@ class Version:
         if parts.scheme == "runs":
             run_id, _, below = parts.path.strip("/").partition("/")
             return self._proxied(self._get("runs/get", run_id=run_id)["run"]["info"]["artifact_uri"]) / below
+        if parts.scheme == "models":
+            return self._proxied(self._behind(parts.path.strip("/").split("/")))
         if parts.scheme == "mlflow-artifacts":
             return PurePosixPath(parts.path.strip("/"))
         if _ARTIFACTS in parts.path:
@@ -93,30 +99,77 @@ class Version:
             raise RegistryRefused(f"The artifact path {path} leaves its folder.")
         return f"{_ARTIFACTS}/{quote(str(path))}"
 
-    @cached_property
-    def _source(self) -> PurePosixPath:
-        return self._proxied(self._get("model-versions/get-download-uri", (), **self._version)["artifact_uri"])
+    def _behind(self, path: list[str]) -> str:
+        """Where `models:/ID`, `models:/NAME/VERSION` or `models:/NAME@ALIAS` leads."""
+        name, _, alias = path[0].rpartition("@") if "@" in path[0] else (path[0], "", "")
+        if not (alias or path[1:]):
+            return str(self._get(f"logged-models/{quote(name, safe='')}")["model"]["info"]["artifact_uri"])
+        version = (
+            self._get("registered-models/alias", name=name, alias=alias)["model_version"]["version"]
+            if alias
+            else path[1]
+        )
+        return str(self._get("model-versions/get-download-uri", name=name, version=version)["artifact_uri"])
+
+    def _logged_model(self, run_id: str, name: str) -> str | None:
+        """The address of the model that the run logged under that name, if it did."""
+        experiment = self._get("runs/get", run_id=run_id)["run"]["info"]["experiment_id"]
+        page: dict[str, str] = {}
+        while True:
+            found = self._post(
+                "logged-models/search", (), experiment_ids=[experiment], filter=f"name = {name!r}", **page
+            )
+            for info in (model["info"] for model in found.get("models", [])):
+                if info.get("source_run_id") == run_id:
+                    return str(info["artifact_uri"])
+            if not found.get("next_page_token"):
+                return None
+            page = {"page_token": found["next_page_token"]}
+
+    def _sources(self) -> list[PurePosixPath]:
+        """As for MLflow's client, `runs:/RUN/NAME` holds the run's files and, over them, its logged model's."""
+        uri = self._get("model-versions/get-download-uri", (), **self._version)["artifact_uri"]
+        run_id, _, inside = urlsplit(uri).path.strip("/").partition("/")
+        name, _, below = inside.partition("/")
+        logged = self._logged_model(run_id, name) if uri.startswith("runs:") and name else None
+        return [self._proxied(uri), *([self._proxied(logged) / below] if logged else [])]
 
     def _experiment(self) -> Any:
         return self._get("experiments/get-by-name", (404,), experiment_name=EXPERIMENT).get("experiment")
 
-    def models(self) -> dict[str, PurePosixPath]:
-        """The version's .tflite files by their names in it. None if graphopt made them."""
-        if (own := self._experiment()) and self._source.is_relative_to(self._proxied(own["artifact_location"])):
-            return {}
-        found, folders = {}, [self._source]
+    def _listed(self, folder: PurePosixPath) -> list[Any]:
+        """Nothing, for a file and for what is not there."""
+        return list(self._json("GET", _ARTIFACTS, params={"path": str(folder)}).get("files", []))
+
+    def _files(self, source: PurePosixPath) -> Iterator[tuple[str, PurePosixPath]]:
+        folders = [source]
         for folder in folders:
-            listed = self._json("GET", _ARTIFACTS, params={"path": str(folder)}).get("files", [])
-            if not listed and folder == self._source and folder.suffix.lower() == ".tflite":
-                return {folder.name: folder}
-            for file in listed:
-                path = folder / file["path"]
+            listed = self._listed(folder)
+            if (
+                not listed
+                and folder == source
+                and any(file["path"] == source.name for file in self._listed(source.parent))
+            ):
+                yield source.name, source
+            for path, file in ((folder / file["path"], file) for file in listed):
                 if file.get("is_dir"):
                     folders.append(path)
-                elif path.suffix.lower() == ".tflite":
-                    found[str(path.relative_to(self._source))] = path
-            if len(folders) > _MOST_FOLDERS or len(found) > _MOST_MODELS:
-                raise TooLarge(f"A version may hold {_MOST_FOLDERS:,} folders and {_MOST_MODELS} .tflite files.")
+                else:
+                    yield str(path.relative_to(source)), path
+            if len(folders) > _MOST_FOLDERS:
+                raise TooLarge(f"A version may hold {_MOST_FOLDERS:,} folders.")
+
+    def models(self) -> dict[str, PurePosixPath]:
+        """The version's models by their names in it. None if graphopt made them."""
+        sources, own = self._sources(), self._experiment()
+        if own and sources[0].is_relative_to(self._proxied(own["artifact_location"])):
+            return {}
+        files = {name: path for source in sources for name, path in self._files(source)}
+        if not files:
+            raise RegistryRefused("The version's source holds no file, in its run or in a logged model.")
+        found = {name: path for name, path in files.items() if path.suffix.lower() in _SUFFIXES}
+        if len(found) > _MOST_MODELS:
+            raise TooLarge(f"A version may hold {_MOST_MODELS} models.")
         return found
 
     def download(self, path: PurePosixPath, destination: Path) -> Path:

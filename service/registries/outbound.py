@@ -13,6 +13,7 @@ from service.errors import InvalidOption, OriginNotAllowed, RegistryRefused, Too
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _MOST_REDIRECTS = 5
+_LONGEST_REASON = 500
 _WORTH_REPEATING = (408, 425, 429)
 
 
@@ -23,6 +24,12 @@ def _origin(url: httpx.URL) -> str:
 def _shown(url: httpx.URL) -> str:
     """Without the query and the user, which may be credentials."""
     return _origin(url) + url.path
+
+
+def _reason(refusal: httpx.Response) -> str:
+    """The start of the body, where a registry names the cause, as the end of a sentence."""
+    start = " ".join(next(refusal.iter_text(_LONGEST_REASON), "").split())
+    return f": {start}" if start else "."
 
 
 def require_allowed(url: str | httpx.URL, allowed: Iterable[HttpUrl]) -> None:
@@ -60,7 +67,7 @@ class Outbound:
                 if not response.is_success and response.status_code not in tolerated:
                     passing = response.is_server_error or response.status_code in _WORTH_REPEATING
                     raise (Unavailable if passing else RegistryRefused)(
-                        f"{method} {where} answered {response.status_code} {response.reason_phrase}."
+                        f"{method} {where} answered {response.status_code} {response.reason_phrase}{_reason(response)}"
                     )
                 yield response
         except httpx.TransportError as error:
