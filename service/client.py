@@ -27,7 +27,7 @@ _Answer = TypeVar("_Answer", bound=BaseModel)
 _File = str | os.PathLike[str]
 # A stream of events sends a comment every 15 s, but a large upload is answered only once it is stored.
 _TIMEOUT = httpx.Timeout(300, connect=10)
-_PASSING = (429, 502, 503, 504)
+_PASSING = (408, 429, 502, 503, 504)
 _LONGEST_BUSY_SECONDS = 900
 _BACK_OFF = tenacity.wait_exponential(0.25, max=30) + tenacity.wait_random(0, 0.25)
 _SUBMISSIONS = 3

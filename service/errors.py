@@ -86,6 +86,20 @@ class BadRequest(GraphoptError):
     status = 400
 
 
+class UploadStalled(GraphoptError):
+    slug = "upload-stalled"
+    title = "The upload stopped arriving"
+    example = "The upload brought less than 1 KiB in 60 s. Send it again."
+    status = 408
+
+
+class UnsupportedEncoding(GraphoptError):
+    slug = "unsupported-encoding"
+    title = "The body is compressed in a way that the service does not read"
+    example = "The body's Content-Encoding is 'br'. Send it as it is, or with gzip."
+    status = 415
+
+
 class TooLarge(GraphoptError):
     slug = "too-large"
     title = "The upload is over a limit"
@@ -129,7 +143,7 @@ class NotFound(GraphoptError):
 class UploadNeeded(GraphoptError):
     slug = "upload-needed"
     title = "The service does not hold a file with that hash"
-    example = "The service has no file 'model' with that hash. Send the request with the file."
+    example = "The service has no file 'model' of yours with that hash. Send the file itself."
     status = 404
 
 
@@ -138,6 +152,13 @@ class Unauthorized(GraphoptError):
     title = "The API key or the signature is missing or wrong"
     example = "This server needs an API key. Send the header `Authorization: Bearer KEY`."
     status = 401
+
+
+class Forbidden(GraphoptError):
+    slug = "forbidden"
+    title = "This API key may not do that"
+    example = "Only a key in GRAPHOPT_OPERATOR_KEYS may cancel a registry's job."
+    status = 403
 
 
 class OriginNotAllowed(GraphoptError):

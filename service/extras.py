@@ -24,6 +24,10 @@ def releases() -> list[str | None]:
     return list(map(release, _DISTRIBUTIONS))
 
 
+def installed() -> list[str]:
+    return list(filter(release, _DISTRIBUTIONS))
+
+
 def how_to_install(extra: str) -> str:
     return f"the extra `{extra}`. Where graphopt runs, in its clone: pip install '.[{extra}]'"
 

@@ -17,6 +17,7 @@ import httpx
 import redis
 
 GRAPHOPT = [sys.executable, "-m", "service"]
+MLFLOW_PASSWORD = "a long password"
 
 
 def free_port():
@@ -89,13 +90,56 @@ def _answers(url):
     return lambda: httpx.get(url, trust_env=False).status_code < 500
 
 
-def redis_process(folder):
+def redis_process(folder, *more):
     port = free_port()
     url = f"redis://127.0.0.1:{port}/0"
     flags = ["--port", port, "--bind", "127.0.0.1", "--save", "", "--appendonly", "yes", "--dir", folder]
-    process = Process(["redis-server", *flags], is_ready=lambda: redis.Redis.from_url(url, retry=None).ping())
+    process = Process(["redis-server", *flags, *more], is_ready=lambda: redis.Redis.from_url(url, retry=None).ping())
+    process.url, process.port = url, port
+    return process
+
+
+def nginx_process(folder, location, directives):
+    port = free_port()
+    temporary = " ".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}} http {{ access_log off; {temporary} "
+        f"server {{ listen 127.0.0.1:{port}; location / {{ return 404; }} location {location} {{ {directives} }} }} }}"
+    )
+    url = f"http://127.0.0.1:{port}"
+    process = Process(["nginx", "-e", "stderr", "-c", folder / "nginx.conf"], is_ready=_answers(url))
     process.url = url
     return process
+
+
+class SmallDisk:
+    """A tmpfs, which can be filled and made read-only."""
+
+    def __init__(self, folder, size="40m"):
+        self.folder, self._size = folder, size
+
+    def _run(self, *command):
+        return subprocess.run([*command, self.folder], capture_output=True).returncode == 0
+
+    def mount(self):
+        self.folder.mkdir()
+        return self._run("mount", "-t", "tmpfs", "-o", f"size={self._size}", "tmpfs")
+
+    def remount(self, mode):
+        return self._run("mount", "-o", f"remount,{mode}")
+
+    def unmount(self):
+        self._run("umount", "--lazy")
+
+    def fill(self, leaving=0):
+        with (self.folder / "filler").open("ab", buffering=0) as file:
+            with suppress(OSError):
+                while True:
+                    file.write(bytes(1 << 20))
+            file.truncate(file.tell() - leaving)
+
+    def free(self):
+        (self.folder / "filler").unlink()
 
 
 def api_process(workers=1, **settings):
@@ -142,6 +186,7 @@ def s3_server(folder):
 
 
 def mlflow_process(program, folder):
+    """With workspaces, and with MLflow's own authentication for the user `admin`."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     variables = {
@@ -150,8 +195,16 @@ def mlflow_process(program, folder):
         "MLFLOW_WEBHOOK_SECRET_ENCRYPTION_KEY": base64.urlsafe_b64encode(os.urandom(32)).decode(),
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_AUTH_CONFIG_PATH": "auth.ini",
+        "MLFLOW_FLASK_SERVER_SECRET_KEY": "for tests",
+        "MLFLOW_AUTH_ADMIN_PASSWORD": MLFLOW_PASSWORD,
     }
     command = [program, "server", "--port", port, "--workers", 1, "--backend-store-uri", "sqlite:///mlflow.db"]
+    (folder / "auth.ini").write_text(
+        "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\nadmin_username = admin\n"
+        "auth_cache_ttl_seconds = 600\n"
+    )
+    command += ["--app-name", "basic-auth", "--enable-workspaces"]
     process = Process(command, os.environ | variables, _answers(f"{url}/health"), folder)
     process.url = url
     return process

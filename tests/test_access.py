@@ -1,9 +1,10 @@
+import hashlib
 import subprocess
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.calls import cache_status, job_when, problem, submit, unique_model
+from tests.calls import cache_status, job_when, problem, result_url, submit, unique_model
 from tests.servers import GRAPHOPT, environment, wait_until
 
 OPEN = {"/healthz", "/readyz", "/metrics", "/v1/hooks/mlflow", "/v1/hooks/generic"}
@@ -31,6 +32,25 @@ def test_every_route_but_the_probes_and_hooks_needs_a_key(serve, wasteful):
         assert "first-key" not in client.api.output()
 
 
+@pytest.mark.parametrize("private", [False, True])
+def test_a_hash_gives_no_right_to_another_key_s_upload(serve, wasteful, private):
+    by_hash = f"/v1/optimize?model_sha256={hashlib.sha256(wasteful).hexdigest()}"
+    with serve(api_keys="owner,other", private_results=private) as client:
+        url = result_url(client.post("/v1/optimize", content=wasteful, headers=bearer("owner")))
+        assert client.post(f"{by_hash}&strip=true", headers=bearer("owner")).is_success
+        client.headers.update(bearer("other"))
+        problem(client.post(f"{by_hash}&passes=dead_code"), 404, "upload-needed")
+        answers = [
+            client.post(by_hash),
+            *(client.get(url + below) for below in ("", "/model", "/diff", "/link", "/kit")),
+        ]
+        assert {answer.status_code for answer in answers} == {404 if private else 200}
+        assert private or answers[-1].json()["models"][0]["sha256"] is None
+        assert cache_status(client, wasteful) == "graphopt; hit"
+        assert client.get(f"{url}/model").is_success
+        assert client.post(f"{by_hash}&passes=dead_code").is_success
+
+
 def test_each_key_has_its_own_rate_limit(serve):
     with serve(api_keys="first,second", rate_limit="3/hour") as client:
         *allowed, refused = (client.get("/v1/rules", headers=bearer("first")) for _ in range(4))
@@ -48,6 +68,8 @@ def test_each_key_has_its_own_rate_limit(serve):
         ("serve", {"allowed_origins": "https://models.example/path"}, "an origin is"),
         ("serve", {"mlflow_secret": "s"}, "go together"),
         ("serve", {"mlflow_targets": "gpuu"}, "Did you mean 'gpu'"),
+        ("serve", {"redis_url": "redis+cluster://127.0.0.1"}, "Cluster is not supported"),
+        ("serve", {"private_results": "true"}, "need GRAPHOPT_API_KEYS"),
         ("worker", {}, "GRAPHOPT_REDIS_URL"),
     ],
 )

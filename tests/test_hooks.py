@@ -18,7 +18,7 @@ from service.formats import tflite
 from tests.calls import job_when, problem, unique_model
 from tests.conftest import need
 from tests.graphs import assert_same_results, kinds
-from tests.servers import mlflow_process, serving, site, wait_until
+from tests.servers import MLFLOW_PASSWORD, mlflow_process, serving, site, wait_until
 
 SECRET = base64.b64encode(b"a secret of enough bytes").decode()
 
@@ -97,6 +97,20 @@ def test_the_guards_of_the_generic_hook(in_house):
     assert stranger.seen == []
 
 
+def test_only_an_operator_s_key_cancels_a_registry_s_job(tmp_path):
+    with (
+        site(lambda path: (503, {}, b"down for repairs")) as registry,
+        serving(
+            tmp_path, 1, hook_secret=SECRET, allowed_origins=registry.url, api_keys="user", operator_keys="boss"
+        ) as client,
+    ):
+        url = post_event(client, {"model_url": registry.url, "callback_url": registry.url}).headers["location"]
+        client.headers["Authorization"] = "Bearer user"
+        job_when(client, url, lambda job: "down for repairs" in (job.stage or ""))
+        problem(client.delete(url), 403, "forbidden")
+        assert client.delete(url, headers={"Authorization": "Bearer boss"}).json()["status"] == "cancelled"
+
+
 def test_hooks_are_off_and_no_origin_is_allowed_by_default(embedded, tmp_path):
     for hook in ("generic", "mlflow"):
         assert "is off" in problem(embedded.post(f"/v1/hooks/{hook}", json={}), 404, "not-found")
@@ -119,10 +133,17 @@ class Mlflow:
         run_id, _, path = uri.removeprefix("runs:/").partition("/")
         return self.http.get("/get-artifact", params={"run_id": run_id, "path": path}).raise_for_status().content
 
-    def logged(self, files):
-        run = self.call("runs/create", experiment_id="0")["run"]["info"]
+    def logged(self, files, as_a_model=False):
+        """In a logged model, as MLflow 3 keeps them, or else among the run's own files."""
+        experiment = self.call("experiments/create", name=uuid.uuid4().hex)
+        run = self.call("runs/create", **experiment)["run"]["info"]
+        folder = f"{run['artifact_uri']}/model"
+        if as_a_model:
+            folder = self.call("logged-models", **experiment, name="model", source_run_id=run["run_id"])["model"][
+                "info"
+            ]["artifact_uri"]
         for name, content in files.items():
-            path = f"/api/2.0/mlflow-artifacts/artifacts/0/{run['run_id']}/artifacts/model/{name}"
+            path = f"/api/2.0/mlflow-artifacts/artifacts/{folder.removeprefix('mlflow-artifacts:/')}/{name}"
             self.http.put(path, content=content).raise_for_status()
         return f"runs:/{run['run_id']}/model"
 
@@ -145,13 +166,23 @@ def mlflow_headers(body, secret, age=0):
     return {"X-MLflow-Delivery-Id": "delivery", "X-MLflow-Timestamp": sent, "X-MLflow-Signature": signature}
 
 
-def test_registering_a_version_in_mlflow_yields_the_model_and_its_tags(serve, tmp_path, wasteful):
+@pytest.fixture(scope="module")
+def mlflow_server(tmp_path_factory):
     need(os.environ.get("MLFLOW_PROGRAM"), "MLflow's command in MLFLOW_PROGRAM")
+    with mlflow_process(os.environ["MLFLOW_PROGRAM"], tmp_path_factory.mktemp("mlflow")) as server:
+        yield server
+
+
+@pytest.mark.parametrize("serve", ["queue"], indirect=True)
+def test_registering_a_version_in_a_workspace_yields_the_model_and_its_tags(serve, mlflow_server, wasteful):
+    url, workspace = mlflow_server.url, f"team-{uuid.uuid4().hex[:8]}"
+    access = {"mlflow_url": url, "mlflow_secret": "shared", "mlflow_username": "admin"}
     with (
-        mlflow_process(os.environ["MLFLOW_PROGRAM"], tmp_path) as server,
-        httpx.Client(base_url=server.url, timeout=60) as http,
-        serve(mlflow_url=server.url, mlflow_secret="shared", mlflow_targets="cpu?strip=true, gpu") as client,
+        httpx.Client(base_url=url, timeout=60, auth=("admin", MLFLOW_PASSWORD)) as http,
+        serve(**access, mlflow_password=MLFLOW_PASSWORD, mlflow_targets="cpu?strip=true, gpu") as client,
     ):
+        http.post("/api/3.0/mlflow/workspaces", json={"name": workspace}).raise_for_status()
+        http.headers["X-MLFLOW-WORKSPACE"] = workspace
         mlflow = Mlflow(http)
         events = [{"entity": "MODEL_VERSION", "action": "CREATED"}]
         mlflow.call(
@@ -159,7 +190,9 @@ def test_registering_a_version_in_mlflow_yields_the_model_and_its_tags(serve, tm
         )
         mlflow.call("registered-models/create", name="detector")
 
-        tags = mlflow.tags_after_registering(mlflow.logged({"data/my net.tflite": wasteful, "labels.txt": b"cat"}))
+        tags = mlflow.tags_after_registering(
+            mlflow.logged({"data/my net.tflite": wasteful, "labels.txt": b"cat"}, as_a_model=True)
+        )
         assert (tags["status"], tags["cpu.data/my net.tflite.ops"]) == ("succeeded", "3 -> 1")
         assert "gpu.data/my net.tflite.verdict" in tags
         uri = tags["cpu.data/my net.tflite.uri"]
@@ -168,6 +201,7 @@ def test_registering_a_version_in_mlflow_yields_the_model_and_its_tags(serve, tm
         assert len(client.get("/v1/jobs").json()["jobs"]) == 1
 
         assert mlflow.tags_after_registering(uri) == {"status": "skipped"}
+        assert "holds no file" in mlflow.tags_after_registering(mlflow.logged({}))["error"]
         mixed = mlflow.tags_after_registering(mlflow.logged({"bad.tflite": b"<html>", "good.tflite": wasteful}))
         assert (mixed["status"], "bad.tflite" in mixed["error"], "cpu.good.tflite.uri" in mixed) == (
             "failed",
@@ -183,3 +217,6 @@ def test_registering_a_version_in_mlflow_yields_the_model_and_its_tags(serve, tm
         headers = mlflow_headers(body, "shared")
         outcomes = [client.post("/v1/hooks/mlflow", content=body, headers=headers).json()["outcome"] for _ in range(2)]
         assert outcomes == ["accepted", "repeated"]
+        # The default workspace has no such model, and MLflow's own words say so.
+        [refused] = client.get("/v1/jobs?limit=1").json()["jobs"]
+        assert "RESOURCE_DOES_NOT_EXIST" in job_when(client, f"/v1/jobs/{refused['id']}").error.detail

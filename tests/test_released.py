@@ -1,5 +1,6 @@
 """What earlier releases stored still opens, and programs written against them still work."""
 
+import gzip
 import json
 import os
 import shutil
@@ -44,6 +45,13 @@ def holds(opened, stored):
     return opened == stored
 
 
+def stored_report(folder, record):
+    line, _, behind = record.read_bytes().partition(b"\n")
+    blob = json.loads(line).get("report")
+    report = json.loads(gzip.decompress((folder / "blobs" / blob[:2] / blob).read_bytes()) if blob else behind)
+    return {name: each for name, each in report.items() if name != "measurements"}
+
+
 @pytest.mark.parametrize("folder", sorted(STORED.glob("format-*")), ids=lambda folder: folder.name)
 def test_what_was_stored_opens_whole(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "data")
@@ -53,7 +61,9 @@ def test_what_was_stored_opens_whole(folder, tmp_path):
         for record in records:
             url = f"/v1/results/{record.name}"
             result = Result.model_validate_json(client.get(url).content)
-            assert holds(result.model_dump(mode="json"), json.loads(record.read_bytes().partition(b"\n")[2]))
+            assert holds(result.model_dump(mode="json"), stored_report(folder, record))
+            measured = folder / "measurements" / record.name
+            assert len(result.measurements) == measured.exists()
             assert sha256(client.get(f"{url}/model").content) == result.model.sha256
             for form in ("/diff?format=text", "/diff?format=html", "?format=markdown"):
                 assert "fuse_activation" in client.get(url + form).text

@@ -1,6 +1,7 @@
 """The table of input formats, and the way from any of them to a .tflite file."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,14 @@ def format_of(source: Path, options: InspectOptions) -> str:
     if (options.inputs or options.outputs) and found != "graphdef":
         raise InvalidOption("inputs and outputs are for a GraphDef. Other formats name their own.")
     return found
+
+
+def extras_for(source: Path, options: InspectOptions) -> set[str]:
+    """The extras that it takes to read the file. One that cannot be read takes none, and fails later."""
+    with suppress(InvalidModel):
+        if (found := format_of(source, options)) != "tflite":
+            return {FORMATS[found].extra}
+    return set()
 
 
 def tool_for(input_format: str) -> str:

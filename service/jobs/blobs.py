@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from service.jobs.store import using_disk
+from service.jobs.disks import using_disk
 
 SHA256 = re.compile("[0-9a-f]{64}")
 
@@ -19,6 +19,9 @@ class Blobs(Protocol):
 
     def fetch(self, sha256: str, spare: Path) -> Path:
         """A local file with the blob's bytes, at `spare` if one has to be made. Else FileNotFoundError."""
+
+    def read(self, sha256: str) -> bytes:
+        """The blob's bytes. Else FileNotFoundError."""
 
     def delete(self, sha256: str) -> None: ...
 

@@ -1,62 +1,39 @@
 """Results and the blobs that they name: checked when read, and evicted by last use."""
 
+import gzip
 import hashlib
-import json
 import time
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from anyio.to_thread import run_sync
+
 from api_schemas import FileInfo, Result
+from service.files import file_info
 from service.jobs.blobs import Blobs, FolderBlobs
+from service.jobs.disks import using_disk
+from service.jobs.results import Index, Record
 from service.jobs.scratch import Scratch
-from service.jobs.store import Store, using_disk
+from service.jobs.store import Store, Table
 from service.logs import log
 
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Record:
-    """A line that names the model's blob, so that a hit need not parse the report; then the report."""
-
-    key: str
-    model: FileInfo
-    result_json: bytes
-
-    def result(self) -> Result:
-        return Result.model_validate_json(self.result_json)
-
-    def encode(self) -> bytes:
-        head = {
-            "format": FORMAT,
-            "model": self.model.sha256,
-            "bytes": self.model.bytes,
-            "report_bytes": len(self.result_json),
-        }
-        return json.dumps(head).encode() + b"\n" + self.result_json
-
-    @staticmethod
-    def decode(key: str, stored: bytes | None) -> "Record | None":
-        """None for a damaged record, or one from a later release: either is computed again."""
-        line, _, result_json = (stored or b"").partition(b"\n")
-        try:
-            head = json.loads(line)
-            whole = head["format"] == FORMAT and head["report_bytes"] == len(result_json)
-            return Record(key, FileInfo(sha256=head["model"], bytes=head["bytes"]), result_json) if whole else None
-        except (ValueError, KeyError, TypeError):
-            return None
+_COMPRESSION = 5
+_READ_AT_ONCE_BYTES = 1 << 18
+_TABLE_OF: dict[str, Table] = {"result": "results", "sender": "senders"}
+_KIND_OF = {table: kind for kind, table in _TABLE_OF.items()}
 
 
 def _blob_use(sha256: str, size: int) -> str:
     return f"blob-{sha256}-{size}"
 
 
-def _result_use(record: Record) -> str:
-    return f"result-{record.key}-{len(record.result_json)}"
+def _entry_use(table: Table, name: str, stored: bytes) -> str:
+    """Format 1 counted the report behind a result's line."""
+    line, _, behind = stored.partition(b"\n")
+    return f"{_KIND_OF[table]}-{name}-{len(behind or line)}"
 
 
 class Cache:
@@ -69,9 +46,27 @@ class Cache:
         self._store.stamp("uses", [_blob_use(blob.sha256, blob.bytes)])
         self.blobs.adopt(finished, blob.sha256)
 
-    def add_result(self, record: Record) -> None:
-        self._store.stamp("uses", [_result_use(record)])
-        self._store.put("results", record.key, record.encode())
+    def add_entry(self, table: Table, name: str, value: bytes) -> None:
+        """A record that is evicted by last use, as blobs are."""
+        self._store.stamp("uses", [_entry_use(table, name, value)])
+        self._store.put(table, name, value)
+
+    def entry(self, table: Table, name: str) -> bytes | None:
+        return self._used(table, name, self._store.get(table, name))
+
+    def _used(self, table: Table, name: str, stored: bytes | None) -> bytes | None:
+        if stored is not None:
+            self._unsaved_uses.append(_entry_use(table, name, stored))
+        return stored
+
+    def add_result(self, result: Result, spare: Path) -> Record:
+        """Its model must be stored already. The report passes through the file `spare`."""
+        record = Record(result.key, result.model, gzip.compress(result.model_dump_json().encode(), _COMPRESSION), True)
+        with using_disk():
+            spare.write_bytes(record.report)
+        self.add_blob(spare, report := file_info(spare))
+        self.add_entry("results", result.key, Index(result.model, report).encode())
+        return record
 
     def claim_blob(self, sha256: str) -> bool:
         """Whether the blob is there; if so, it counts as used now."""
@@ -80,16 +75,22 @@ class Cache:
             self._store.stamp("uses", [_blob_use(sha256, size)])
         return size is not None
 
-    def _used(self, record: Record | None) -> Record | None:
-        if record:
-            self._unsaved_uses.extend((_result_use(record), _blob_use(record.model.sha256, record.model.bytes)))
-        return record
-
     def record(self, key: str) -> Record | None:
-        return self._used(Record.decode(key, self._store.get("results", key)))
+        return self._record(key, Index.decode(self.entry("results", key)))
 
     async def record_soon(self, key: str) -> Record | None:
-        return self._used(Record.decode(key, await self._store.get_soon("results", key)))
+        index = Index.decode(self._used("results", key, await self._store.get_soon("results", key)))
+        is_quick = index is None or isinstance(index.report, bytes) or self.is_quick_to_read(index.report)
+        return self._record(key, index) if is_quick else await run_sync(self._record, key, index)
+
+    def _record(self, key: str, index: Index | None) -> Record | None:
+        if index is None:
+            return None
+        self._unsaved_uses.extend(_blob_use(blob.sha256, blob.bytes) for blob in index if isinstance(blob, FileInfo))
+        if isinstance(index.report, bytes):
+            return Record(key, index.model, index.report, is_gzipped=False)
+        report = self.read(index.report.sha256)
+        return None if report is None else Record(key, index.model, report, is_gzipped=True)
 
     def save_uses(self) -> None:
         """Uses are noted in memory and saved together, so that a hit writes nothing."""
@@ -120,10 +121,14 @@ class Cache:
         finally:
             spare.unlink(missing_ok=True)
 
-    def read_local(self, folder: FolderBlobs, sha256: str) -> bytes | None:
-        """As `fetch`, for a small blob in a folder."""
+    def is_quick_to_read(self, blob: FileInfo) -> bool:
+        """Whether a thread would take longer than `read` does."""
+        return isinstance(self.blobs, FolderBlobs) and blob.bytes <= _READ_AT_ONCE_BYTES
+
+    def read(self, sha256: str) -> bytes | None:
+        """As `fetch`, in memory."""
         with using_disk(), suppress(FileNotFoundError):
-            content = folder.read(sha256)
+            content = self.blobs.read(sha256)
             return content if self._intact(sha256, hashlib.sha256(content).hexdigest()) else None
         return None
 
@@ -145,7 +150,7 @@ class Cache:
                     self.blobs.delete(name)
                 else:
                     self._store.delete("measurements", name)
-                    self._store.delete("results", name)
+                    self._store.delete(_TABLE_OF[kind], name)
                 self._store.delete("uses", entry.name)
                 total -= int(size)
         return total

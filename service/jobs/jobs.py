@@ -11,13 +11,12 @@ from anyio.to_thread import run_sync
 
 from api_schemas import FileInfo, Job, JobList, JobStatus, Readiness
 from service.errors import NotFound, Unavailable, UploadNeeded
-from service.jobs import tasks, work
-from service.jobs.blobs import FolderBlobs
-from service.jobs.cache import Record
+from service.jobs import fleet, tasks, work
 from service.jobs.pool import Pool
 from service.jobs.queue import Queue
-from service.jobs.records import Outcome, Run, new_id
+from service.jobs.records import ANYONE, Outcome, Run, new_id
 from service.jobs.redis_store import RedisStore
+from service.jobs.results import Record
 from service.jobs.runner import Runner
 from service.jobs.storage import Storage
 from service.jobs.upkeep import Upkeep
@@ -25,7 +24,6 @@ from service.jobs.uploads import Inbox
 from service.settings import Settings
 
 _T = TypeVar("_T")
-_READ_AT_ONCE_BYTES = 1 << 18
 _QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.005, 0.25
 
 Content = bytes | BinaryIO
@@ -68,6 +66,7 @@ class Jobs:
     def __init__(self, settings: Settings) -> None:
         self.storage = storage = Storage(settings)
         self._cache, self._ledger = storage.cache, storage.ledger
+        self._senders = storage.senders
         self.runner: Runner = (
             Queue(storage.store, storage.ledger) if isinstance(storage.store, RedisStore) else Pool(storage)
         )
@@ -90,41 +89,59 @@ class Jobs:
         return Inbox(self.storage.scratch)
 
     async def content(self, blob: FileInfo) -> Content | None:
-        if isinstance(blobs := self._cache.blobs, FolderBlobs) and blob.bytes <= _READ_AT_ONCE_BYTES:
-            return self._cache.read_local(blobs, blob.sha256)
+        if self._cache.is_quick_to_read(blob):
+            return self._cache.read(blob.sha256)
         return await run_sync(self._cache.open, blob.sha256)
 
-    async def record(self, key: str) -> Record | None:
+    async def _visible(self, key: str, caller: str) -> Record | None:
         record = await self._cache.record_soon(key)
+        if record and self.storage.settings.private_results:
+            return record if await run_sync(lambda: self._senders.may_read(caller, record.sent_files())) else None
+        return record
+
+    async def record(self, key: str, caller: str) -> Record | None:
+        record = await self._visible(key, caller)
         is_there = record and await run_sync(self._cache.blobs.size, record.model.sha256) == record.model.bytes
         return record if is_there else None
 
-    async def result(self, key: str) -> Held | None:
-        record = await self._cache.record_soon(key)
+    async def result(self, key: str, caller: str) -> Held | None:
+        record = await self._visible(key, caller)
         content = await self.content(record.model) if record else None
         return Held(record, content) if record and content is not None else None
 
-    async def cached(self, task: tasks.Optimize) -> Held | None:
-        for environment in self.runner.environments:
-            if held := await self.result(environment.result_key(task)):
+    async def cached(self, task: tasks.Optimize, caller: str, inbox: Inbox) -> Held | None:
+        """A result that a worker made without the adapter or an extra does not answer for one that has it."""
+        if caller != ANYONE:
+            with suppress(Unavailable):
+                await run_sync(self._senders.note, caller, [upload.sha256 for upload in inbox.uploads.values()])
+        for environment in fleet.best_for(fleet.needs_of(task.options), self.runner.environments):
+            if held := await self.result(environment.result_key(task), caller):
                 return held
         return None
 
     async def job_for_hit(self, task: tasks.Optimize, record: Record, owner: str, inbox: Inbox) -> Job:
-        """The uploads are stored all the same, as measuring the result and trying other options need them."""
+        """The uploads are stored if there is room, as measuring the result and trying other options need them."""
         outcome = Outcome(results=[work.result_of(record, "model", task.options.target)], from_cache=True)
-        await run_sync(inbox.store, self._cache)
+        with suppress(Unavailable):
+            await run_sync(inbox.store, self._cache)
         return await run_sync(self._ledger.submit_done, task, owner, inbox.model_name, outcome)
 
     def _store_files(self, task: tasks.Task, inbox: Inbox) -> None:
         self._ledger.require_room(task)
-        for name, sha256 in task.files.items():
-            if name not in inbox.uploads and not self._cache.claim_blob(sha256):
-                raise UploadNeeded(f"The service has no file {name!r} with that hash. Send the request with the file.")
         inbox.store(self._cache)
+
+    def _claim_named_files(self, owner: str, inbox: Inbox) -> None:
+        """Another key's file is answered as a missing one, so that the answer does not tell that it is there."""
+        self._senders.note(owner, [upload.sha256 for upload in inbox.uploads.values()])
+        for name, sha256 in inbox.files.items():
+            if name not in inbox.uploads and not (
+                self._senders.has_sent(owner, sha256) and self._cache.claim_blob(sha256)
+            ):
+                raise UploadNeeded(f"The service has no file {name!r} of yours with that hash. Send the file itself.")
 
     async def submit(self, task: tasks.Task, owner: str, inbox: Inbox, job_id: str | None = None) -> Submitted:
         def submit() -> Submitted:
+            self._claim_named_files(owner, inbox)
             self._store_files(task, inbox)
             submitted = Submitted(*self._ledger.submit(task, owner, job_id or new_id(), inbox.model_name))
             # The job is recorded, so if this fails the upkeep of some process does it.
@@ -144,13 +161,17 @@ class Jobs:
             self.runner.see_to(run)
             return run
 
-        return await self.wait((await run_sync(start)).id)
+        return await self.wait(await run_sync(start))
 
-    async def wait(self, run_id: str) -> Outcome:
-        looks = _polling(lambda: self._ledger.run(run_id))
-        while (run := await anext(looks)) is not None:
-            if run.done:
-                return run.outcome
+    async def wait(self, run: Run) -> Outcome:
+        """A caller on the line is told at once if the run is put off. The run is tried again all the same."""
+        looks = _polling(lambda: self._ledger.run(run.id))
+        while (seen := await anext(looks)) is not None:
+            if seen.done:
+                return seen.outcome
+            if seen.delays > run.delays and seen.obstacle:
+                return Outcome(error=seen.obstacle)
+            self.upkeep.require_progress()
         raise Unavailable("The job's record was lost, as when Redis restarts without persistence. Try again.")
 
     async def job(self, job_id: str, owner: str) -> Job:
@@ -164,14 +185,15 @@ class Jobs:
                 yield (last := job)
             if job.done:
                 return
+            self.upkeep.require_progress()
 
     async def list(self, owner: str, status: JobStatus | None, before: float | None, limit: int) -> JobList:
         return await run_sync(self._ledger.jobs, owner, status, before, limit)
 
-    async def cancel(self, job_id: str, owner: str) -> Job:
-        return _found(await run_sync(self._ledger.cancel, job_id, owner))
+    async def cancel(self, job_id: str, owner: str, is_operator: bool) -> Job:
+        return _found(await run_sync(self._ledger.cancel, job_id, owner, is_operator))
 
     async def readiness(self) -> Readiness:
         jobs = await run_sync(self.storage.store.count, "active")
-        await run_sync(self._cache.blobs.probe)
+        await run_sync(self.storage.probe)
         return Readiness(status="ready", workers=self.runner.workers, jobs=jobs)

@@ -13,10 +13,18 @@ from service.jobs.tasks import Optimize
 from service.runtimes import gpu
 from service.runtimes.timing import processor
 
+GPU = "gpu"
+
 
 class Environment(NamedTuple):
     fingerprint: str
     adapter: str | None
+    extras: str = ""
+    """The names of those that are installed, separated by spaces."""
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        return frozenset([*self.extras.split(), *[GPU] * bool(self.adapter)])
 
     def result_key(self, task: Optimize) -> str:
         """The adapter always counts, since a graph's own pins can bring in the GPU whatever the options say."""
@@ -31,4 +39,4 @@ def environment() -> Environment:
     for package in (service, api_schemas):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes())
-    return Environment(digest.hexdigest(), gpu.adapter())
+    return Environment(digest.hexdigest(), gpu.adapter(), " ".join(extras.installed()))

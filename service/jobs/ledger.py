@@ -9,16 +9,16 @@ import time
 from collections.abc import Callable, Iterator
 
 from api_schemas import Job, JobList, JobStatus
-from service.errors import JobDied, QueueFull, Unavailable
+from service.errors import Forbidden, JobDied, QueueFull, Unavailable
 from service.jobs.records import HOOKS, Outcome, Run, Ticket, Totals, new_id, now
 from service.jobs.store import Store, Table
 from service.jobs.tasks import Announce, GenericEvent, MlflowVersion, Task
 from service.logs import log
 
 TRIES = 3
-# After a registry or the blob store failed, the seconds before each next try. A waiting caller gets only the first few.
-_DELAYS = (1, 5, 30, 120, 600, 3600, 4 * 3600, 12 * 3600)
-_DELAYS_WHILE_WAITED_FOR = 3
+# After a registry or the storage failed, the seconds before each next try. A caller's own job gets ten minutes.
+_DELAYS_OF_HOOKS = (1, 5, 30, 120, 600, 3600, 4 * 3600, 12 * 3600)
+_DELAYS = (1, 2, 5, 10, *[15] * 39)
 _MOST_SCANNED = 2000
 _FULL_QUEUE_SECONDS = 5
 
@@ -55,9 +55,14 @@ class Ledger:
     def start(self, task: Task, job_id: str | None = None) -> tuple[Run, bool]:
         """The run of this task, and whether it is new."""
         identity, jobs = task.identity(), [job_id] if job_id else []
+
+        def join(run: Run) -> None:
+            # Whatever put it off may have been mended, and the new caller should not wait to find out.
+            run.jobs, run.not_before = run.jobs + jobs, 0
+
         while True:
             named = self._store.get("active", identity)
-            run = self._change(named.decode(), lambda run: run.jobs.extend(jobs)) if named else None
+            run = self._change(named.decode(), join) if named else None
             if run and not run.done:
                 return run, False
             run = Run(task=task, identity=identity, jobs=jobs)
@@ -75,8 +80,12 @@ class Ledger:
 
     def submit_done(self, task: Task, owner: str, name: str | None, outcome: Outcome) -> Job:
         run = Run(task=task, identity=task.identity(), status="succeeded", finished_at=now(), outcome=outcome)
-        self._store.put("runs", run.id, run.encode())
-        return self._issue(new_id(), run, owner, name)
+        try:
+            self._store.put("runs", run.id, run.encode())
+            return self._issue(new_id(), run, owner, name)
+        except Unavailable:
+            # The answer holds all that the caller needs, so a full store does not cost them a cached result.
+            return Ticket(id=new_id(), run=run.id, owner=owner, name=name).job(run)
 
     def _issue(self, job_id: str, run: Run, owner: str, name: str | None) -> Job:
         ticket = Ticket(id=job_id, run=run.id, owner=owner, name=name, created_at=run.finished_at or now())
@@ -101,12 +110,14 @@ class Ledger:
                 found.append(job)
         return JobList(jobs=found, next=None)
 
-    def cancel(self, job_id: str, owner: str) -> Job | None:
+    def cancel(self, job_id: str, owner: str, is_operator: bool) -> Job | None:
         """The run goes on while another job waits for it."""
         ticket = self._ticket(job_id, owner)
         job = self.job(job_id, owner)
         if ticket is None or job is None or job.done:
             return job
+        if ticket.owner == HOOKS and not is_operator:
+            raise Forbidden("Only a key in GRAPHOPT_OPERATOR_KEYS may cancel a registry's job.")
         ticket.cancelled_at = now()
         self._store.update("jobs", job_id, lambda stored: ticket.encode())
 
@@ -137,15 +148,21 @@ class Ledger:
 
     def put_off(self, run_id: str, error: Unavailable) -> None:
         def edit(run: Run) -> None:
-            patient = isinstance(run.task, MlflowVersion | GenericEvent | Announce)
-            if run.delays >= (len(_DELAYS) if patient else _DELAYS_WHILE_WAITED_FOR):
+            delays = _DELAYS_OF_HOOKS if isinstance(run.task, MlflowVersion | GenericEvent | Announce) else _DELAYS
+            if run.delays >= len(delays):
                 _end(run, Outcome(error=error.problem()))
                 return
-            run.status, run.stage = "queued", f"waiting to try again: {error}"
-            run.not_before = time.time() + _DELAYS[run.delays]
-            run.attempts, run.delays, run.turn = run.attempts - 1, run.delays + 1, run.turn + 1
+            _requeue(run, f"waiting to try again: {error}")
+            run.not_before, run.delays, run.obstacle = time.time() + delays[run.delays], run.delays + 1, error.problem()
 
         self._retire(self._change(run_id, edit))
+
+    def hand_on(self, run_id: str, needs: list[str]) -> None:
+        def edit(run: Run) -> None:
+            _requeue(run, f"waiting for a worker with {', '.join(needs)}")
+            run.needs = needs
+
+        self._change(run_id, edit)
 
     def died(self, run_id: str, how: str) -> None:
         """The process that ran it is gone, and whoever noticed will try again."""
@@ -223,6 +240,12 @@ class Ledger:
 def _end(run: Run, outcome: Outcome) -> None:
     run.status = "failed" if outcome.error else "succeeded"
     run.stage, run.finished_at, run.outcome = None, now(), outcome
+
+
+def _requeue(run: Run, stage: str) -> None:
+    """A try that ends this way was no fault of the model's, and does not count."""
+    run.attempts -= run.status == "running"
+    run.status, run.stage, run.turn = "queued", stage, run.turn + 1
 
 
 def _give_up_if_spent(run: Run) -> bool:

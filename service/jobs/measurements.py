@@ -2,8 +2,9 @@
 
 from api_schemas import Kit, Measurement
 from service.jobs import tasks
-from service.jobs.cache import Cache, Record
+from service.jobs.cache import Cache
 from service.jobs.records import Stored, now
+from service.jobs.results import Record
 from service.jobs.store import Store
 
 MOST_KEPT = 100

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import multiprocessing
 import signal
 from collections.abc import Sequence
@@ -15,9 +16,9 @@ import pebble
 from service import logs, sandbox
 from service.errors import Unavailable
 from service.jobs import keys, work
+from service.jobs.disks import using_disk
 from service.jobs.records import Run
 from service.jobs.storage import Storage
-from service.jobs.store import using_disk
 from service.runtimes import litert
 from service.settings import Settings
 
@@ -33,10 +34,13 @@ def _start_worker(settings: Settings) -> None:
     keys.environment()
     _storage = Storage(settings)
     sandbox.confine(settings.job_memory_bytes)
+    gc.freeze()
 
 
 def _attempt(run_id: str, folder: Path) -> None:
     work.attempt(_storage, run_id, folder)
+    # A graph is full of cycles and maps its file, whose disk space stays taken until they are collected.
+    gc.collect()
 
 
 class Pool:
@@ -82,6 +86,8 @@ class Pool:
                     claim.unlink(missing_ok=True)
         except Unavailable as error:
             logs.log.warning("run put off", extra={"run": run_id, "error": str(error)})
+            with suppress(Unavailable):
+                await asyncio.to_thread(self._ledger.put_off, run_id, error)
         finally:
             del self._taken[run_id]
 

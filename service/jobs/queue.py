@@ -1,9 +1,11 @@
-"""The shared runner: runs go through RQ to `graphopt worker` processes."""
+"""The shared runner: runs go through RQ to `graphopt worker` processes.
+
+Every worker serves the common queue, and one that it shares with the workers that have the same abilities.
+"""
 
 import asyncio
-import json
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import rq
@@ -12,26 +14,32 @@ from rq.exceptions import DuplicateJobError
 from rq.serializers import JSONSerializer
 
 from service.errors import Unavailable
+from service.jobs import fleet
 from service.jobs.keys import Environment
 from service.jobs.ledger import TRIES, Ledger
 from service.jobs.records import Run
 from service.jobs.redis_store import RedisStore
 
-LEASE_SECONDS = 15
 _KEPT_SECONDS = 600
 _OVER = (b"finished", b"failed", b"stopped", b"canceled")
 
 
-def queue_on(connection: Redis) -> rq.Queue:
-    return rq.Queue("graphopt", connection=connection, serializer=JSONSerializer)
+def queue_on(connection: Redis, abilities: Collection[str] = ()) -> rq.Queue:
+    return rq.Queue("+".join(["graphopt", *sorted(abilities)]), connection=connection, serializer=JSONSerializer)
 
 
 class Queue:
     def __init__(self, store: RedisStore, ledger: Ledger) -> None:
-        self._store, self._ledger = store, ledger
-        self._queue = queue_on(store.redis)
+        self._store, self._ledger, self._fleet = store, ledger, fleet.Fleet(store)
         self.environments: Sequence[Environment] = ()
-        self.workers = 0
+        self._alive: Sequence[Environment] = ()
+        self._waiting: set[str] = set()
+        """The RQ jobs that were in a queue with a worker to serve it, at the last look."""
+        self._missed_since: dict[str, float] = {}
+
+    @property
+    def workers(self) -> int:
+        return len(self._alive)
 
     async def start(self) -> None:
         with suppress(Unavailable):
@@ -39,24 +47,27 @@ class Queue:
 
     def refresh(self) -> None:
         """The last workers' environments stay, so that the cache answers while none runs."""
-        entries = self._store.entries("workers")
-        environments = []
-        for entry in entries:
-            if entry.time < entries[0].time - LEASE_SECONDS:
-                self._store.delete("workers", entry.name)
-            elif stored := self._store.get("workers", entry.name):
-                environments.append(Environment(*json.loads(stored)[:2]))
-        self.environments = list(dict.fromkeys(environments))
-        self.workers = sum(entry.time > time.time() - LEASE_SECONDS for entry in entries)
+        self.environments, self._alive = list(dict.fromkeys(self._fleet.last_seen())), self._fleet.alive()
+        served = {frozenset(), *(each.abilities for each in self._alive)}
+        with self._store.reaching():
+            self._waiting = {job for abilities in served for job in queue_on(self._store.redis, abilities).job_ids}
+        forgotten = time.monotonic() - 4 * fleet.LEASE_SECONDS
+        missed = list(self._missed_since.items())
+        self._missed_since = {job: since for job, since in missed if since > forgotten and job not in self._waiting}
 
     def see_to(self, run: Run) -> None:
         job_id = f"{run.id}-{run.turn}"
+        if job_id in self._waiting:
+            return
         with self._store.reaching(), suppress(DuplicateJobError):
             status = self._store.redis.hget(rq.job.Job.key_for(job_id), "status")
             if status in _OVER:
                 self._ledger.dropped(run)
+            elif status == b"queued" and self._has_been_missed(job_id):
+                self._ledger.dropped(run)
+                self._store.redis.delete(rq.job.Job.key_for(job_id))
             elif status is None:
-                self._queue.enqueue_call(
+                self._queue_for(run).enqueue_call(
                     "service.jobs.worker.perform",
                     args=[run.id],
                     job_id=job_id,
@@ -67,6 +78,14 @@ class Queue:
                     result_ttl=_KEPT_SECONDS,
                     failure_ttl=_KEPT_SECONDS,
                 )
+
+    def _has_been_missed(self, job_id: str) -> bool:
+        """A worker may die between taking a job and starting it, or be the last that served its queue."""
+        return time.monotonic() - self._missed_since.setdefault(job_id, time.monotonic()) > fleet.LEASE_SECONDS
+
+    def _queue_for(self, run: Run) -> rq.Queue:
+        able = fleet.best_for(set(run.needs), self._alive) if run.needs else []
+        return queue_on(self._store.redis, able[int(run.id, 16) % len(able)].abilities if able else ())
 
     async def drain(self) -> None:
         """The workers go on without this process."""

@@ -10,6 +10,8 @@ from api_schemas import FileInfo, Job, JobResult, JobStatus, Problem
 from service import logs
 from service.jobs.tasks import Task
 
+ANYONE = "anyone"
+"""The one caller of a server without keys."""
 HOOKS = "hooks"
 """The owner of the jobs that registries start, which every API key may see."""
 
@@ -61,6 +63,10 @@ class Run(Stored):
     """How often it went back to the queue by another way than the queue's own retries."""
     delays: int = 0
     not_before: float = 0
+    obstacle: Problem | None = None
+    """Why it was last put off."""
+    needs: list[str] = []
+    """The extras and the adapter that it uses, once a worker without them has handed it on."""
     started_at: datetime | None = None
     finished_at: datetime | None = None
     outcome: Outcome = Outcome()
@@ -103,3 +109,9 @@ class Totals(Stored):
     runs: dict[str, int] = {}
     """By how they ended."""
     seconds: float = 0
+
+
+def under_prefix(job: Job, prefix: str) -> Job:
+    """The job with the URLs that lead to its results from behind a proxy."""
+    results = [each.model_copy(update={"url": prefix.rstrip("/") + each.url}) for each in job.results]
+    return job.model_copy(update={"results": results})

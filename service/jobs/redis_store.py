@@ -15,9 +15,11 @@ from redis.backoff import NoBackoff
 
 from service.errors import Unavailable
 from service.jobs.store import Change, Entry, Table
+from service.settings import sentinel_url
 
 _ANSWER_SECONDS = 2
 _SHUN_SECONDS = 0.5
+_CURE = "Check GRAPHOPT_REDIS_URL, and try again."
 _LIMITS: dict[str, Any] = {
     "socket_timeout": _ANSWER_SECONDS,
     "socket_connect_timeout": _ANSWER_SECONDS,
@@ -27,31 +29,52 @@ _LIMITS: dict[str, Any] = {
 _ONCE_MORE: tuple[Any, ...] = (NoBackoff(), 1, (redis.ConnectionError,))
 
 
+def _client(package: Any, url: str) -> Any:
+    """`package` is redis or redis.asyncio."""
+    options = _LIMITS | {"retry": package.retry.Retry(*_ONCE_MORE)}
+    if not url.partition("://")[0].endswith("+sentinel"):
+        return package.Redis.from_url(url, **options)
+    found = sentinel_url(url)
+    master, tls = package.connection.parse_url(found.master_url), {"ssl": True} if url.startswith("rediss") else {}
+    master.pop("connection_class", None)
+    own = options | tls | {"password": found.sentinel_password}
+    return package.Sentinel(found.sentinels, sentinel_kwargs=own).master_for(found.service, **options, **master, **tls)
+
+
 def connect(url: str) -> redis.Redis:
-    return redis.Redis.from_url(url, retry=redis.retry.Retry(*_ONCE_MORE), **_LIMITS)
+    client: redis.Redis = _client(redis, url)
+    return client
+
+
+def _cause(error: redis.RedisError) -> str:
+    if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
+        return "Redis is full. The operator can raise its maxmemory, or lower GRAPHOPT_JOB_KEEP_SECONDS."
+    if isinstance(
+        error, redis.exceptions.ClusterError | redis.exceptions.AskError | redis.exceptions.ClusterCrossSlotError
+    ):
+        return "GRAPHOPT_REDIS_URL leads to a Redis Cluster, which is not supported. Use one Redis, or Sentinel."
+    verb = "refused" if isinstance(error, redis.ResponseError) else "did not answer"
+    return f"Redis {verb} ({error}). {_CURE}"
 
 
 class RedisStore:
     def __init__(self, url: str) -> None:
         self.redis: Any = connect(url)
-        self.async_redis: Any = redis.asyncio.Redis.from_url(
-            url, retry=redis.asyncio.retry.Retry(*_ONCE_MORE), **_LIMITS
-        )
+        self.async_redis: Any = _client(redis.asyncio, url)
         self._silent_until = 0.0
         self._batch: tuple[list[str], asyncio.Task[list[bytes | None]]] | None = None
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
         """After a timeout, callers fail at once for a moment, so that they do not queue up behind each other's."""
-        cure = "Check GRAPHOPT_REDIS_URL, and try again."
         if time.monotonic() < self._silent_until:
-            raise Unavailable(f"Redis did not answer in {_ANSWER_SECONDS} s. {cure}")
+            raise Unavailable(f"Redis did not answer in {_ANSWER_SECONDS} s. {_CURE}")
         try:
             yield
         except redis.RedisError as error:
             if isinstance(error, redis.TimeoutError):
                 self._silent_until = time.monotonic() + _SHUN_SECONDS
-            raise Unavailable(f"Redis did not answer ({error}). {cure}") from error
+            raise Unavailable(_cause(error)) from error
 
     def get(self, table: Table, name: str) -> bytes | None:
         with self.reaching():
@@ -103,7 +126,8 @@ class RedisStore:
 
     def delete(self, table: Table, name: str) -> None:
         with self.reaching():
-            self._write(self.redis.pipeline(), table, name, None).execute()
+            # A full Redis refuses every transaction, and deleting is what frees it.
+            self._write(self.redis.pipeline(transaction=False), table, name, None).execute()
 
     def entries(self, table: Table, before: float = math.inf, limit: int | None = None) -> list[Entry]:
         with self.reaching():

@@ -10,7 +10,9 @@ from service.jobs.records import Run
 class Runner(Protocol):
     environments: Sequence[Environment]
     """Those of the workers, as last heard. Only they know what shapes a result."""
-    workers: int
+
+    @property
+    def workers(self) -> int: ...
 
     async def start(self) -> None: ...
 

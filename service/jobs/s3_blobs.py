@@ -59,6 +59,10 @@ class S3Blobs:
                 file.writelines(chunks)
         return spare
 
+    def read(self, sha256: str) -> bytes:
+        with _reaching():
+            return bytes(self._bucket.get(sha256).bytes())
+
     def delete(self, sha256: str) -> None:
         with _reaching(), suppress(FileNotFoundError):
             self._bucket.delete(sha256)

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from service.jobs.store import using_disk
+from service.jobs.disks import using_disk
 
 _FORGOTTEN_SECONDS = 6 * 3600
 

@@ -3,16 +3,16 @@
 import fcntl
 import math
 import os
-import tempfile
+import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-from service.errors import Unavailable
+from service.jobs.disks import using_disk
 
-Table = Literal["results", "uses", "jobs", "runs", "active", "workers", "totals", "measurements", "kits"]
+Table = Literal["results", "uses", "jobs", "runs", "active", "workers", "totals", "measurements", "kits", "senders"]
 Change = Callable[[bytes | None], bytes | None]
 
 
@@ -45,14 +45,6 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
-@contextmanager
-def using_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Unavailable(f"The data folder failed ({error.strerror}). Check GRAPHOPT_DATA_DIR.") from error
-
-
 class DiskStore:
     """A folder for each table and a file for each record."""
 
@@ -72,10 +64,13 @@ class DiskStore:
         return self.get(table, name)
 
     def _write(self, table: Table, name: str, value: bytes, nanoseconds: int) -> None:
-        with tempfile.NamedTemporaryFile(dir=self._made(table), prefix=".", delete=False) as file:
-            file.write(value)
-        os.utime(file.name, ns=(nanoseconds, nanoseconds))
-        Path(file.name).replace(self._folder / table / name)
+        unfinished = self._made(table) / f".{secrets.token_hex(8)}"
+        try:
+            unfinished.write_bytes(value)
+            os.utime(unfinished, ns=(nanoseconds, nanoseconds))
+            unfinished.replace(self._folder / table / name)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
     def put(self, table: Table, name: str, value: bytes) -> None:
         with using_disk():
@@ -102,8 +97,9 @@ class DiskStore:
             (self._folder / table / name).unlink(missing_ok=True)
 
     def _files(self, table: Table) -> list[os.DirEntry[str]]:
-        with using_disk():
-            return [file for file in os.scandir(self._made(table)) if not file.name.startswith(".")]
+        with using_disk(), suppress(FileNotFoundError):
+            return [file for file in os.scandir(self._folder / table) if not file.name.startswith(".")]
+        return []
 
     def entries(self, table: Table, before: float = math.inf, limit: int | None = None) -> list[Entry]:
         found = []

@@ -52,6 +52,7 @@ class MlflowVersion(_Task):
     job: str
     name: str
     version: str
+    workspace: str | None = None
     options: list[OptimizeOptions]
 
 

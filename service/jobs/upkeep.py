@@ -11,6 +11,7 @@ from service.jobs.storage import Storage
 from service.logs import log
 
 _REST_PER_WORK = 30
+_PATIENCE_SECONDS = 3
 
 
 async def _repeat(chore: Callable[[], None], seconds: float) -> None:
@@ -34,10 +35,25 @@ class Upkeep:
         self.cache_bytes = 0
         self.runs: Counter[str] = Counter()
         """Queued and running, at the last look."""
+        self._stuck: tuple[float, Unavailable] | None = None
+        """Since when the store has taken no record, and why."""
+
+    def require_progress(self) -> None:
+        """Raise the cause if no job can begin or end, and that has lasted longer than a restart would."""
+        if self._stuck and time.monotonic() - self._stuck[0] > _PATIENCE_SECONDS:
+            raise Unavailable(f"{self._stuck[1]} The job goes on after that.", self._stuck[1].seconds)
+
+    def _probe(self) -> None:
+        try:
+            self._storage.probe_store()
+            self._stuck = None
+        except Unavailable as error:
+            self._stuck = self._stuck[0] if self._stuck else time.monotonic(), error
 
     async def forever(self) -> None:
         await asyncio.gather(
             _repeat(self._runner.refresh, 1),
+            _repeat(self._probe, 1),
             _repeat(self._dispatch, 0.5),
             _repeat(self._storage.cache.save_uses, 1),
             _repeat(self._evict, 1),

@@ -3,14 +3,15 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from api_schemas import FileInfo
 from service.errors import InvalidOption
 from service.jobs.cache import Cache
+from service.jobs.disks import using_disk
 from service.jobs.scratch import Scratch
-from service.jobs.store import using_disk
 
 # Below this an upload waits in memory, so that a cache hit writes nothing.
 _SPOOL_BYTES = 8 << 20
@@ -71,4 +72,5 @@ class Inbox:
     async def discard(self) -> None:
         for upload in self.uploads.values():
             if upload.path:
-                await asyncio.to_thread(upload.path.unlink, missing_ok=True)
+                with suppress(OSError):
+                    await asyncio.to_thread(upload.path.unlink)

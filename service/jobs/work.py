@@ -1,23 +1,22 @@
 """One attempt at a run, inside a worker process. The same code serves the embedded pool and RQ."""
 
-import errno
 import hashlib
 import secrets
 import shutil
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import tenacity
 
-from api_schemas import FileInfo, JobResult, OptimizeOptions
+from api_schemas import FileInfo, InspectOptions, JobResult, OptimizeOptions
 from service import inspection, logs
 from service.errors import Bug, GraphoptError, JobDied, Unavailable, UploadNeeded
 from service.files import file_info
-from service.jobs import keys, tasks
-from service.jobs.cache import Record
-from service.jobs.records import HOOKS, Outcome, Run
+from service.jobs import disks, fleet, keys, tasks
+from service.jobs.records import HOOKS, Outcome, Run, under_prefix
+from service.jobs.results import Record
 from service.jobs.storage import Storage
 from service.measuring.kit import KitMaker
 from service.optimize import optimize
@@ -48,17 +47,6 @@ def result_of(record: Record, name: str, target: str) -> JobResult:
     return JobResult(name=name, target=target, key=record.key, url=f"/v1/results/{record.key}", model=record.model)
 
 
-@contextmanager
-def _needing_space() -> Iterator[None]:
-    """A full disk is the machine's fault and may pass, so the run is put off and no result is stored."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise Unavailable("The worker's data folder or temporary folder is full. The operator can free it.") from error
-
-
 def attempt(storage: Storage, run_id: str, folder: Path) -> None:
     """Errors are recorded, not raised: only the death of this process is worth a retry."""
     ledger = storage.ledger
@@ -68,11 +56,14 @@ def attempt(storage: Storage, run_id: str, folder: Path) -> None:
     logs.request_id.set(run.request_id)
     logs.log.info("run began", extra={"run": run.id, "kind": run.task.kind, "attempt": run.attempts, "jobs": run.jobs})
     try:
-        with _needing_space():
+        with disks.needing_space():
             outcome = _Work(storage, run, folder).perform()
     except Unavailable as error:
         logs.log.warning("run put off", extra={"run": run.id, "error": str(error)})
         _patiently(ledger.put_off)(run_id, error)
+        return
+    except fleet.WrongWorker as wrong:
+        _patiently(ledger.hand_on)(run_id, wrong.needs)
         return
     except GraphoptError as error:
         outcome = Outcome(error=error.problem())
@@ -90,7 +81,11 @@ class _Work:
     def __init__(self, storage: Storage, run: Run, folder: Path) -> None:
         self._run, self._folder = run, folder
         self._settings, self._cache, self._ledger = storage.settings, storage.cache, storage.ledger
-        self._measurements = storage.measurements
+        self._measurements, self._senders, self._fleet = (
+            storage.measurements,
+            storage.senders,
+            fleet.Fleet(storage.store),
+        )
 
     def perform(self) -> Outcome:
         match task := self._run.task:
@@ -100,12 +95,15 @@ class _Work:
             case tasks.Inspect():
                 profile = self._input("profile") if "profile" in task.files else None
                 given = self._input("model"), task.options, profile, self._settings.job_memory_bytes
+                self._require_able(task.options, given[0])
                 is_text = task.format == "text"
                 return self._text(
                     inspection.listing(*given) if is_text else inspection.inspect(*given).model_dump_json()
                 )
             case tasks.Compare():
-                diff = inspection.compare(self._input("before"), self._input("after"), self._settings.job_memory_bytes)
+                before, after = self._input("before"), self._input("after")
+                self._require_able(InspectOptions(), before, after)
+                diff = inspection.compare(before, after, self._settings.job_memory_bytes)
                 return self._text(documents.comparison(diff, task.format))
             case tasks.MakeKit():
                 return self._kit(task)
@@ -118,6 +116,11 @@ class _Work:
                 return self._mlflow(task)
             case tasks.Announce():
                 return self._announce(task.subject)
+
+    def _require_able(self, options: InspectOptions, *models: Path) -> None:
+        """What an earlier worker handed the run on for still counts, so that two do not pass it back and forth."""
+        needs = set(self._run.needs).union(*(fleet.needs_of(options, model) for model in models))
+        self._fleet.require_none_better(needs, keys.environment())
 
     def _progress(self, stage: str) -> None:
         with suppress(Unavailable):
@@ -142,6 +145,7 @@ class _Work:
     def _kit(self, task: tasks.MakeKit) -> Outcome:
         maker = KitMaker(self._folder, Runner(self._settings.job_memory_bytes), task.for_browser)
         original = self._input("original") if "original" in task.files else None
+        self._require_able(task.options, *filter(None, [original]))
         kit = maker.kit(original, self._input("result"), task.options)
         for path in (self._folder / sha256 for sha256 in kit.files):
             self._cache.add_blob(path, FileInfo(sha256=path.name, bytes=path.stat().st_size))
@@ -150,6 +154,8 @@ class _Work:
 
     def _optimized(self, task: tasks.Optimize, file: Callable[[str], Path]) -> tuple[Record, bool]:
         """The result, and whether the cache had it."""
+        model = file("model")
+        self._require_able(task.options, model)
         key, made = keys.environment().result_key(task), self._folder / "optimized.tflite"
         if (record := self._cache.record(key)) and self._cache.fetch(record.model.sha256, made):
             self._cache.save_uses()
@@ -158,7 +164,7 @@ class _Work:
             file(name) if name in task.files else None for name in ("samples", "profile", "recipe")
         )
         result = optimize(
-            file("model"),
+            model,
             made,
             task.options,
             samples,
@@ -170,24 +176,23 @@ class _Work:
         # Under a key that no request leads to, the result can be fetched and is never a hit.
         is_repeatable = result.reproducible and not task.options.benchmark
         result.key = key if is_repeatable else hashlib.sha256(secrets.token_bytes()).hexdigest()
-        record = Record(result.key, result.model, result.model_dump_json().encode())
         self._progress("storing")
         _patiently(self._cache.add_blob)(made, result.model)
-        _patiently(self._cache.add_result)(record)
-        return record, False
+        return _patiently(self._cache.add_result)(result, self._folder / "report.json.gz"), False
 
     def _optimized_file(self, model: Path, options: OptimizeOptions) -> Record:
         """The model is stored as an upload would be, so that devices can measure it beside the result."""
         blob = file_info(model)
         if not self._cache.claim_blob(blob.sha256):
             self._cache.add_blob(Path(shutil.copyfile(model, self._folder / "original")), blob)
+        self._senders.note(HOOKS, [blob.sha256])
         task = tasks.Optimize(files={"model": blob.sha256}, options=options)
         return self._optimized(task, lambda name: model)[0]
 
     def _mlflow(self, task: tasks.MlflowVersion) -> Outcome:
         """One file that fails does not hold back the others."""
         outcome = Outcome()
-        with mlflow.Version(self._settings, task.name, task.version, task.job) as version:
+        with mlflow.Version(self._settings, task.name, task.version, task.workspace, task.job) as version:
             for artifact, path in version.models().items():
                 self._progress(f"fetching {artifact}")
                 model = version.download(path, self._folder / "model")
@@ -212,8 +217,10 @@ class _Work:
         if job is None:
             raise Unavailable("The job to announce is not recorded yet.")
         if isinstance(subject, tasks.GenericEvent):
-            generic.call_back(self._settings, subject.event, job)
+            generic.call_back(self._settings, subject.event, under_prefix(job, self._settings.root_path))
         else:
-            with mlflow.Version(self._settings, subject.name, subject.version, subject.job) as version:
+            with mlflow.Version(
+                self._settings, subject.name, subject.version, subject.workspace, subject.job
+            ) as version:
                 version.conclude(job)
         return Outcome()

@@ -3,7 +3,6 @@
 The overridden methods are half internal to RQ, so its minor version is pinned and each has a test.
 """
 
-import json
 import os
 import signal
 import socket
@@ -15,15 +14,17 @@ from typing import Any
 
 import redis
 import rq
-from rq.exceptions import StopRequested
+from rq.exceptions import DequeueTimeout
 from rq.executions import Execution
 from rq.job import Job
 from rq.serializers import JSONSerializer
+from rq.worker import WorkerStatus
 
 from service import sandbox
 from service.errors import Unavailable
 from service.jobs import keys, redis_store, work
-from service.jobs.queue import LEASE_SECONDS, queue_on
+from service.jobs.fleet import LEASE_SECONDS, Fleet
+from service.jobs.queue import queue_on
 from service.jobs.records import new_id
 from service.jobs.storage import Storage
 from service.logs import log
@@ -42,12 +43,11 @@ def perform(run_id: str) -> None:
 
 
 class _Worker(rq.Worker):
-    max_connection_wait_time = 1.0
-
-    def __init__(self, storage: Storage, identity: str) -> None:
+    def __init__(self, storage: Storage, identity: str, stop: "_Stop") -> None:
         connection = redis_store.connect(str(storage.settings.redis_url))
+        kinds = dict.fromkeys([keys.environment().abilities, frozenset()])
         super().__init__(
-            [queue_on(connection)],
+            [queue_on(connection, abilities) for abilities in kinds],
             connection=connection,
             serializer=JSONSerializer,
             job_monitoring_interval=1,
@@ -57,32 +57,40 @@ class _Worker(rq.Worker):
         )
         # RQ would ask Redis for this process's address here, and Redis may be down.
         self.hostname, self.pid = socket.gethostname(), os.getpid()
-        self._storage, self._identity = storage, identity
+        self._storage, self._identity, self._stop = storage, identity, stop
         self._deadline = 0.0
-        self.was_told_to_stop = False
 
-    def request_stop(self, signum: int, frame: FrameType | None) -> None:
-        self.was_told_to_stop = True
-        log.info("draining")
-        # RQ's own handler writes to Redis, which may be down.
-        with suppress(*_REDIS_TROUBLE):
-            super().request_stop(signum, frame)  # type: ignore[no-untyped-call]
+    def _install_signal_handlers(self) -> None:
+        """RQ's own handler stops an idle worker by raising, which the code that it interrupts may swallow."""
+
+    def subscribe(self) -> None:
+        """RQ's commands are not used. Their thread may miss the word to stop, and then holds the exit for a minute."""
+
+    def dequeue_job_and_maintain_ttl(
+        self, timeout: int | None, max_idle_time: int | None = None
+    ) -> tuple[Job, rq.Queue] | None:
+        """RQ's own waits out an outage of Redis in a loop that never looks whether it should stop."""
+        self.set_state(WorkerStatus.IDLE)
+        while not self._stop.is_asked:
+            self.heartbeat()
+            if self.should_run_maintenance_tasks:
+                self.run_maintenance_tasks()  # type: ignore[no-untyped-call]
+            with suppress(DequeueTimeout):
+                return rq.Queue.dequeue_any(self.queues, 1, connection=self.connection, serializer=JSONSerializer)
+        return None
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0.0) -> int:
         return LEASE_SECONDS
 
     def _publish(self) -> None:
-        self._storage.store.put("workers", self._identity, json.dumps(keys.environment()).encode())
+        Fleet(self._storage.store).announce(self._identity, keys.environment())
 
     def clean_registries(self) -> None:
-        if self.was_told_to_stop:
-            # An idle RQ worker stops by an exception from the signal's handler, which the code it lands in may swallow.
-            raise StopRequested
         # A worker that is killed while it holds one of these would stop all redelivery for minutes.
-        [queue] = self.queues
-        for lock in (queue.registry_cleaning_key, queue.started_job_registry.cleanup_lock_key):
-            if self.connection.ttl(lock) > LEASE_SECONDS:
-                self.connection.expire(lock, LEASE_SECONDS)
+        for queue in self.queues:
+            for lock in (queue.registry_cleaning_key, queue.started_job_registry.cleanup_lock_key):
+                if self.connection.ttl(lock) > LEASE_SECONDS:
+                    self.connection.expire(lock, LEASE_SECONDS)
         super().clean_registries()  # type: ignore[no-untyped-call]
         with suppress(Unavailable):
             self._publish()
@@ -91,7 +99,13 @@ class _Worker(rq.Worker):
     def execute_job(self, job: Job, queue: rq.Queue) -> None:
         global _current
         self._deadline = time.monotonic() + self._storage.settings.job_seconds
-        with self._storage.scratch.new_folder() as folder:
+        try:
+            scratch = self._storage.scratch.new_folder()
+        except Unavailable as error:
+            self._storage.ledger.put_off(job.args[0], error)
+            job.delete()
+            return
+        with scratch as folder:
             _current = self._storage, Path(folder)
             try:
                 super().execute_job(job, queue)
@@ -122,20 +136,34 @@ class _Worker(rq.Worker):
         self._storage.ledger.died(job.args[0], work.cause_of_death(os.waitstatus_to_exitcode(ret_val)))
 
 
+class _Stop:
+    """The first SIGTERM or SIGINT only sets a flag, so that no job is dropped on its way. A later one ends all."""
+
+    def __init__(self) -> None:
+        self._asked_at: float | None = None
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+
+    @property
+    def is_asked(self) -> bool:
+        return self._asked_at is not None
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        # An init process passes on the signal that the whole group has just had.
+        if self._asked_at is not None and time.monotonic() - self._asked_at > 1:
+            os._exit(128 + number)
+        self._asked_at = self._asked_at or time.monotonic()
+
+
 def serve(settings: Settings) -> None:
     """Work until SIGTERM or SIGINT, then finish the job in hand."""
-    storage, identity = Storage(settings), new_id()
+    storage, identity, stop = Storage(settings), new_id(), _Stop()
     litert.warm_up()
-    log.info("worker started", extra={"adapter": keys.environment().adapter})
-    while True:
-        # Between two of RQ's workers nothing is in hand, so either signal may end the process at once.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: os._exit(0))
-        worker = _Worker(storage, identity)
+    environment = keys.environment()
+    log.info("worker started", extra={"adapter": environment.adapter, "extras": environment.extras})
+    while not stop.is_asked:
         try:
-            worker.work(logging_level="WARNING")
+            _Worker(storage, identity, stop).work(logging_level="WARNING")
         except _REDIS_TROUBLE as error:
             log.warning("Redis did not answer", extra={"error": str(error)})
-        if worker.was_told_to_stop:
-            return
-        time.sleep(1)
+        time.sleep(0 if stop.is_asked else 1)

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import math
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import limits
@@ -16,12 +16,11 @@ from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import FixedWindowRateLimiter
 
 from service.errors import RateLimited, Unauthorized, Unavailable
-from service.jobs.records import now
+from service.jobs.records import ANYONE, now
 from service.jobs.redis_store import RedisStore
 from service.jobs.store import Store
 from service.settings import Settings
 
-ANYONE = "anyone"
 ERRORS = (Unauthorized, RateLimited, Unavailable)
 
 
@@ -39,23 +38,24 @@ def _signer(digest: bytes, result: str) -> TimestampSigner:
 
 class Gate:
     def __init__(self, settings: Settings, store: Store) -> None:
-        self._digests = [_digest(key.get_secret_value()) for key in settings.api_keys]
+        self._digests = [_digest(key.get_secret_value()) for key in (*settings.api_keys, *settings.operator_keys)]
+        self._operators = {_name(_digest(key.get_secret_value())) for key in settings.operator_keys}
         self._link_seconds = settings.link_seconds
         self._rate = limits.parse(settings.rate_limit)
         self._redis = store if isinstance(store, RedisStore) else None
-        self._limiter = FixedWindowRateLimiter(
+        self._own_limiter = FixedWindowRateLimiter(MemoryStorage())
+        self._shared_limiter = self._redis and FixedWindowRateLimiter(
+            # The pool decides where Redis is. The URL only names the protocol.
             RedisStorage(
-                f"async+{settings.redis_url}",
+                "async+redis://",
                 implementation="redispy",
                 key_prefix="graphopt:rate",
                 connection_pool=self._redis.async_redis.connection_pool,
             )
-            if self._redis
-            else MemoryStorage()
         )
 
-    def _reaching(self) -> AbstractContextManager[None]:
-        return self._redis.reaching() if self._redis else nullcontext()
+    def is_operator(self, caller: str) -> bool:
+        return caller == ANYONE or caller in self._operators
 
     async def admit(self, authorization: str, result: str | None = None) -> str:
         """The caller's name, which says nothing of its key. With `result`, a token for that result will do."""
@@ -74,12 +74,21 @@ class Gate:
 
     async def _counted(self, caller: str, *share: str) -> str:
         """A key's links have a rate of their own, so that whoever holds one cannot use up the key's."""
-        with self._reaching():
-            if not await self._limiter.hit(self._rate, caller, *share):
-                reset = (await self._limiter.get_window_stats(self._rate, caller, *share)).reset_time
-                seconds = max(1, math.ceil(reset - time.time()))
-                raise RateLimited(f"A key may make {self._rate}. Try again in {seconds} s.", seconds)
+        wait = None
+        if self._redis and self._shared_limiter:
+            with suppress(Unavailable), self._redis.reaching():
+                wait = await self._seconds_to_wait(self._shared_limiter, caller, *share)
+        if wait is None:
+            # A full Redis still answers from the cache, so each process then counts for itself.
+            wait = await self._seconds_to_wait(self._own_limiter, caller, *share)
+        if wait:
+            raise RateLimited(f"A key may make {self._rate}. Try again in {wait} s.", wait)
         return caller
+
+    async def _seconds_to_wait(self, limiter: FixedWindowRateLimiter, *names: str) -> int:
+        if await limiter.hit(self._rate, *names):
+            return 0
+        return max(1, math.ceil((await limiter.get_window_stats(self._rate, *names)).reset_time - time.time()))
 
     def token_for(self, caller: str, result: str) -> tuple[str, datetime] | None:
         """A token and its end, on a server with keys. The caller's key signs it, so it also ends with that key."""

@@ -16,9 +16,11 @@ from fastapi.responses import StreamingResponse
 from api_schemas import Job, Result
 from service.errors import InvalidOption
 from service.formats import bundle, c_array
-from service.jobs.cache import Record
 from service.jobs.jobs import Content, Held
+from service.jobs.records import under_prefix
+from service.jobs.results import Record
 from service.report.diff import render
+from service.web import proxies
 
 MODEL, JSON, ZIP = "application/octet-stream", "application/json", "application/zip"
 C_SOURCE = "text/x-c"
@@ -75,7 +77,7 @@ def _zipped(held: Held) -> BinaryIO:
 
 
 def _link(key: str) -> dict[str, str]:
-    return {"Link": f'</v1/results/{key}>; rel="describedby"'}
+    return {"Link": f'<{proxies.public(f"/v1/results/{key}")}>; rel="describedby"'}
 
 
 def of_report(record: Record, headers: dict[str, str]) -> Response:
@@ -110,6 +112,12 @@ def as_c_array(held: Held) -> Response:
     return StreamingResponse(pieces(), 200, {"Content-Disposition": 'attachment; filename="model.cc"'}, C_SOURCE)
 
 
+def located(job: Job) -> Job:
+    return under_prefix(job, proxies.public(""))
+
+
 def of_job(job: Job, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     link = _link(job.results[0].key) if job.results else {}
-    return Response(job.model_dump_json(), status, (headers or {}) | link | {"Cache-Control": "no-store"}, JSON)
+    return Response(
+        located(job).model_dump_json(), status, (headers or {}) | link | {"Cache-Control": "no-store"}, JSON
+    )

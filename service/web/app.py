@@ -17,6 +17,7 @@ from service.web import (
     model_routes,
     page_routes,
     problems,
+    proxies,
     result_routes,
     service_routes,
 )
@@ -50,5 +51,6 @@ def create_app(settings: Settings) -> FastAPI:
     app.include_router(service_routes.probes)
     page_routes.install(app, settings)
     app.add_middleware(Telemetry, metrics=metrics)
+    app.add_middleware(proxies.BehindProxy, root_path=settings.root_path)
     problems.install(app)
     return app

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
-from starlette.types import Message
 
 from service.errors import (
     BadRequest,
@@ -19,8 +18,11 @@ from service.errors import (
     QueueFull,
     TooLarge,
     UnsafeGraph,
+    UnsupportedEncoding,
+    UploadStalled,
 )
 from service.jobs.uploads import Inbox
+from service.web import streams
 from service.web.state import jobs_of, settings_of
 
 ERRORS = (
@@ -31,6 +33,8 @@ ERRORS = (
     MissingExtra,
     InvalidOption,
     TooLarge,
+    UploadStalled,
+    UnsupportedEncoding,
     JobDied,
     QueueFull,
 )
@@ -53,23 +57,6 @@ def documented_json(example: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def _limited(request: Request, limit: int, cure: str) -> Request:
-    refusal = TooLarge(f"The upload is over {limit:,} bytes. {cure}")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise refusal
-    received = 0
-
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        if received > limit:
-            raise refusal
-        return message
-
-    return Request(request.scope, receive)
-
-
 async def _chunks(file: UploadFile) -> AsyncIterator[bytes]:
     while chunk := await file.read(_CHUNK_BYTES):
         yield chunk
@@ -89,7 +76,7 @@ async def _receive_form(request: Request, inbox: Inbox, names: Sequence[str]) ->
 
 
 async def small(request: Request, limit: int, cure: str) -> bytes:
-    return await _limited(request, limit, cure).body()
+    return await streams.guarded(request, limit, cure, settings_of(request).upload_idle_seconds).body()
 
 
 async def event(request: Request) -> bytes:
@@ -108,12 +95,11 @@ async def received(
     request: Request, required: Sequence[str], optional: Sequence[str] = (), hashes: Mapping[str, str | None] = {}
 ) -> AsyncIterator[Inbox]:
     """A file whose hash the caller gives may be left out."""
-    limit = settings_of(request).max_upload_bytes
-    limited = _limited(request, limit, "The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES.")
-    content_type = request.headers.get("content-type", "").lower()
+    settings, cure = settings_of(request), "The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES."
+    limited = streams.guarded(request, settings.max_upload_bytes, cure, settings.upload_idle_seconds)
     inbox = jobs_of(request).inbox()
     try:
-        if content_type.startswith("multipart/form-data") and "boundary=" in content_type:
+        if streams.boundary_of(request):
             await _receive_form(limited, inbox, [*required, *optional])
         elif len(required) == 1:
             await inbox.receive(required[0], limited.stream())

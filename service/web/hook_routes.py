@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from api_schemas import HookReceipt, ModelEvent
 from service import errors, targets
 from service.jobs import tasks
 from service.jobs.records import HOOKS
 from service.registries import mlflow, outbound, signatures
-from service.web import bodies, problems
+from service.web import bodies, problems, proxies
 from service.web.state import jobs_of, settings_of
 
 _ERRORS = (errors.Unauthorized, errors.NotFound, errors.InvalidOption, errors.TooLarge, errors.QueueFull)
@@ -25,6 +25,7 @@ class _MlflowEvent(BaseModel):
     entity: str
     action: str
     data: dict[str, Any]
+    workspace: str | None = Field(default=None, pattern=r"^[!-~]{1,255}$")
 
 
 def _secret(secret: SecretStr | None, variable: str) -> SecretStr:
@@ -39,7 +40,7 @@ async def _once(request: Request, response: Response, delivery: str, task: Calla
     with suppress(errors.NotFound):
         return HookReceipt(outcome="repeated", job=(await jobs.job(job_id, HOOKS)).id)
     await jobs.submit(task(job_id), HOOKS, jobs.inbox(), job_id)
-    response.status_code, response.headers["Location"] = 202, f"/v1/jobs/{job_id}"
+    response.status_code, response.headers["Location"] = 202, proxies.public(f"/v1/jobs/{job_id}")
     return HookReceipt(outcome="accepted", job=job_id)
 
 
@@ -66,7 +67,9 @@ async def mlflow_hook(request: Request, response: Response) -> HookReceipt:
         request,
         response,
         f"mlflow {delivery}",
-        lambda job: tasks.MlflowVersion(job=job, name=name, version=version, options=options),
+        lambda job: tasks.MlflowVersion(
+            job=job, name=name, version=version, workspace=event.workspace, options=options
+        ),
     )
 
 

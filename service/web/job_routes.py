@@ -32,6 +32,12 @@ async def _job(request: Request, id: _Id) -> Job:
 _Found = Annotated[Job, Depends(_job)]
 
 
+async def _job_to_follow(request: Request, job: _Found) -> Job:
+    if not job.done:
+        jobs_of(request).upkeep.require_progress()
+    return job
+
+
 @router.post(
     "/v1/jobs",
     status_code=202,
@@ -54,7 +60,8 @@ async def list_jobs(
     ] = None,
 ) -> JobList:
     """Your key's jobs and the registries', newest first."""
-    return await jobs_of(request).list(caller_of(request), status, float(cursor) if cursor else None, limit)
+    found = await jobs_of(request).list(caller_of(request), status, float(cursor) if cursor else None, limit)
+    return JobList(jobs=list(map(answers.located, found.jobs)), next=found.next)
 
 
 @router.get("/v1/jobs/{id}", responses=_ONE_JOB)
@@ -63,18 +70,19 @@ async def job_status(job: _Found) -> Response:
     return answers.of_job(job)
 
 
-@router.delete("/v1/jobs/{id}", responses=_ONE_JOB)
+@router.delete("/v1/jobs/{id}", responses=_ONE_JOB | problems.documented(errors.Forbidden))
 async def cancel(request: Request, job: _Found) -> Response:
     """Cancel a job. The work stops unless another caller waits for the same. A job that has ended stays as it is."""
-    return answers.of_job(await jobs_of(request).cancel(job.id, caller_of(request)))
+    caller = caller_of(request)
+    return answers.of_job(await jobs_of(request).cancel(job.id, caller, request.app.state.gate.is_operator(caller)))
 
 
 @router.get("/v1/jobs/{id}/events", response_class=EventSourceResponse, responses=problems.documented(*_ERRORS))
-async def events(request: Request, job: _Found) -> AsyncIterator[ServerSentEvent]:
+async def events(request: Request, job: Annotated[Job, Depends(_job_to_follow)]) -> AsyncIterator[ServerSentEvent]:
     """The job as server-sent events: now, and after each change. If the stream ends before the job does, ask again."""
     with suppress(errors.Unavailable, errors.NotFound):
         async for state in jobs_of(request).changes(job.id, caller_of(request)):
-            yield ServerSentEvent(data=state)
+            yield ServerSentEvent(data=answers.located(state))
 
 
 @router.get(
@@ -93,5 +101,6 @@ async def job_result(request: Request, job: _Found) -> Response:
         raise problems.Recorded(job.error)
     if job.status == "cancelled":
         raise errors.Cancelled("The job was cancelled. Post the model again to start another.")
-    held = result_routes.present(await jobs_of(request).result(job.results[0].key) if job.results else None)
+    first = result_routes.present(next(iter(job.results), None))
+    held = result_routes.present(await jobs_of(request).result(first.key, caller_of(request)))
     return await answers.of_result(held, answers.preferred(request.headers.get("accept", "")), {"Vary": "Accept"})

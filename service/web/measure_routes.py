@@ -11,7 +11,7 @@ from pydantic import HttpUrl
 from api_schemas import InspectOptions, Kit, MeasureLink, Measurement
 from service import errors
 from service.jobs import tasks
-from service.jobs.cache import Record
+from service.jobs.results import Record
 from service.report.page import litertjs
 from service.web import access, answers, bodies, problems
 from service.web.result_routes import Found, present
@@ -60,8 +60,11 @@ async def _kit_task(request: Request, record: Record, kind: _Kind) -> tasks.Make
         cure = "Unzip both bundles, and give `graphopt measure` two of their models." * (result.format == "task")
         raise errors.CannotMeasure(f"Only a .tflite result can be measured, and this is a .{result.format}. {cure}")
     files = {"result": record.model.sha256}
-    if await run_sync(jobs_of(request).storage.cache.claim_blob, result.input.sha256):
-        files["original"] = result.input.sha256
+    storage, original = jobs_of(request).storage, result.input.sha256
+    if await run_sync(
+        lambda: storage.senders.may_read(caller_of(request), [original]) and storage.cache.claim_blob(original)
+    ):
+        files["original"] = original
     reading = result.options.model_dump(include={"shape", "input_format", "inputs", "outputs"})
     return tasks.MakeKit(files=files, options=InspectOptions(**reading), for_browser=kind == "browser")
 

@@ -12,7 +12,7 @@ from service.jobs.jobs import Held, Jobs
 from service.jobs.uploads import Inbox
 from service.web import access, answers, bodies, posting, problems
 from service.web.result_routes import DIFF_FORMS, DiffFormat
-from service.web.state import jobs_of
+from service.web.state import caller_of, jobs_of
 
 router = APIRouter(tags=["Models"])
 
@@ -64,12 +64,12 @@ async def optimize(request: Request) -> Response:
     if isinstance(found, Held):
         held, source = found, posting.HIT
     else:
-        outcome = await jobs_of(request).wait(found.run.id)
+        outcome = await jobs_of(request).wait(found.run)
         if outcome.error:
             raise problems.Recorded(outcome.error)
         if not outcome.results:
             raise errors.Cancelled(f"The job {found.job.id} was cancelled. Post the model again to start another.")
-        held = await jobs_of(request).result(outcome.results[0].key)
+        held = await jobs_of(request).result(outcome.results[0].key, caller_of(request))
         source = posting.HIT if outcome.from_cache else posting.MISS if found.is_new else posting.COLLAPSED
     if held is None:
         raise errors.Unavailable(_EVICTED)

@@ -14,7 +14,7 @@ from service import errors, queries, targets
 from service.jobs import tasks
 from service.jobs.jobs import Held, Submitted
 from service.jobs.uploads import Inbox
-from service.web import access, answers, bodies
+from service.web import access, answers, bodies, proxies
 from service.web.state import caller_of, jobs_of
 
 HIT, MISS, COLLAPSED = "graphopt; hit", "graphopt; fwd=miss", "graphopt; fwd=miss; collapsed"
@@ -79,7 +79,7 @@ async def posted(request: Request) -> AsyncIterator[Posted]:
     async with bodies.received(request, ["model"], list(FILES), query.hashes) as inbox:
         inbox.model_name = query.name
         task = tasks.Optimize(files=inbox.files, options=query.options)
-        found = await jobs.cached(task) or await jobs.submit(task, caller_of(request), inbox)
+        found = await jobs.cached(task, caller_of(request), inbox) or await jobs.submit(task, caller_of(request), inbox)
         request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()
         yield Posted(task, found, inbox)
 
@@ -91,4 +91,6 @@ async def accepted(request: Request, headers: dict[str, str]) -> Response:
             job, source = await jobs_of(request).job_for_hit(task, found.record, caller_of(request), inbox), HIT
         else:
             job, source = found.job, MISS if found.is_new else COLLAPSED
-    return answers.of_job(job, 202, headers | {"Location": f"/v1/jobs/{job.id}", "Cache-Status": source})
+    return answers.of_job(
+        job, 202, headers | {"Location": proxies.public(f"/v1/jobs/{job.id}"), "Cache-Status": source}
+    )

@@ -12,6 +12,7 @@ from starlette.routing import Match
 
 from api_schemas import Problem
 from service import errors
+from service.web import proxies
 
 MEDIA_TYPE = "application/problem+json"
 _METHODS = ("GET", "POST", "DELETE")
@@ -31,6 +32,8 @@ def _answer(problem: Problem, headers: Mapping[str, str] | None = None) -> Respo
 def answer_for(error: errors.GraphoptError) -> Response:
     if isinstance(error, errors.Unavailable):
         return _answer(error.problem(), {"Retry-After": str(error.seconds)})
+    if isinstance(error, errors.UploadStalled):
+        return _answer(error.problem(), {"Connection": "close"})
     return _answer(error.problem(), {"WWW-Authenticate": "Bearer"} if isinstance(error, errors.Unauthorized) else None)
 
 
@@ -80,7 +83,9 @@ def install(app: FastAPI) -> None:
             scopes = [dict(request.scope, method=method) for method in _METHODS]
             taken = [scope for scope in scopes if any(route.matches(scope)[0] == Match.FULL for route in app.routes)]
             headers = {"Allow": ", ".join(scope["method"] for scope in taken)}
-        detail = f"{error.detail}: {request.method} {request.scope['path']}. /docs describes the API."
+        detail = (
+            f"{error.detail}: {request.method} {request.scope['path']}. {proxies.public('/docs')} describes the API."
+        )
         return _plain(error.status_code, detail, headers)
 
     @app.exception_handler(ClientDisconnect)

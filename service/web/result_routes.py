@@ -4,29 +4,32 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from pydantic import BeforeValidator
 
 from api_schemas import Diff, Result, TuningRecipe
 from service import errors
 from service.jobs import tasks
 from service.jobs.blobs import SHA256
-from service.jobs.cache import Record
+from service.jobs.results import Record
 from service.report import markdown
 from service.report.diff import render
 from service.report.page import documents, views
 from service.web import access, answers, problems
-from service.web.state import jobs_of
+from service.web.state import caller_of, jobs_of
 
 router = APIRouter(
     tags=["Results"], responses=problems.documented(*access.ERRORS, errors.NotFound, errors.InvalidOption)
 )
 
 _T = TypeVar("_T")
+_ANY_CASE = BeforeValidator(str.lower)
 _GONE = "No result has that key, or it was evicted or corrupt. Post the model again, and follow the Link header."
 _Key = Annotated[
     str, Path(description="From the `Link` header of an answer, or a job's `results`.", examples=["9f2c" * 16])
 ]
 DiffFormat = Annotated[
     tasks.DiffFormat,
+    _ANY_CASE,
     Query(
         alias="format",
         description="JSON, unified text, Graphviz DOT, or a page that needs no other file.",
@@ -49,7 +52,7 @@ def present(found: _T | None) -> _T:
 
 
 async def _record(request: Request, key: _Key) -> Record:
-    return present(await jobs_of(request).record(_well_formed(key)))
+    return present(await jobs_of(request).record(_well_formed(key), caller_of(request)))
 
 
 Found = Annotated[Record, Depends(_record)]
@@ -68,6 +71,7 @@ async def result(
     record: Found,
     form: Annotated[
         Literal["json", "markdown"],
+        _ANY_CASE,
         Query(alias="format", description="`markdown` suits a pull-request comment.", examples=["markdown"]),
     ] = "json",
     name: _Name = "Model",
@@ -92,11 +96,12 @@ async def result_model(
     request: Request,
     key: _Key,
     form: Annotated[
-        Literal["c"] | None, Query(alias="format", description="`c` gives a .tflite as a C array.", examples=["c"])
+        Annotated[Literal["c"], _ANY_CASE] | None,
+        Query(alias="format", description="`c` gives a .tflite as a C array.", examples=["c"]),
     ] = None,
 ) -> Response:
     """A result's model."""
-    held = present(await jobs_of(request).result(_well_formed(key)))
+    held = present(await jobs_of(request).result(_well_formed(key), caller_of(request)))
     return answers.as_c_array(held) if form else await answers.of_result(held, answers.MODEL, {})
 
 

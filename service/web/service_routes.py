@@ -34,7 +34,7 @@ async def health() -> Health:
 
 @probes.get("/readyz", responses=problems.documented(errors.Unavailable))
 async def readiness(request: Request) -> Readiness:
-    """Whether Redis and the blob store answer."""
+    """Whether Redis, the blob store and the disks take new work."""
     return await jobs_of(request).readiness()
 
 

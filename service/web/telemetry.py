@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service import logs
 from service.errors import Bug, Unavailable
+from service.jobs import disks
 from service.jobs.jobs import Jobs
 from service.web import problems
 
@@ -49,6 +50,11 @@ class SharedMetrics:
         with suppress(Unavailable):
             totals = jobs.storage.ledger.totals()
         yield GaugeMetricFamily("graphopt_store_up", "Whether Redis or the data folder answers.", totals is not None)
+        is_ready = False
+        with suppress(Unavailable):
+            jobs.storage.probe()
+            is_ready = True
+        yield GaugeMetricFamily("graphopt_ready", "Whether the store, the blobs and the disks take new work.", is_ready)
         if totals is None:
             return
         yield GaugeMetricFamily("graphopt_workers", "Workers alive.", jobs.runner.workers)
@@ -83,7 +89,12 @@ class Telemetry:
             await send(message)
 
         try:
-            await self._app(scope, receive, send_with_id)
+            with disks.needing_space():
+                await self._app(scope, receive, send_with_id)
+        except Unavailable as error:
+            logs.log.warning("request failed", extra={"error": str(error)})
+            if not status:
+                await problems.answer_for(error)(scope, receive, send_with_id)
         except Exception:
             logs.log.exception("request failed")
             if not status:

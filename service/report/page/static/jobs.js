@@ -81,6 +81,8 @@ async function startJob(name, options, files) {
   const path = `v1/jobs?${new URLSearchParams([...options, ["name", name]])}`;
   const body = Object.keys(files).length ? formOf(files) : null;
   const job = await callForJson(path, { method: "POST", body, signal: upload.signal }).finally(() => row.element.remove());
+  // A full server answers from its cache without recording the job.
+  if (!isActive(job)) jobEnds.set(job.id, Promise.resolve(job));
   listJob(job);
   return job;
 }

@@ -1,0 +1,58 @@
+"""The stored form of a result: a short line in the store, which names the blobs of its model and its report."""
+
+import gzip
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from api_schemas import FileInfo, Result
+
+FORMAT = 2
+
+
+class Index(NamedTuple):
+    model: FileInfo
+    report: FileInfo | bytes
+    """The blob with the gzipped report. Format 1 has the report itself, behind the line."""
+
+    def encode(self) -> bytes:
+        assert isinstance(self.report, FileInfo)
+        model, report = self.model, self.report
+        head = {"model": model.sha256, "bytes": model.bytes, "report": report.sha256, "report_bytes": report.bytes}
+        return json.dumps({"format": FORMAT} | head).encode()
+
+    @staticmethod
+    def decode(stored: bytes | None) -> "Index | None":
+        """None for a damaged record, or one from a later release: either is computed again."""
+        line, _, behind = (stored or b"").partition(b"\n")
+        try:
+            head = json.loads(line)
+            model = FileInfo(sha256=head["model"], bytes=head["bytes"])
+            if head["format"] == FORMAT:
+                return Index(model, FileInfo(sha256=head["report"], bytes=head["report_bytes"]))
+            return Index(model, behind) if head["format"] == 1 and head["report_bytes"] == len(behind) else None
+        except (ValueError, KeyError, TypeError):
+            return None
+
+
+@dataclass(frozen=True)
+class Record:
+    """A result whose report has been read. A hit that only returns the model neither unpacks nor parses it."""
+
+    key: str
+    model: FileInfo
+    report: bytes
+    is_gzipped: bool
+
+    @cached_property
+    def result_json(self) -> bytes:
+        return gzip.decompress(self.report) if self.is_gzipped else self.report
+
+    def result(self) -> Result:
+        return Result.model_validate_json(self.result_json)
+
+    def sent_files(self) -> list[str]:
+        """The hashes of the files that it was made from."""
+        result = self.result()
+        return [file.sha256 for file in (result.input, *result.files.values())]
