@@ -13,11 +13,13 @@ RUN npm install --silent --ignore-scripts && cp -r node_modules/@litertjs /opt/l
 
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+# Such as micro,ethos-u. Some extras hold other packages back, so they have constraints of their own.
+ARG EXTRAS=
+COPY pyproject.toml constraints.txt constraints-extras.txt README.md LICENSE ./
 COPY api_schemas api_schemas
 COPY service service
 RUN python3 -m venv /opt/graphopt \
- && /opt/graphopt/bin/pip install -q --no-cache-dir -c constraints.txt .
+ && /opt/graphopt/bin/pip install -q --no-cache-dir -c "constraints${EXTRAS:+-extras}.txt" ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home graphopt && install -d -o graphopt /data

@@ -34,6 +34,11 @@ benchmark: .venv/installed-dev .cache/extras/installed
 	$(BIN)/python -m benchmarks.page $(MODELS)
 	$(BIN)/python -m benchmarks.quantization $(MODELS)
 
+# The key that docker compose gives the service.
+.env:
+	umask 077 && echo "GRAPHOPT_API_KEYS=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(24))')" > $@
+	@echo "Your API key is in .env."
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

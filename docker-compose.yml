@@ -1,14 +1,17 @@
-# GRAPHOPT_API_KEYS=... docker compose up --build --scale worker=4
-# More settings go in graphopt.env, beside this file.
+# make .env && docker compose up --build --scale worker=4
+# The API key is then in .env, where GRAPHOPT_EXTRAS may join it. More settings go in graphopt.env.
 name: graphopt
 
 x-graphopt: &graphopt
-  build: .
+  build:
+    context: .
+    args:
+      EXTRAS: ${GRAPHOPT_EXTRAS:-}
   init: true
   restart: unless-stopped
   environment:
     GRAPHOPT_REDIS_URL: redis://redis:6379/0
-    GRAPHOPT_API_KEYS: ${GRAPHOPT_API_KEYS:?set it to one or more keys, separated by commas}
+    GRAPHOPT_API_KEYS: ${GRAPHOPT_API_KEYS:?run make .env, or set it to keys separated by commas}
   env_file:
     - path: graphopt.env
       required: false

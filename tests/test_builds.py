@@ -117,3 +117,45 @@ def test_the_make_recipe(embedded, tmp_path, wasteful):
     assert_same_results(wasteful, (tmp_path / "build" / "a.tflite").read_bytes())
     (tmp_path / "models" / "b.tflite").write_text("<html>")
     assert (make() != 0, (tmp_path / "build" / "b.tflite").exists()) == (True, False)
+
+
+@pytest.fixture
+def recipe_runner(embedded, tmp_path, wasteful):
+    """Runs a build tool in a folder that has the recipes and one model."""
+    shutil.copytree(ROOT / "examples" / "builds", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "a.tflite").write_bytes(wasteful)
+    variables = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "GRAPHOPT_URL": embedded.api.url}
+
+    def run(*command):
+        need(shutil.which(command[0]), command[0])
+        subprocess.run(command, cwd=tmp_path, env=os.environ | variables, check=True)
+
+    return run
+
+
+# Bazel's own tools depend on these, and its registry is not asked. A genrule uses none of them.
+BAZEL_MODULES = (
+    "apple_support buildozer platforms protobuf rules_cc rules_java rules_license rules_python rules_shell zlib"
+)
+
+
+def test_the_bazel_recipe(recipe_runner, tmp_path, wasteful):
+    (tmp_path / "MODULE.bazel").write_text('use_repo_rule("//:graphopt.bzl", "graphopt_command")(name = "graphopt")')
+    (tmp_path / "BUILD.bazel").write_text(
+        'load(":graphopt.bzl", "optimized_model")\nplatform(name = "here")\n'
+        f'optimized_model(name = "fast", src = "models/a.tflite", release = "{__version__}")'
+    )
+    offline = [f"--registry=file://{tmp_path}", "--repository_disable_download", "--incompatible_autoload_externally="]
+    for name in BAZEL_MODULES.split():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "MODULE.bazel").write_text(f'module(name = "{name}")')
+        offline.append(f"--override_module={name}={tmp_path / name}")
+    here = ["--host_platform=//:here", "--platforms=//:here"]
+    recipe_runner("bazel", "--batch", "build", *offline, *here, "--action_env=GRAPHOPT_URL", "//:fast")
+    assert_same_results(wasteful, (tmp_path / "bazel-bin" / "fast.tflite").read_bytes())
+
+
+def test_the_gradle_recipe(gpu, recipe_runner, tmp_path, wasteful):
+    recipe_runner("gradle", "--offline", "--no-daemon", "optimizeModels")
+    assert_same_results(wasteful, (tmp_path / "build" / "generated" / "models" / "a.tflite").read_bytes())

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 
 import httpx
 
-from tests.calls import JSON
+from tests.calls import JSON, unique_model
 from tests.conftest import ROOT, need
-from tests.servers import Process, free_port, wait_until
+from tests.servers import Process, environment, free_port, wait_until
 
 
 def instructions():
@@ -20,7 +20,7 @@ def instructions():
     return [line.split(" ", 1) for line in text.splitlines() if line and not line.startswith("#")]
 
 
-def build(root, moved):
+def build(root, moved, arguments):
     """Returns the image's variables and its health check. Making the user is left out, as it changes the machine."""
     variables, folder = {"PATH": os.environ["PATH"]}, root
     for word, rest in instructions():
@@ -31,7 +31,7 @@ def build(root, moved):
             *sources, destination = rest.split()
             subprocess.run(["cp", "-r", *sources, folder / destination], cwd=ROOT, check=True)
         elif word == "RUN" and not rest.startswith("useradd"):
-            subprocess.run(rest, shell=True, cwd=folder, check=True)
+            subprocess.run(rest, shell=True, cwd=folder, check=True, env=os.environ | arguments)
         elif word == "ENV":
             variables |= dict(pair.split("=", 1) for pair in shlex.split(rest.replace("$PATH", variables["PATH"])))
         elif word == "HEALTHCHECK":
@@ -48,9 +48,12 @@ def test_the_image_and_the_compose_file(tmp_path):
         text = re.sub(r"/(opt|data)\b", rf"{tmp_path}/\1", text).replace("redis:6379", f"127.0.0.1:{redis_port}")
         return text.replace("0.0.0.0", "127.0.0.1").replace("8000", str(api_port))
 
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    subprocess.run(["make", "-f", ROOT / "Makefile", ".env"], cwd=tmp_path, check=True)
+    key = (tmp_path / ".env").read_text().strip().removeprefix("GRAPHOPT_API_KEYS=")
     config = ["docker-compose", "config", "--format", "json"]
-    services = json.loads(subprocess.check_output(config, cwd=ROOT, env=os.environ | {"GRAPHOPT_API_KEYS": "key"}))
-    variables, health_check = build(tmp_path, moved)
+    services = json.loads(subprocess.check_output(config, cwd=tmp_path, env=environment(extras="micro")))
+    variables, health_check = build(tmp_path, moved, services["services"]["worker"]["build"]["args"])
     assert [rest for word, rest in instructions() if word == "USER"][-1] not in ("root", "0")
 
     with ExitStack() as stack:
@@ -58,14 +61,18 @@ def test_the_image_and_the_compose_file(tmp_path):
             command = list(map(moved, service["command"])) + ["--bind", "127.0.0.1", "--port", redis_port] * (
                 name == "redis"
             )
-            env = variables | {key: moved(value) for key, value in service.get("environment", {}).items()}
+            env = variables | {name: moved(value) for name, value in service.get("environment", {}).items()}
             stack.enter_context(Process(command, env, cwd=tmp_path))
         wait_until(lambda: subprocess.run(health_check, env=variables, capture_output=True).returncode == 0)
-        response = httpx.post(
-            f"http://127.0.0.1:{api_port}/v1/optimize?target=gpu&require=full",
-            content=(ROOT / "examples" / "decoder.tflite").read_bytes(),
-            headers=JSON | {"Authorization": "Bearer key"},
-            timeout=120,
-        )
-        assert response.json()["accelerator"]["verdict"] == "right"
+        for target, model in {
+            "gpu": (ROOT / "examples" / "decoder.tflite").read_bytes(),
+            "micro": unique_model(0),
+        }.items():
+            response = httpx.post(
+                f"http://127.0.0.1:{api_port}/v1/optimize?target={target}&require=full",
+                content=model,
+                headers=JSON | {"Authorization": f"Bearer {key}"},
+                timeout=120,
+            )
+            assert response.json()["accelerator"]["verdict"] == "right"
         assert httpx.get(f"http://127.0.0.1:{api_port}/litertjs/core/dist/index.js").is_success
