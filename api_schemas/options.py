@@ -124,10 +124,10 @@ class InspectOptions(Schema):
         examples=[["image:1x224x224x3"]],
         description="Pin an input's dynamic dimensions: `name:1x224x224x3`. A model's only input needs no name.",
     )
-    input_format: Literal["tflite", "tfl", "stablehlo", "mhlo", "tf", "savedmodel", "graphdef"] | None = Field(
+    input_format: Literal["tflite", "onnx", "tfl", "stablehlo", "mhlo", "tf", "savedmodel", "graphdef"] | None = Field(
         default=None,
         examples=["stablehlo"],
-        description="What the file is, if its content does not show it: a .tflite, a dialect of MLIR, a zipped "
+        description="What the file is, if its content does not show it: a .tflite, ONNX, a dialect of MLIR, a zipped "
         "SavedModel or a frozen GraphDef.",
     )
     inputs: Annotated[list[str], _COMMAS] = Field(
@@ -156,12 +156,13 @@ class InspectOptions(Schema):
         description="The oldest LiteRT (TensorFlow Lite) release that must load the result: a version such as `2.14`, "
         "`keep` for what the input needs, or `latest`. By default 2.9, or what the input needs if that is newer.",
     )
-    io: Annotated[list[Literal["narrow", "flatten", "state", "quantize"]], _COMMAS] = Field(
+    io: Annotated[list[Literal["narrow", "flatten", "state", "quantize", "nhwc"]], _COMMAS] = Field(
         default=[],
         examples=[["narrow", "flatten"]],
         description="Change the interface where it keeps ops off an accelerator. `narrow`: int64 becomes int32. "
         "`flatten`: ranks above 4 become 4. `state`: resource variables, and the state of float LSTM, RNN and SVDF "
-        "ops, become inputs and outputs. `quantize`: float inputs and outputs of an integer graph become integer.",
+        "ops, become inputs and outputs. `quantize`: float inputs and outputs of an integer graph become integer. "
+        "`nhwc`: images with their channels first get them last.",
     )
     take: list[Annotated[str, Field(max_length=300), AfterValidator(_check_take)]] = Field(
         default=[],

@@ -37,6 +37,11 @@ def _before_quantizing(request: Request) -> Request:
     return request.with_options(io=[name for name in io if name != "quantize"]) if request.options.quantize else request
 
 
+def _after_quantizing(request: Request, source: Source) -> Candidate:
+    waiting = request.with_options(io=[name for name in request.options.io if name == "quantize"])
+    return _for_target(request, change_interface(waiting, source))
+
+
 def _for_target(request: Request, source: Source) -> Candidate:
     candidate = build(source, Recipe.first(request, source))
     for step in (fit_size, tune, repair, fit_fp16, check):
@@ -53,6 +58,4 @@ def _quantized(request: Request, given: Source, source: Source) -> Candidate:
     stages = stage_names([BEFORE_QUANTIZING])
     recipe = Recipe.first(request, source).changed(stages=stages, lowering=lowering, suits_companion=False)
     rewritten = check(request, fit_size(request, build(source, recipe)))
-    return quantize(
-        request, given, rewritten, lambda own, quantized: _for_target(own, change_interface(own, quantized))
-    )
+    return quantize(request, given, rewritten, _after_quantizing)

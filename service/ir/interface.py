@@ -39,6 +39,8 @@ class Note:
     """A new input that was a variable, by name, with the number that fills it for the first call."""
     selections: Mapping[int, Selection] = field(default_factory=dict)
     """An output that is now a part of what it was, by id, with that part."""
+    transposed: frozenset[int] = frozenset()
+    """The ids of the inputs and outputs whose channels were first, and are now last."""
 
 
 Conversion = Callable[[Value, Value], Value]

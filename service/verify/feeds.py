@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from service.ir.channels_last import TO_FIRST
 from service.ir.graph import Model, Value
 from service.ir.table import RANDOM
 from service.ir.types import Array, DType
@@ -69,16 +70,17 @@ class Inputs:
         return {value.id: SeededInput(value) for graph in self.original.graphs for value in graph.values()}
 
 
-def translated(call: Call, source: Model, destination: Model) -> Call:
+def translated(call: Call, source: Model, destination: Model, transposed: Collection[int] = ()) -> Call:
     """A call of `source` as a call of `destination`, whose inputs may be fewer, or differ in type or rank."""
     sides = zip(call.inputs, call.input_values(source), call.input_values(destination), strict=False)
-    arrays = [converted(array, old, new) for array, old, new in sides]
+    arrays = [converted(array, old, new, transposed) for array, old, new in sides]
     signature = call.signature_in(destination)
     return Call.of(signature, arrays) if signature else Call(arrays)
 
 
-def converted(array: Array, old: Value, new: Value) -> Array:
-    """The contents of the tensor `old`, in the element type and the rank of `new`."""
+def converted(array: Array, old: Value, new: Value, transposed: Collection[int] = ()) -> Array:
+    """The contents of `old` in the element type and the rank of `new`. The ids in `transposed` get channels first."""
+    array = np.ascontiguousarray(array.transpose(TO_FIRST)) if old.id in transposed else array
     if not old.same_elements(new):
         array = np.asarray(quantized(old.quant.real(array) if old.quant else array, new), new.dtype.numpy)
     if old.rank != new.rank:

@@ -1,6 +1,6 @@
 """Checking a model whose interface was changed against the model before, as an app would call each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -34,7 +34,8 @@ def check(harness: Harness, before: ModelFile, notes: Sequence[Note], band: Band
     chosen = wanted[: budget.affordable(wanted, harness.budget / 4, 2 * harness.work.fast, least=2)]
     runtime = PLAIN if 2 * harness.work.plain * len(chosen) <= harness.budget / 4 else XNNPACK
     calls = inputs.calls(after.model, chosen)
-    old_calls = [feeds.translated(call, after.model, before.model) for call in calls]
+    transposed = {each for note in notes for each in note.transposed}
+    old_calls = [feeds.translated(call, after.model, before.model, transposed) for call in calls]
     old_run = harness.run(runtime, before, old_calls)
     if isinstance(old_run, Failed):
         return Check(band.tolerance, [], [f"The change of interface: the original does not run: {old_run.reason}"])
@@ -47,7 +48,7 @@ def check(harness: Harness, before: ModelFile, notes: Sequence[Note], band: Band
         return Check(band.tolerance, [Comparison(failure=f"the changed model does not run: {run.reason}")])
     selections = {output: part for note in notes for output, part in note.selections.items()}
     pairs = [
-        list(_paired(before.model, after.model, selections, *each))
+        list(_paired(before.model, after.model, selections, transposed, *each))
         for each in zip(old_calls, old_run.outputs, calls, run.value, strict=True)
     ]
     expected, actual = [[pair.want for pair in each] for each in pairs], [[pair.got for pair in each] for each in pairs]
@@ -68,6 +69,7 @@ def _paired(
     before: Model,
     after: Model,
     selections: Mapping[int, Selection],
+    transposed: Collection[int],
     old_call: Call,
     old_outputs: list[Array],
     call: Call,
@@ -80,7 +82,7 @@ def _paired(
         if value.id in selections:
             yield _Pair(value, selections[value.id].of(old[value.id][1], given), got)
         elif value.id in old:
-            yield _Pair(*old[value.id], feeds.converted(got, value, old[value.id][0]))
+            yield _Pair(*old[value.id], feeds.converted(got, value, old[value.id][0], transposed))
 
 
 def _outputs(runtime: Runtime, file: ModelFile, calls: list[Call], initial_state: Mapping[str, float]) -> Outputs:

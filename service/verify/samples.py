@@ -27,6 +27,8 @@ class SampleFile:
     """Each of its arrays is named after an input, and is one sample or a stack of them. It is read once."""
 
     path: Path
+    in_either_layout: bool = False
+    """With io=nhwc, images are fitted both to the model as it came and to the result."""
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
@@ -50,7 +52,9 @@ class SampleFile:
                 raise InvalidSamples(
                     f"The samples have an array {name!r}, and the model no such input. Its inputs: {listed}."
                 )
-            given |= dict.fromkeys(named, (name, array))
+            given |= {
+                value: (name, _in_its_layout(array, value) if self.in_either_layout else array) for value in named
+            }
         # Arrays that fit as they are, and share the length of a dynamic first axis, are a batch of samples.
         is_batch = len({len(array) for value, (_, array) in given.items() if _is_batch(array, value)}) == 1
         return {
@@ -59,6 +63,13 @@ class SampleFile:
             )
             for value, (name, array) in given.items()
         }
+
+
+def _in_its_layout(images: Array, value: Value) -> Array:
+    if min(images.ndim, value.rank) < 3:
+        return images
+    forms = [images, np.moveaxis(images, -3, -1), np.moveaxis(images, -1, -3)]
+    return next((each for each in forms if dims.may_be_equal(each.shape[-3:], value.shape[-3:])), images)
 
 
 def _is_batch(array: Array, value: Value) -> bool:

@@ -4,6 +4,7 @@ from service.engine.request import Request
 from service.engine.source import Revision, Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
+from service.ir.channels_last import channels_last
 from service.ir.graph import Model
 from service.ir.interface import Note, flatten, narrow, quantize
 from service.ir.state import state
@@ -11,7 +12,7 @@ from service.ir.take import take
 from service.verify import interface, measure
 from service.verify.measure import Band
 
-_CHANGES = {"state": state, "narrow": narrow, "flatten": flatten, "quantize": quantize}
+_CHANGES = {"state": state, "narrow": narrow, "flatten": flatten, "nhwc": channels_last, "quantize": quantize}
 
 
 def take_outputs(request: Request, source: Source) -> Source:

@@ -1,0 +1,55 @@
+"""io=nhwc: images enter and leave a model with their channels last."""
+
+from collections.abc import Iterator
+
+from service.ir import shapes
+from service.ir.builder import Builder
+from service.ir.graph import Model, Op, Value
+from service.ir.interface import Note, converted
+from service.ir.kinds import Kind
+from service.ir.table import Trait
+
+TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_COLOURS = (1, 3, 4)
+
+
+def channels_last(model: Model) -> list[Note]:
+    ends = (value for graph in model.entries() for value in graph.inputs + graph.outputs)
+    images = {value for value in ends if value.rank == 4 and value.buffer is None and _has_channels_first(value)}
+
+    def outer(value: Value) -> Value | None:
+        if value not in images:
+            return None
+        return Value(value.dtype, tuple(value.shape[axis] for axis in TO_LAST), value.quant)
+
+    def transposed(value: Value, like: Value) -> Value:
+        return Builder().transpose(value, TO_FIRST if value in images else TO_LAST)
+
+    ids = frozenset(value.id for value in images)
+    notes = converted(model, outer, transposed)
+    return [Note(f"{note.sentence} Its channels are now last.", transposed=ids) for note in notes]
+
+
+def _has_channels_first(value: Value) -> bool:
+    """By the ops next to it or, where those do not tell, by its sizes."""
+    wanted = TO_FIRST if value.producer else TO_LAST
+    neighbours = list(_beyond_layout_blind_ops(value))
+    transposes = (op for op in neighbours if op.kind is Kind.TRANSPOSE and op.inputs[1].data is not None)
+    if any(shapes.permutation(op) == wanted for op in transposes):
+        return True
+    is_convolved = any(op.has(Trait.WINDOWED) for op in neighbours)
+    return value.shape[1] in _COLOURS and value.shape[3] not in _COLOURS and not is_convolved
+
+
+def _beyond_layout_blind_ops(end: Value) -> Iterator[Op]:
+    """The first ops, from an input on or from an output back, that care which axis is which."""
+    values, seen = [end], set()
+    for value in values:
+        for op in ([value.producer] if value.producer else []) if end.producer else value.users:
+            if op in seen or not op.plain:
+                continue
+            seen.add(op)
+            if op.kind is Kind.CONCATENATION or any(map(op.has, (Trait.ELEMENTWISE, Trait.PADS, Trait.SLICES))):
+                values += [each for each in (op.data_inputs if end.producer else op.outputs) if each.rank == 4]
+            else:
+                yield op
