@@ -44,7 +44,7 @@ class Copier:
         if op.defect:
             raise CannotBuild(f"a subgraph's {op.kind.name} is invalid")
         operands, results = tuple(self.copies[value] for value in op.inputs), tuple(map(blank, op.outputs))
-        made = Op(op.kind, operands, results, Options(op.options), op.graphs, op.version, position=-1)
+        made = Op(op.kind, operands, results, Options(op.options), op.graphs, op.version, op.custom_name, position=-1)
         made.is_clone, made.extras = True, op.extras
         infer_op(made)
         if made.defect:

@@ -1,0 +1,76 @@
+"""Reading an ONNX file into the form that the translations know, with ONNX's own tools."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from google.protobuf.message import DecodeError
+
+from service.convert.onnx.ops import TRANSLATIONS
+from service.errors import CannotConvert, InvalidModel
+
+STANDARD = ("", "ai.onnx")
+OLDEST_TRANSLATED = 13
+"""Before this opset, Softmax and several others meant something else."""
+_DEEPEST_FUNCTION = 8
+_TOOL_ERRORS = (
+    RuntimeError,
+    onnx.version_converter.ConvertError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
+
+
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Those of its subgraphs too."""
+    for node in graph.node:
+        yield node
+        for attribute in (each for each in node.attribute if each.HasField("g")):
+            yield from nodes(attribute.g)
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((each.version for each in model.opset_import if each.domain in STANDARD), default=OLDEST_TRANSLATED)
+
+
+def load(path: Path) -> onnx.ModelProto:
+    """With its functions inlined. Weights in external data stay there."""
+    try:
+        model = onnx.load_model(path, "protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise InvalidModel(f"The file is not a readable ONNX model. It may be cut short ({error}).") from error
+    if not model.graph.output:
+        raise InvalidModel("The ONNX model has no outputs. It may be cut short.")
+    if not model.opset_import:
+        raise InvalidModel("The ONNX model names no opset. It may be cut short.")
+    if opset_of(model) > (newest := onnx.defs.onnx_opset_version()):
+        raise CannotConvert(
+            f"The model has opset {opset_of(model)}, and the installed onnx knows {newest}. Upgrade it."
+        )
+    try:
+        flat = onnx.inliner.inline_local_functions(model) if model.functions else model
+        return _with_functions_inlined(_in_a_known_opset(flat))
+    except _TOOL_ERRORS as error:
+        raise CannotConvert(f"ONNX's own tools fail on this model: {str(error).rpartition('failed: ')[2]}") from error
+
+
+def _in_a_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    is_old = opset_of(model) < OLDEST_TRANSLATED
+    return onnx.version_converter.convert_version(model, OLDEST_TRANSLATED) if is_old else model
+
+
+def _with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX defines many ops by others. Some definitions depend on types, so those are inferred first."""
+    opset = opset_of(model)
+    for _ in range(_DEEPEST_FUNCTION):
+        kinds = {node.op_type for node in nodes(model.graph) if node.domain in STANDARD} - TRANSLATIONS.keys()
+        schemas: list[Any] = [onnx.defs.get_schema(kind, opset) for kind in kinds if onnx.defs.has(kind, opset)]
+        defined = [("", each.name) for each in schemas if each.has_function or each.has_context_dependent_function]
+        if not defined:
+            break
+        typed = onnx.shape_inference.infer_shapes(model)
+        model = onnx.inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
+    return model

@@ -1,0 +1,264 @@
+"""Arithmetic, logic and activations."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from service.convert.onnx import shaping
+from service.convert.onnx.emit import (
+    BOOL,
+    FLOAT,
+    INT32,
+    absolute,
+    add,
+    build,
+    cast,
+    clip,
+    div,
+    equal,
+    exp,
+    greater,
+    less,
+    log,
+    maximum,
+    mul,
+    negative,
+    op,
+    reduced,
+    sqrt,
+    sub,
+    tensor,
+    where,
+)
+from service.convert.onnx.node import TRANSLATIONS, Node, translates, working_type
+from service.ir import dims, shapes
+from service.ir.builder import CannotBuild
+from service.ir.graph import Value
+from service.ir.kinds import Kind
+from service.ir.types import DType
+
+
+def _atan2(y: Value, x: Value | float) -> Value:
+    return op(Kind.ATAN2, y, x if isinstance(x, Value) else shaping.broadcast_to(tensor(x, FLOAT), shaping.sizes(y)))
+
+
+def _other_leg(x: Value) -> Value:
+    return sqrt(mul(sub(1, x), add(x, 1)))
+
+
+def _erf(x: Value) -> Value:
+    """The rules for TensorFlow's Erf find the GELU around it, or else spell it out."""
+    made = build.several(Kind.CUSTOM, [x], [x], {})
+    made.custom_name = "FlexErf"
+    return made.output
+
+
+def _softplus(x: Value) -> Value:
+    softened: Value = add(op(Kind.RELU, x), log(add(exp(negative(absolute(x))), 1)))
+    return softened
+
+
+def _expm1(x: Value) -> Value:
+    """Unlike exp(x) - 1, it keeps its digits near zero."""
+    return op(Kind.MUL, op(Kind.TANH, mul(x, 0.5)), add(exp(x), 1))
+
+
+def _log1p(x: Value) -> Value:
+    series = mul(x, add(mul(x, sub(div(x, 3), 0.5)), 1))
+    return where(less(absolute(x), 1e-2), series, where(equal(x, np.inf), x, log(add(x, 1))))
+
+
+def _asinh(x: Value) -> Value:
+    return op(Kind.MUL, _sign(x), log(add(absolute(x), sqrt(add(mul(x, x), 1)))))
+
+
+def _sign(x: Value) -> Value:
+    return op(Kind.SUB, cast(greater(x, 0), x.dtype), cast(less(x, 0), x.dtype))
+
+
+def _is_minus_infinity(x: Value) -> Value:
+    """LiteRT's plain ADD and REDUCE_MAX give the least float in its place, so their operands are asked too."""
+    if largest := x.made_by(Kind.REDUCE_MAX):
+        return reduced(Kind.REDUCE_ALL, _is_minus_infinity(largest.input), largest.axes, largest.options["keep_dims"])
+    terms = total.inputs if (total := x.made_by(Kind.ADD)) else ()
+    return reduce(partial(op, Kind.LOGICAL_OR), map(_is_minus_infinity, terms), equal(x, -np.inf))
+
+
+def _same(x: Value, y: Value) -> Value:
+    """A size is never negative, which decides the test for -1 that PyTorch writes before each Expand."""
+    if x.known is not None and y.data is not None and np.all(y.data < 0):
+        return tensor(np.equal(np.reshape(dims.example(x.known.ravel().tolist()), x.known.shape), y.data), BOOL)
+    if y.data is not None and y.size == 1 and y.data == -np.inf:
+        return _is_minus_infinity(x)
+    return equal(*(cast(each, INT32) if each.dtype is BOOL else each for each in (x, y)))
+
+
+_AS_THEY_ARE = {
+    "Add": Kind.ADD,
+    "Sub": Kind.SUB,
+    "Mul": Kind.MUL,
+    "Neg": Kind.NEG,
+    "Exp": Kind.EXP,
+    "Log": Kind.LOG,
+    "Sqrt": Kind.SQRT,
+    "Sin": Kind.SIN,
+    "Cos": Kind.COS,
+    "Tanh": Kind.TANH,
+    "Sigmoid": Kind.LOGISTIC,
+    "Floor": Kind.FLOOR,
+    "Ceil": Kind.CEIL,
+    "Round": Kind.ROUND,
+    "HardSwish": Kind.HARD_SWISH,
+    "Less": Kind.LESS,
+    "LessOrEqual": Kind.LESS_EQUAL,
+    "Greater": Kind.GREATER,
+    "Not": Kind.LOGICAL_NOT,
+    "GreaterOrEqual": Kind.GREATER_EQUAL,
+    "And": Kind.LOGICAL_AND,
+    "Or": Kind.LOGICAL_OR,
+}
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    **{name: partial(op, kind) for name, kind in _AS_THEY_ARE.items()},
+    "Abs": absolute,
+    "Acos": lambda x: _atan2(_other_leg(x), x),
+    "Acosh": lambda x: log(add(x, sqrt(mul(sub(x, 1), add(x, 1))))),
+    "Asin": lambda x: _atan2(x, _other_leg(x)),
+    "Asinh": _asinh,
+    "Atan": lambda x: _atan2(x, 1),
+    "Atanh": lambda x: mul(sub(_log1p(x), _log1p(negative(x))), 0.5),
+    "Cosh": lambda x: mul(add(exp(x), exp(negative(x))), 0.5),
+    "Equal": _same,
+    "Erf": _erf,
+    "Expm1": _expm1,
+    "Identity": lambda x: x,
+    "IsNaN": lambda x: op(Kind.NOT_EQUAL, x, x),
+    "Log1p": _log1p,
+    "Max": lambda *terms: reduce(partial(op, Kind.MAXIMUM), terms),
+    "Mean": lambda *terms: div(reduce(add, terms), len(terms)),
+    "Min": lambda *terms: reduce(partial(op, Kind.MINIMUM), terms),
+    "Reciprocal": lambda x: div(1, x),
+    "Relu": lambda x: op(Kind.RELU, x) if x.dtype is FLOAT else maximum(x, 0),
+    "Sign": _sign,
+    "Sinh": lambda x: mul(sub(_expm1(x), _expm1(negative(x))), 0.5),
+    "Softplus": _softplus,
+    "Sum": lambda *terms: reduce(add, terms),
+    "Tan": lambda x: div(op(Kind.SIN, x), op(Kind.COS, x)),
+    "Xor": lambda x, y: op(Kind.LOGICAL_NOT, _same(x, y)),
+}
+
+
+def _of_the_inputs(formula: Callable[..., Value], node: Node) -> Value:
+    return formula(*node.inputs)
+
+
+TRANSLATIONS.update({name: partial(_of_the_inputs, formula) for name, formula in _FORMULAS.items()})
+
+
+def _is_a_size(value: Value) -> bool:
+    if value.dtype.is_float or value.contents is None:
+        return False
+    return all(size >= 0 for size in dims.example(value.contents.ravel().tolist()))
+
+
+@translates("Div")
+def divide(node: Node) -> Value:
+    x, y = node.x, node.input(1)
+    return op(Kind.FLOOR_DIV if _is_a_size(x) and _is_a_size(y) else Kind.DIV, x, y)
+
+
+@translates("Mod")
+def remainder(node: Node) -> Value:
+    x, y = node.x, node.input(1)
+    if not node["fmod"]:
+        return op(Kind.FLOOR_MOD, x, y)
+    size = op(Kind.FLOOR_MOD, absolute(x), absolute(y))
+    return where(less(x, 0), negative(size), size)
+
+
+@translates("Pow")
+def power(node: Node) -> Value:
+    x, exponent = node.x, node.input(1)
+    if exponent.dtype.is_float and not x.dtype.is_float:
+        return cast(op(Kind.POW, cast(x, FLOAT), cast(exponent, FLOAT)), x.dtype)
+    return op(Kind.POW, x, cast(exponent, x.dtype))
+
+
+@translates("Where")
+def select(node: Node) -> Value:
+    condition, yes, no = node.x, node.input(1), node.input(2)
+    if condition.data is not None:
+        shape = shapes.broadcast(condition.shape, yes.shape, no.shape)
+        for value, is_chosen in ((yes, condition.data.all()), (no, not condition.data.any())):
+            if is_chosen and value.shape == shape:
+                return value
+        if not yes.dtype.is_float and condition.rank == 1 and condition.shape == yes.shape == no.shape:
+            # Sizes stay known one by one.
+            picked = (yes if is_set else no for is_set in condition.data)
+            if yes.known is not None or no.known is not None:
+                return shaping.concatenate([shaping.cut(each, 0, at, at + 1) for at, each in enumerate(picked)], 0)
+    return where(condition, yes, no)
+
+
+@translates("Cast", "CastLike")
+def convert(node: Node) -> Value:
+    dtype = working_type(node["to"]) if node["to"] else node.input(1).dtype
+    if node.x.data is not None:
+        with np.errstate(all="ignore"):
+            return build.constant(node.x.data.astype(dtype.numpy))
+    if DType.UINT64 in (dtype, node.x.dtype) and dtype is not node.x.dtype:
+        raise CannotBuild("LiteRT has no CAST for uint64")
+    return cast(node.x, dtype)
+
+
+@translates("Clip")
+def clamp(node: Node) -> Value:
+    x = node.x
+    for kind, limit in ((Kind.MAXIMUM, node.optional(1)), (Kind.MINIMUM, node.optional(2))):
+        x = op(kind, x, limit) if limit else x
+    return x
+
+
+@translates("Dropout")
+def dropout(node: Node) -> list[Value]:
+    is_training = node.optional(2) and node.constant(2, "training_mode").any()
+    if is_training and (node.optional(1) is None or node.constant(1, "ratio").any()):
+        raise CannotBuild("it is in training mode")
+    return [node.x, shaping.broadcast_to(tensor(True, BOOL), shaping.sizes(node.x))]
+
+
+@translates("Elu")
+def elu(node: Node) -> Value:
+    if node["alpha"] == 1:
+        return op(Kind.ELU, node.x)
+    return op(Kind.ADD, op(Kind.RELU, node.x), mul(op(Kind.ELU, op(Kind.MINIMUM, node.x, 0)), node["alpha"]))
+
+
+@translates("Gelu")
+def gelu(node: Node) -> Value:
+    return op(Kind.GELU, node.x, approximate=node["approximate"] == "tanh")
+
+
+@translates("HardSigmoid")
+def hard_sigmoid(node: Node) -> Value:
+    if math.isclose(node["alpha"], 1 / 6, rel_tol=1e-6) and node["beta"] == 0.5:
+        return op(Kind.MUL, op(Kind.RELU6, add(node.x, 3)), 1 / 6)
+    return clip(add(mul(node.x, node["alpha"]), node["beta"]), 0, 1)
+
+
+@translates("IsInf")
+def is_infinite(node: Node) -> Value:
+    ends = [equal(node.x, end) for end, name in ((np.inf, "positive"), (-np.inf, "negative")) if node[f"detect_{name}"]]
+    return reduce(partial(op, Kind.LOGICAL_OR), ends or [less(node.x, -np.inf)])
+
+
+@translates("LeakyRelu")
+def leaky_relu(node: Node) -> Value:
+    return op(Kind.LEAKY_RELU, node.x, alpha=node["alpha"])
+
+
+@translates("PRelu")
+def prelu(node: Node) -> Value:
+    x, slope = node.x, node.input(1)
+    return op(Kind.PRELU, x, slope) if x.dtype is FLOAT and x.rank <= 4 else where(less(x, 0), mul(x, slope), x)
