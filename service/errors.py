@@ -1,11 +1,14 @@
 """Failures that a caller can act on. The message names the cause and the cure; `slug` is stable."""
 
+import errno
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from api_schemas import Problem
 
 PROBLEM_PREFIX = "urn:graphopt:problem:"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+"""These errors of the system say that a disk takes no more, and nothing about a model."""
 
 
 class GraphoptError(Exception):

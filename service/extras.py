@@ -9,6 +9,7 @@ _DISTRIBUTIONS = {
     "micro": ("tflite-micro",),
     "ethos-u": ("ethos-u-vela",),
     "mlir": ("litert-converter",),
+    "onnx": ("onnxruntime",),
     "tensorflow": ("tensorflow-cpu", "tensorflow"),
 }
 

@@ -43,7 +43,7 @@ def _opened(
     with tempfile.TemporaryDirectory() as folder:
         profile = profiles.read(profile_file) if profile_file else None
         request = Request(OptimizeOptions(**dict(options)), Path(folder), Runner(memory_bytes), profile=profile)
-        yield request, request.source(table.as_tflite(path, options, request.folder, request.runner).path)
+        yield request, request.source(table.as_tflite(path, request.sized_options, request.folder, request.runner).path)
 
 
 def inspect(

@@ -50,10 +50,10 @@ def optimize(
     """Write the optimized model to `destination`, whole or not at all."""
     started = time.perf_counter()
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".graphopt-") as folder:
-        samples = SampleFile(samples_file) if samples_file else None
         profile = profiles.read(profile_file) if profile_file else None
         recipe = tuning.read(recipe_file) if recipe_file else None
         options = tuning.options_with(recipe, options) if recipe else options
+        samples = SampleFile(samples_file, "nhwc" in options.io) if samples_file else None
         request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress, recipe)
         result = (_of_bundle if recognize.is_bundle(source) else _of_graph)(request, source, destination)
     sent = {"samples": samples_file, "profile": profile_file, "recipe": recipe_file}
@@ -108,7 +108,7 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
         extras.require("mlir", "format=mlir")
     calls = partial(reference.calls_for, parse_shapes(options.shape), request.is_static, request.samples)
     imported = table.as_tflite(
-        path, options, request.folder, request.runner, calls if options.verify else reference.no_calls
+        path, request.sized_options, request.folder, request.runner, calls if options.verify else reference.no_calls
     )
     request = request.with_pins(imported.pins)
     source = request.source(imported.path)

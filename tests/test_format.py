@@ -151,7 +151,7 @@ def test_a_new_op_gets_the_lowest_version_that_serves(g, optimized):
     ("head", "named"),
     [
         (b"", "empty"),
-        (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0", "ONNX"),
+        (b"\x08\x01\x12\x8a\x05", "saved_model.pb"),
         (b"\x89HDF\r\n\x1a\n\0\0", "Keras"),
         (b"PK\3\4" + bytes(26) + b"metadata.json{", "Keras"),
         (b"\xef\xbb\xbf\n<!DOCTYPE html><html>", "HTML"),

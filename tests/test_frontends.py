@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from service.convert.recognize import format_of
-from service.convert.tensorflow import archive
+from service.convert import archive
+from service.convert.recognize import format_of, is_saved_model_entry
 from service.errors import InvalidModel, InvalidOption, MissingExtra, RequirementNotMet, UnsafeGraph
 from tests.conftest import ROOT
 from tests.test_without_extras import without
@@ -36,6 +36,8 @@ def zipped(*names):
         (b"# frozen\n\nnode {\n name: 'x' }", "graphdef"),
         (b"\n\x10\n\x01x\x12\x0bPlaceholder", "graphdef"),
         (zipped("export\\1\\saved_model.pb", "__MACOSX/._saved_model.pb"), "savedmodel"),
+        (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0", "onnx"),
+        (zipped("net/Model.ONNX", "net/weights.data", "__MACOSX/net/._Model.ONNX"), "onnx"),
     ],
     ids=lambda given: given if isinstance(given, str) else "",
 )
@@ -49,6 +51,7 @@ def test_the_format_shows_in_the_content(saved, data, expected):
         pytest.param(ATTENTION, "mlir", marks=without("mlir"), id="stablehlo"),
         pytest.param(HOIST, "tensorflow", marks=without("tensorflow"), id="tf"),
         pytest.param(zipped("saved_model.pb"), "tensorflow", marks=without("tensorflow"), id="savedmodel"),
+        pytest.param(zipped("model.onnx"), "onnx", marks=without("onnx"), id="onnx"),
     ],
 )
 def test_a_missing_extra_gives_the_install_command(result_of, data, extra):
@@ -71,15 +74,19 @@ def test_options_that_do_not_suit_a_pipeline(result_of, options, error, cause):
         result_of(HOIST, **options)
 
 
+def unpacked(source, folder):
+    return archive.unpack(source, folder, is_saved_model_entry, "a saved_model.pb")
+
+
 @pytest.mark.parametrize("name", ["../beside", "model/../../beside", "..\\beside", "/beside"])
 def test_zip_entries_stay_inside_their_folder(saved, tmp_path, name):
     with pytest.raises(UnsafeGraph, match="outside"):
-        archive.unpack(saved(zipped("saved_model.pb", name)), tmp_path / "unpacked")
+        unpacked(saved(zipped("saved_model.pb", name)), tmp_path / "unpacked")
     assert [path.name for path in tmp_path.iterdir()] == ["model.tflite"]
 
 
 def test_a_saved_model_is_found_at_any_depth(saved, tmp_path):
-    folder = archive.unpack(saved(zipped("notes.txt", "a\\1\\saved_model.pb", "a\\1\\variables\\x")), tmp_path / "to")
-    assert (folder, (folder / "variables/x").is_file()) == (tmp_path / "to/a/1", True)
-    with pytest.raises(InvalidModel, match="2 folders"):
-        archive.unpack(saved(zipped("1/saved_model.pb", "2/saved_model.pb")), tmp_path / "two")
+    found = unpacked(saved(zipped("notes.txt", "a\\1\\saved_model.pb", "a\\1\\variables\\x")), tmp_path / "to")
+    assert (found.as_posix(), (tmp_path / "to/a/1/variables/x").is_file()) == ("a/1/saved_model.pb", True)
+    with pytest.raises(InvalidModel, match="2 models"):
+        unpacked(saved(zipped("1/saved_model.pb", "2/saved_model.pb")), tmp_path / "two")

@@ -45,7 +45,7 @@ class Batch(BaseModel, defer_build=True):
         output = Path(self.output)
         if len(self.models) == 1 and not (output.is_dir() or self.output.endswith("/")):
             return [output]
-        converted = (".mlir", ".mlirbc", ".zip", ".pb", ".pbtxt")
+        converted = (".mlir", ".mlirbc", ".zip", ".pb", ".pbtxt", ".onnx")
         names = [
             model.with_suffix(suffix or ".tflite").name if suffix or model.suffix.lower() in converted else model.name
             for model in self.models
@@ -90,7 +90,7 @@ def _one(batch: Batch, optimizer: _Optimizer, model: Path, destination: Path) ->
     result, line = None, ProgressLine()
     label = f"{model.name}: " if len(batch.models) > 1 else ""
     try:
-        with explained(), paths.readable(model) as source, paths.writing(destination) as made:
+        with explained(), paths.whole_model(model) as source, paths.writing(destination) as made:
             result = optimizer(source, made, lambda stage: None if batch.quiet else line.show(label + stage))
             batch.require(result)
             if destination.suffix.lower() in c_array.SUFFIXES:

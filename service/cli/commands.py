@@ -12,7 +12,7 @@ from api_schemas import InspectOptions, OptimizeOptions
 from api_schemas.options import FILES
 from service import __version__, errors
 from service.cli import failures
-from service.cli.paths import readable
+from service.cli.paths import readable, whole_model
 from service.cli.streams import say
 from service.queries import require_npu_target
 
@@ -157,7 +157,7 @@ def _inspect(args: argparse.Namespace) -> None:
     from service.report import summary
 
     options = _options(InspectOptions, args)
-    with readable(args.model) as model, readable(args.profile) if args.profile else nullcontext() as profile:
+    with whole_model(args.model) as model, readable(args.profile) if args.profile else nullcontext() as profile:
         if args.format == "text":
             say(inspection.listing(model, options, profile))
             return
@@ -170,7 +170,7 @@ def _diff(args: argparse.Namespace) -> int:
     from service import inspection
     from service.report.page import documents
 
-    with readable(args.before) as before, readable(args.after) as after:
+    with whole_model(args.before) as before, whole_model(args.after) as after:
         diff = inspection.compare(before, after)
     say(documents.comparison(diff, args.format).rstrip() + "\n")
     return int(args.exit_code and bool(diff.changes))

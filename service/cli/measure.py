@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from api_schemas import InspectOptions, Kit, Measurement
-from service.cli.paths import readable
+from service.cli.paths import whole_model
 from service.cli.streams import ProgressLine, say
 from service.errors import CannotMeasure, InvalidOption
 from service.measuring import native
@@ -17,7 +17,11 @@ _KEY = re.compile(r"\b[0-9a-f]{64}\b")
 
 
 def of_files(before: Path, after: Path, options: InspectOptions, device: str | None, as_json: bool) -> None:
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder, readable(before) as old, readable(after) as new:
+    with (
+        tempfile.TemporaryDirectory(prefix="graphopt-") as folder,
+        whole_model(before) as old,
+        whole_model(after) as new,
+    ):
         kit = KitMaker(Path(folder), Runner(), for_browser=False).kit(old, new, options, is_pinned=False)
         _show(_measured(against_the_original(kit), Path(folder), device), as_json)
 

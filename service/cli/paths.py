@@ -6,7 +6,10 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+
+from service.convert.onnx import external
 
 
 def is_special(path: Path) -> bool:
@@ -43,6 +46,13 @@ def readable(path: Path) -> Iterator[Path]:
         shutil.copyfileobj(given, copy)
         copy.flush()
         yield Path(copy.name)
+
+
+@contextmanager
+def whole_model(path: Path) -> Iterator[Path]:
+    """As `readable`. An ONNX model comes with the weights that lie beside it."""
+    with readable(path) as model, tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
+        yield external.packed(model, partial(external.beside, path), Path(folder, "model.zip"))
 
 
 @contextmanager

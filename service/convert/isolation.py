@@ -35,9 +35,9 @@ def _caught(function: Callable[[], _T]) -> _T | GraphoptError:
         return type(error)(str(error))
 
 
-def run(runner: Runner, tool: str, function: Callable[[], _T], source: Path) -> _T:
-    """Run the function, which reads `source`, in a new interpreter."""
-    outcome = runner.call(tool, partial(_caught, function), seconds_for(source), fresh=True)
+def run(runner: Runner, tool: str, function: Callable[[], _T], source: Path, fresh: bool = True) -> _T:
+    """Run the function, which reads `source`, in the sandbox: with `fresh`, in a new interpreter."""
+    outcome = runner.call(tool, partial(_caught, function), seconds_for(source), fresh=fresh)
     if isinstance(outcome, sandbox.Failed):
         outcome.raise_for_limit(tool)
         said = next((line for line in outcome.log.splitlines() if "error" in line.lower()), "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from api_schemas import InspectOptions
-from service.convert.reference import FrameworkRun, MakeCalls, NotCompared
+from service.convert.reference import Explain, FrameworkRun, MakeCalls, NotCompared
 from service.runtimes.runner import Runner
 
 
@@ -29,3 +29,4 @@ class Imported:
     expected: FrameworkRun | NotCompared
     pins: Sequence[str] = ()
     """The devices that the graph names for its ops, in the form of the option `pin`."""
+    explain: Explain | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from service.errors import CannotConvert
 from service.formats import tflite
@@ -21,6 +22,8 @@ from service.verify.seeded import Style
 # Other kernels sum in another order.
 _FLOAT_TOLERANCE = 1e-3
 _MOST_SAMPLES = 4
+# Five halvings of an image leave something of it.
+_USUAL_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class FrameworkRun:
     framework: str
     calls: list[Call]
     outputs: Outputs
+    is_rounded: bool = False
+    """Whether the framework rounds to integers or to float16 on its way, so that small differences grow."""
 
 
 @dataclass(frozen=True)
@@ -44,30 +49,46 @@ class Agreement:
     tolerance: float
 
 
-MakeCalls = Callable[[Path], list[Call] | NotCompared]
-"""It gives the calls to compare a converted model on."""
+Explain = Callable[[FrameworkRun, float], str]
+"""From a run that the conversion disagrees with, and the tolerance, it finds a sentence on the cause."""
 
 
-def no_calls(path: Path) -> NotCompared:
+class MakeCalls(Protocol):
+    def __call__(self, path: Path, may_fail: bool = False) -> list[Call] | NotCompared:
+        """The calls to compare a converted model on."""
+
+
+def no_calls(path: Path, may_fail: bool = False) -> NotCompared:
     return NotCompared("verify=false")
 
 
 def calls_for(
-    shapes: Mapping[str, tuple[int, ...]], static: bool, samples: SampleFile | None, path: Path
+    shapes: Mapping[str, tuple[int, ...]], static: bool, samples: SampleFile | None, path: Path, may_fail: bool = False
 ) -> list[Call] | NotCompared:
-    """Calls of every signature, on the caller's samples and on seeded inputs, the last of them with a larger batch."""
+    """Calls of every signature, on the caller's samples and on seeded inputs, the last of them with a larger batch.
+
+    `may_fail` is for a framework that leaves out calls which it cannot run. It adds one with all sizes larger.
+    """
     model = tflite.read(path)
     pin(model, shapes, static)
     if reason := feeds.why_not_compared(model):
         return NotCompared(reason)
     inputs = Inputs(model, samples.fitted(model, _MOST_SAMPLES) if samples else {})
-    only_batch = all(isinstance(dim, int) for each in model.entries() for v in each.inputs for dim in v.shape[1:])
+    values = [value for graph in model.entries() for value in graph.inputs]
+    only_batch = all(isinstance(dim, int) for value in values for dim in value.shape[1:])
     chosen = [*inputs.sample_feeds, Feed(Style.NORMAL), Feed(Style.POSITIVE, grown=only_batch)]
-    return inputs.calls(model, chosen, by_signature=True)
+    calls = inputs.calls(model, chosen, by_signature=True)
+    if may_fail and not only_batch:
+        for value in values:
+            value.shape = tuple(
+                dim if isinstance(dim, int) else _USUAL_SIZE if at else 2 for at, dim in enumerate(value.shape)
+            )
+        calls += Inputs(model).calls(model, [Feed(Style.NORMAL)], by_signature=True)
+    return calls
 
 
 def agreement(
-    expected: FrameworkRun | NotCompared, harness: Harness, tolerance: float | None
+    expected: FrameworkRun | NotCompared, harness: Harness, tolerance: float | None, explain: Explain | None = None
 ) -> Agreement | NotCompared:
     """Run the harness's original on the framework's calls. Raises `CannotConvert` if the results are too far apart."""
     if isinstance(expected, NotCompared):
@@ -78,7 +99,7 @@ def agreement(
         if run.hit_limit:
             return NotCompared(f"LiteRT ran past a limit: {run.reason}")
         raise CannotConvert(f"After conversion, LiteRT does not run what {framework} does: {run.reason}")
-    quantized = measure.computes_quantized(file.model)
+    quantized = expected.is_rounded or measure.computes_quantized(file.model)
     usual = measure.QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
     band = Band(usual if tolerance is None else tolerance, quantized)
     # Text comes back as objects from one side and as bytes from the other.
@@ -89,8 +110,9 @@ def agreement(
     values = [call.output_values(file.model) for call in expected.calls]
     differences = Reference({PLAIN: wanted}).differences(PLAIN, run.outputs, values, band)
     if wrong := next((each for each in differences if each.is_wrong), None):
+        cause = f"{explain(expected, band.tolerance)} " if explain else ""
         raise CannotConvert(
             f"After conversion, the output {wrong.name!r} is off from {framework}'s by {wrong.error:.3g}, and "
-            f"{band.tolerance:g} is allowed. If that is acceptable, raise tolerance."
+            f"{band.tolerance:g} is allowed. {cause}If that is acceptable, raise tolerance."
         )
     return Agreement(framework, max((each.error for each in differences), default=0), band.tolerance)

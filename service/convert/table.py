@@ -11,6 +11,7 @@ from service import extras
 from service.convert import recognize, reference
 from service.convert.job import Imported, ImportJob
 from service.convert.mlir import intake as mlir
+from service.convert.onnx import intake as onnx
 from service.convert.reference import MakeCalls, NotCompared
 from service.convert.tensorflow import intake as tensorflow
 from service.errors import InvalidModel, InvalidOption
@@ -28,6 +29,7 @@ FORMATS = {
     "tfl": Format("tfl-dialect MLIR", "mlir", mlir.from_mlir),
     "stablehlo": Format("StableHLO", "mlir", mlir.from_mlir),
     "mhlo": Format("MHLO", "mlir", mlir.from_mlir),
+    "onnx": Format("ONNX", "onnx", onnx.from_onnx),
     "tf": Format("tf-dialect MLIR", "tensorflow", None),
     "savedmodel": Format("a SavedModel", "tensorflow", tensorflow.from_saved_model),
     "graphdef": Format("a GraphDef", "tensorflow", tensorflow.from_graphdef),
@@ -72,7 +74,7 @@ def as_tflite(
 
 def conversion(imported: Imported, harness: Harness, tolerance: float | None) -> Conversion:
     """Compare the harness's original, which is the imported model or was rewritten from it, with its framework."""
-    found = reference.agreement(imported.expected, harness, tolerance)
+    found = reference.agreement(imported.expected, harness, tolerance, imported.explain)
     input_format = imported.input_format
     came_as = f"It came as {FORMATS[input_format].label}"
     report = partial(Conversion, input_format=input_format, tool=tool_for(input_format))

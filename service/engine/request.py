@@ -78,6 +78,11 @@ class Request:
         """Whether every dynamic dimension is to be fixed."""
         return self.options.static or self.target.is_accelerator
 
+    @property
+    def sized_options(self) -> OptimizeOptions:
+        """The options with `static` set if the target demands it, for an importer that fixes sizes itself."""
+        return self.options.model_copy(update={"static": self.is_static})
+
     def with_options(self, **changes: object) -> "Request":
         return replace(self, options=self.options.model_copy(update=changes))
 

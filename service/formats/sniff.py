@@ -33,15 +33,12 @@ def _what(head: bytes) -> str:
             return f"a Keras (.keras) model. {_EXPORT}"
         if b"data.pkl" in head:
             return f"a PyTorch checkpoint. {_CONVERT}, with litert-torch"
-        return "a zip archive with neither a SavedModel nor a .tflite model in it"
+        return "a zip archive with no SavedModel, .onnx or .tflite model in it"
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith((b"<!doctype html", b"<html", b"<head", b"<!--")):
         return "an HTML page, perhaps saved from a link to the model. Download the raw file"
-    # Protocol buffers: field 1 is a small version number in both; they differ in what field 2 holds.
-    if len(head) > 3 and head[0] == 0x08 and head[1] < 0x20 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42":
-        if head[1] == 1 and head[2] == 0x12:
-            return "the saved_model.pb of a TensorFlow SavedModel. Zip its whole folder, and send that"
-        return f"an ONNX model. {_CONVERT}, for example with onnx2tf"
+    if head.startswith(b"\x08\x01\x12"):
+        return "the saved_model.pb of a TensorFlow SavedModel. Zip its whole folder, and send that"
     if b"TFL3" in head[:8]:
         return "a .tflite model that lost bytes, as when it is sent as text. With curl, use --data-binary, not --data"
     if head.isascii() and b"\0" not in head:

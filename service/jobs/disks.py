@@ -1,15 +1,13 @@
 """Telling a disk that is full or read-only, which is the machine's fault and may pass, from every other error."""
 
-import errno
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from service.errors import Unavailable
+from service.errors import NO_ROOM, Unavailable
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _LEAST_FREE_BYTES = 16 << 20
 _DATA, _TEMPORARY = "The data folder (GRAPHOPT_DATA_DIR)", "The temporary folder (TMPDIR)"
 
@@ -33,7 +31,7 @@ def needing_space() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in NO_ROOM:
             raise
         raise _failure("The data folder or the temporary folder", error) from error
 

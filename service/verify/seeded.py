@@ -163,6 +163,8 @@ def _index_limit(value: Value, depth: int) -> int | None:
             elif op.kind in (Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP) and value is not op.input:
                 indexed = dims.example(value.shape)[-1] if op.kind is Kind.GATHER_ND else 1
                 limits += dims.example(op.input.shape)[:indexed]
+            elif op.kind is Kind.FLOOR_MOD and value is op.inputs[0] and op.inputs[1].data is not None:
+                limits.append(int(op.inputs[1].data.min()))
             elif op.kind is Kind.ONE_HOT and value is op.inputs[0]:
                 limits.append(dims.example(op.output.shape)[op.options["axis"]])
             elif depth and (op.has(Trait.MOVES) or op.kind is Kind.CAST) and value in op.data_inputs:

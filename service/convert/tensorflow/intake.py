@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from service.convert import isolation
+from service.convert import archive, isolation, recognize
 from service.convert.job import Imported, ImportJob
-from service.convert.tensorflow import archive, importer
+from service.convert.tensorflow import importer
 from service.ir.pin import parse_shapes
 
 
@@ -16,6 +16,7 @@ def from_graphdef(job: ImportJob) -> Imported:
 
 def from_saved_model(job: ImportJob) -> Imported:
     folder = job.destination.parent
-    unpacked = archive.unpack(job.source, folder / "unpacked")
+    graph = archive.unpack(job.source, folder / "unpacked", recognize.is_saved_model_entry, "a saved_model.pb")
+    unpacked = folder / "unpacked" / graph.parent
     convert = partial(importer.from_saved_model, unpacked, folder / "saved", job.destination, job.make_calls)
     return Imported(job.destination, job.input_format, isolation.run(job.runner, "TensorFlow", convert, job.source))

@@ -1,0 +1,68 @@
+"""ONNX as an import job. The extra's packages are imported only inside the sandbox."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+from service.convert import archive, isolation, recognize
+from service.convert.job import Imported, ImportJob
+from service.convert.onnx import external
+from service.convert.reference import FrameworkRun, NotCompared
+from service.errors import InvalidModel
+from service.formats import tflite
+from service.sandbox import Failed
+
+
+def _in_its_own_folder(job: ImportJob) -> Path:
+    """There, no path in the model can lead to a file that the caller did not send."""
+    folder = job.destination.parent / "onnx"
+    if recognize.is_zip(job.source):
+        model = folder / archive.unpack(job.source, folder, recognize.is_onnx_entry, "an .onnx file")
+    else:
+        folder.mkdir()
+        model = Path(shutil.copyfile(job.source, folder / "model.onnx"))
+    if missing := [str(path) for path in external.locations(model) if not (model.parent / path).is_file()]:
+        raise InvalidModel(
+            f"The model's weights are in {missing[0]!r}, which is missing. Send a zip of the model and its data."
+        )
+    return model
+
+
+def _convert(job: ImportJob, path: Path) -> bool:
+    """Returns whether the model rounds on its way."""
+    from service.convert.onnx import importer, loading, runtime
+
+    source = loading.load(path)
+    tflite.write(importer.to_model(source, path.parent, job.options), job.destination)
+    return runtime.rounds(source)
+
+
+def _expected(job: ImportJob, path: Path, is_rounded: bool) -> FrameworkRun | NotCompared:
+    calls = job.make_calls(job.destination, may_fail=True)
+    if isinstance(calls, NotCompared):
+        return calls
+
+    def run() -> FrameworkRun | NotCompared:
+        from service.convert.onnx import runtime
+
+        return runtime.expected(path, calls, is_rounded)
+
+    outcome = job.runner.call("ONNX Runtime", run, isolation.seconds_for(job.source))
+    return NotCompared(f"ONNX Runtime failed: {outcome.reason}") if isinstance(outcome, Failed) else outcome.value
+
+
+def _first_difference(job: ImportJob, path: Path, expected: FrameworkRun, tolerance: float) -> str:
+    def search() -> str:
+        from service.convert.onnx import runtime
+
+        return runtime.first_difference(path, job.options, expected.calls, tolerance)
+
+    outcome = job.runner.call("ONNX Runtime", search, isolation.seconds_for(job.source))
+    return f"The node at fault was not found: {outcome.reason}." if isinstance(outcome, Failed) else outcome.value
+
+
+def from_onnx(job: ImportJob) -> Imported:
+    path = _in_its_own_folder(job)
+    is_rounded = isolation.run(job.runner, "The ONNX importer", partial(_convert, job, path), job.source, fresh=False)
+    expected = _expected(job, path, is_rounded)
+    return Imported(job.destination, job.input_format, expected, explain=partial(_first_difference, job, path))

@@ -1,0 +1,144 @@
+"""ONNX as a user sends it."""
+
+import numpy as np
+import pytest
+
+from service import cli
+from service.convert.onnx.ops import TRANSLATIONS
+from service.errors import CannotConvert, InvalidModel, InvalidOption, UnsafeGraph
+from service.ir.types import DType
+from tests.calls import cache_status, problem
+from tests.graphs import kinds, run
+from tests.onnx.models import assert_agrees, convolutional, model, normal, on_onnx_runtime, with_external_data, zipped
+
+TEXT = model(
+    """(int64[N, T] ids, float[N, T] mask) => (float[N, 8] "sentence/mean:0", int64[N] best, float[N, T] mask) {
+        words = Gather (table, ids)
+        weights = Unsqueeze (mask, last)
+        masked = Mul (words, weights)
+        "sentence/mean:0" = ReduceMean <keepdims = 0> (masked, tokens)
+        best = ArgMax <axis = 1, keepdims = 0> ("sentence/mean:0")
+    }""",
+    table=normal(20, 8),
+    last=[-1],
+    tokens=[1],
+)
+
+
+def sentences(batch, length):
+    return [np.arange(batch * length).reshape(batch, length) - 3, normal(batch, length)]
+
+
+@pytest.fixture
+def output(tmp_path):
+    return (tmp_path / "out.tflite").read_bytes
+
+
+def test_the_interface_is_that_of_the_onnx_model(result_of, made, output):
+    result = result_of(TEXT, require="verified")
+    assert (result.conversion.input_format, result.interface_changes) == ("onnx", [])
+    assert "agrees with ONNX Runtime" in result.conversion.sentence
+    [signature] = made().signatures
+    assert [(name, value.dtype) for name, value in signature.inputs] == [("ids", DType.INT64), ("mask", DType.FLOAT32)]
+    assert [name for name, _ in signature.outputs] == ["sentence/mean:0", "best", "mask"]
+    assert_agrees(TEXT, output(), sentences(1, 1), sentences(3, 5))
+
+
+def test_sizes_are_pinned_on_request(result_of, made, output):
+    result = result_of(TEXT, shape=["ids:2x4", "mask:2x4"])
+    assert (len(result.pinned), made().graphs[0].outputs[0].shape) == (2, (2, 8))
+    assert_agrees(TEXT, output(), sentences(2, 4))
+    with pytest.raises(InvalidOption, match=r"'image', which is \[\?,3,8,8\]"):
+        result_of(convolutional(), shape=["1x4x8x8"])
+
+
+def test_a_convolutional_network_has_transposes_only_at_its_ends(result_of, made):
+    result_of(convolutional())
+    assert kinds(made()) == ["TRANSPOSE", "CONV_2D", "MAX_POOL_2D", "CONV_2D", "TRANSPOSE"]
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_with_io_nhwc_it_has_none(result_of, made, output, quantize):
+    images = normal(8, 3, 8, 8)
+    result = result_of(convolutional(), {"image": images}, io="nhwc", quantize=quantize)
+    assert ("TRANSPOSE" in kinds(made()), len(result.interface_changes)) == (False, 2)
+    [[got]], [want] = run(output(), [[np.moveaxis(images, 1, -1).copy()]]), on_onnx_runtime(convolutional(), [images])
+    np.testing.assert_allclose(np.moveaxis(got, -1, 1), want, atol=np.abs(want).max() * (0.05 if quantize else 1e-5))
+
+
+def test_it_gets_wholly_onto_the_gpu(gpu, result_of):
+    assert result_of(convolutional(), target="gpu", require="full").accelerator.verdict == "right"
+
+
+def test_the_routes_and_the_cache_serve_it(client, saved):
+    data = convolutional("batch")
+    assert [cache_status(client, data, "tune=true") for _ in range(2)] == ["graphopt; fwd=miss", "graphopt; hit"]
+    answer = client.post("/v1/optimize", content=data)
+    assert_agrees(data, answer.content, [normal(2, 3, 8, 8)])
+    assert client.post("/v1/inspect", content=data).raise_for_status().json()["inputs"][0]["name"] == "image"
+    assert client.post("/v1/diff", files={"before": data, "after": answer.content}).raise_for_status().json()["changes"]
+
+
+def test_every_op_without_a_translation_is_listed_with_its_node(embedded):
+    data = model(
+        """(float[2, 2] x) => (float[] y, float[] z, float[] chosen) {
+            [first] y = Det (x)
+            [second] private = com.example.Secret (x)
+            [third] z = Det (private)
+            [fourth] chosen = Einsum <equation = "ii->i"> (x)
+        }"""
+    )
+    detail = problem(embedded.post("/v1/optimize", content=data), 422, "cannot-convert")
+    assert "Det ('first', 'third'); com.example.Secret ('second'); Einsum ('fourth'): it takes a diagonal" in detail
+
+
+def test_a_mismatch_names_the_first_node_that_differs(result_of, monkeypatch, tmp_path):
+    monkeypatch.setitem(TRANSLATIONS, "Relu", TRANSLATIONS["Abs"])
+    with pytest.raises(CannotConvert, match="'mask' is off from ONNX Runtime's.* differs is the Relu 'active'"):
+        result_of(convolutional())
+    assert not (tmp_path / "out.tflite").exists()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (convolutional()[:-900], "cut short"),
+        (convolutional()[:2] + b"\x12\x01x", "no outputs"),
+        (zipped({"model.onnx": b""}), "no outputs"),
+        (zipped({"a.onnx": TEXT, "b.onnx": TEXT}), "2 models"),
+        (model("(float[2] x) => (float[2] y) { y = Add (x, nothing) }"), "reads 'nothing'"),
+        (with_external_data(TEXT)[0], "'weights.data', which is missing. Send a zip"),
+        (zipped({"model.onnx": with_external_data(TEXT)[0], "weights.data": b"short"}), "'table' are damaged"),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "",
+)
+def test_a_damaged_model_is_refused_with_the_cause(result_of, data, cause):
+    with pytest.raises(InvalidModel, match=cause):
+        result_of(data)
+
+
+def test_external_data_comes_in_a_zip(result_of, output):
+    graph, weights = with_external_data(TEXT, "data/weights")
+    result_of(zipped({"export/text.onnx": graph, "export/data/weights": weights, "__MACOSX/export/._text.onnx": b""}))
+    assert_agrees(TEXT, output(), sentences(2, 3))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_the_command_finds_external_data_beside_the_file(embedded, saved, tmp_path, is_remote):
+    graph, weights = with_external_data(TEXT)
+    saved(weights, "weights.data")
+    server = ["--server", embedded.api.url] * is_remote
+    assert cli.main(["optimize", str(saved(graph, "text.onnx")), "-o", f"{tmp_path}/out/", *server]) == 0
+    assert_agrees(TEXT, (tmp_path / "out/text.tflite").read_bytes(), sentences(2, 3))
+
+
+def test_external_data_stays_inside_the_folder(result_of, saved, tmp_path, capsys):
+    secret = saved(with_external_data(TEXT)[1], "secret")
+    for location in ("../secret", "a/../../../secret", str(secret)):
+        with pytest.raises(UnsafeGraph, match="outside its folder"):
+            result_of(zipped({"model.onnx": with_external_data(TEXT, location)[0]}))
+    (tmp_path / "export").mkdir()
+    (tmp_path / "export/weights.data").symlink_to(secret)
+    linked = saved(with_external_data(TEXT)[0], "export/model.onnx")
+    assert cli.main(["optimize", str(linked), "-o", str(tmp_path / "out.tflite")]) != 0
+    assert "a link that leaves its folder" in capsys.readouterr().err
