@@ -7,6 +7,7 @@ from typing import Protocol
 
 from service.errors import CannotConvert
 from service.formats import tflite
+from service.ir import dims
 from service.ir.pin import pin
 from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call, Outputs
@@ -62,6 +63,10 @@ def no_calls(path: Path, may_fail: bool = False) -> NotCompared:
     return NotCompared("verify=false")
 
 
+def _larger(axis: int, dim: dims.Dim) -> int:
+    return dim if isinstance(dim, int) else max(2 * dims.example([dim])[0], _USUAL_SIZE if axis else 0)
+
+
 def calls_for(
     shapes: Mapping[str, tuple[int, ...]], static: bool, samples: SampleFile | None, path: Path, may_fail: bool = False
 ) -> list[Call] | NotCompared:
@@ -80,9 +85,7 @@ def calls_for(
     calls = inputs.calls(model, chosen, by_signature=True)
     if may_fail and not only_batch:
         for value in values:
-            value.shape = tuple(
-                dim if isinstance(dim, int) else _USUAL_SIZE if at else 2 for at, dim in enumerate(value.shape)
-            )
+            value.shape = tuple(map(_larger, range(value.rank), value.shape))
         calls += Inputs(model).calls(model, [Feed(Style.NORMAL)], by_signature=True)
     return calls
 

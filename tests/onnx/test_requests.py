@@ -6,6 +6,7 @@ import pytest
 from service import cli
 from service.convert.onnx.ops import TRANSLATIONS
 from service.errors import CannotConvert, InvalidModel, InvalidOption, UnsafeGraph
+from service.ir.graph import Declared
 from service.ir.types import DType
 from tests.calls import cache_status, problem
 from tests.graphs import kinds, run
@@ -52,6 +53,20 @@ def test_sizes_are_pinned_on_request(result_of, made, output):
         result_of(convolutional(), shape=["1x4x8x8"])
 
 
+def test_a_model_that_needs_long_inputs_is_checked_on_such(result_of, made):
+    data = model("(float[N, 1, T] sound) => (float[] y) { y = Conv <strides = [160]> (sound, w) }", w=normal(4, 1, 400))
+    assert result_of(data, require="verified").conversion.compared
+    assert made().graphs[0].inputs[0].declared == Declared((1, 1, 1024), (-1, 1, -1))
+    with pytest.raises(CannotConvert, match="shape=sound:"):
+        result_of(data, static=True)
+
+
+def test_pinning_an_image_to_one_pixel_asks_for_its_sizes(result_of):
+    data = model("(float[N, 3, H, W] x) => (float[] y) { y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x) }")
+    with pytest.raises(InvalidOption, match=r"pinned to \[1,3,1,1\]. Set it with shape=x:"):
+        result_of(data, target="gpu")
+
+
 def test_a_convolutional_network_has_transposes_only_at_its_ends(result_of, made):
     result_of(convolutional())
     assert kinds(made()) == ["TRANSPOSE", "CONV_2D", "MAX_POOL_2D", "CONV_2D", "TRANSPOSE"]
@@ -94,7 +109,7 @@ def test_every_op_without_a_translation_is_listed_with_its_node(embedded):
 
 def test_a_mismatch_names_the_first_node_that_differs(result_of, monkeypatch, tmp_path):
     monkeypatch.setitem(TRANSLATIONS, "Relu", TRANSLATIONS["Abs"])
-    with pytest.raises(CannotConvert, match="'mask' is off from ONNX Runtime's.* differs is the Relu 'active'"):
+    with pytest.raises(CannotConvert, match=r"'mask' is off from ONNX Runtime's.* differs is the Relu 'active'"):
         result_of(convolutional())
     assert not (tmp_path / "out.tflite").exists()
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from service.errors import CannotConvert
 from service.formats import tflite
-from tests.graphs import kinds
+from tests.graphs import kinds, run
 from tests.onnx.models import assert_agrees, imported, model, normal, on_onnx_runtime
 
 few = settings(max_examples=30)
@@ -71,7 +71,7 @@ def test_pools(window, pool, is_ceiling):
     st.sampled_from(["nearest", "linear", "cubic"]),
     st.sampled_from(["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]),
     st.sampled_from(["floor", "round_prefer_floor", "ceil"]),
-    st.sampled_from([[1, 1, 2, 2], [1, 1, 4, 1], [1, 1, 0.5, 1.25]]),
+    st.sampled_from([[1, 1, 2, 2], [1, 1, 4, 1], [1, 1, 0.5, 1.25], [1, 1, 0.3, 3]]),
     st.sampled_from([(), (0,), (2, 3)]),
 )
 def test_resizing(mode, coordinates, rounding, scales, dynamic):
@@ -149,6 +149,30 @@ def test_a_loop_ends_by_its_data_and_collects_each_turn(result_of, tmp_path):
     )
     result_of(data)
     assert_agrees(data, (tmp_path / "out.tflite").read_bytes(), *([normal(n, 4) * 4**n] for n in (1, 2, 5)))
+
+
+@few
+@given(
+    st.lists(st.tuples(st.integers(1 - 2**63, 2**63 - 1), st.integers(1 - 2**63, 2**63 - 1).filter(bool)), min_size=1)
+)
+def test_dividing_int64_is_exact(pairs):
+    data = model("(int64[N] x, int64[N] y) => (int64[N] z) { z = Div (x, y) }")
+    inputs = list(np.array(pairs).T.copy())
+    np.testing.assert_array_equal(run(imported(data), [inputs])[0], on_onnx_runtime(data, inputs))
+
+
+def test_arithmetic_on_sizes_may_be_negative():
+    data = model(
+        """(float[N] x) => (int64[1] half, bool[1] is_past) {
+            size = Shape (x)
+            room = Sub (two, size)
+            half = Div (room, two)
+            is_past = Equal (room, past)
+        }""",
+        two=[2],
+        past=[-1],
+    )
+    assert_agrees(data, imported(data), [normal(1)], [normal(3)], [normal(5)])
 
 
 def test_an_old_opset_keeps_its_meaning():

@@ -25,6 +25,11 @@ _LARGEST_GROWN_CONSTANT = 1 << 14
 _WIDENED = dict.fromkeys((DType.INT8, DType.UINT8, DType.INT16, DType.UINT16), INT32) | {DType.UINT32: INT64}
 _WITHOUT_INT64 = (Kind.DIV, Kind.FLOOR_DIV, Kind.POW, Kind.RANGE)
 _ON_SIZES = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.REDUCE_PROD, *_WITHOUT_INT64)
+_NEVER_OVERFLOW = (Kind.DIV, Kind.FLOOR_DIV, Kind.FLOOR_MOD, Kind.RANGE, Kind.MAXIMUM, Kind.MINIMUM, Kind.SELECT_V2)
+_KEEP_COUNTS = (
+    *(Trait.RESHAPES, Trait.SLICES, Kind.CONCATENATION, Kind.GATHER, Kind.CAST),
+    *(Kind.ADD, Kind.MUL, Kind.FLOOR_DIV, Kind.REDUCE_PROD),
+)
 _serial = itertools.count()
 
 
@@ -94,7 +99,7 @@ def _working_type(kind: Kind, dtype: DType, data: Sequence[Value]) -> DType:
     moves = Trait.MOVES in TABLE[kind].traits
     if dtype is INT64 and any(value.buffer is None for value in data) and all(map(fits_int32, data)):
         are_sizes = kind in _ON_SIZES and all(value.contents is not None for value in data)
-        return INT32 if moves or are_sizes or kind in (Kind.DIV, Kind.FLOOR_DIV, Kind.RANGE) else dtype
+        return INT32 if moves or are_sizes or kind in _NEVER_OVERFLOW else dtype
     return dtype if moves else _WIDENED.get(dtype, dtype)
 
 
@@ -109,6 +114,20 @@ def fits_int32(value: Value) -> bool:
         return bool(np.all((value.data >= -LARGEST_INT32) & (value.data <= LARGEST_INT32)))
     widening = value.made_by(Kind.CAST)
     return value.dtype is INT32 or (widening is not None and widening.input.dtype in (INT32, BOOL))
+
+
+def is_count(value: Value) -> bool:
+    """Whether it is made of tensors' sizes and of constants by steps that give nothing negative."""
+    found, seen = [value], set()
+    for each in (each for each in found if each not in seen):
+        seen.add(each)
+        if each.dtype not in (INT32, INT64) or (each.data is not None and np.any(each.data < 0)):
+            return False
+        if step := each.made_by(*_KEEP_COUNTS):
+            found += step.data_inputs
+        elif each.data is None and not each.made_by(Kind.SHAPE):
+            return False
+    return True
 
 
 def cast(x: Value, dtype: DType) -> Value:

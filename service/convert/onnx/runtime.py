@@ -10,6 +10,7 @@ import onnxruntime
 
 from api_schemas import InspectOptions
 from service.convert.onnx import importer, loading
+from service.convert.onnx.walk import title
 from service.convert.reference import FrameworkRun, NotCompared
 from service.formats import tflite
 from service.ir.types import Array
@@ -77,5 +78,5 @@ def first_difference(path: Path, options: InspectOptions, calls: Sequence[Call],
         for name, want, found in zip(names, _run(theirs, call, names), got, strict=True):
             if (error := relative_norm(want.astype(found.dtype), found)) > tolerance:
                 node = makers[name]
-                return f"The first node that differs is the {node.op_type} {importer.title(node)}, by {error:.2g}."
+                return f"The first node that differs is the {node.op_type} {title(node)}, by {error:.2g}."
     return "No single node differs by as much, so the error adds up along the way."

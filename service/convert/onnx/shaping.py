@@ -96,7 +96,7 @@ def reshape(x: Value, parts: Sequence[Size]) -> Value:
     if (unpack := x.made_by(Kind.DEQUANTIZE)) and unpack.input.data is not None:
         return build.copy(unpack, [_reshaped_weights(unpack.input, fixed(parts, "the shape of weights"))])
     if not parts:
-        return several(Kind.RESHAPE, [x], [Value(x.dtype, (), x.quant)])[0]
+        return op(Kind.RESHAPE, x)
     made = op(Kind.RESHAPE, x, vector(parts), shape=as_shape(parts))
     open_sizes = [dim for dim in made.shape if not isinstance(dim, int)]
     if made.buffer is not None or len(open_sizes) > 1 or 0 in made.shape:

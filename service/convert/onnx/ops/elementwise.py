@@ -11,6 +11,7 @@ from service.convert.onnx.emit import (
     BOOL,
     FLOAT,
     INT32,
+    INT64,
     absolute,
     add,
     build,
@@ -19,7 +20,9 @@ from service.convert.onnx.emit import (
     div,
     equal,
     exp,
+    fits_int32,
     greater,
+    is_count,
     less,
     log,
     maximum,
@@ -33,7 +36,7 @@ from service.convert.onnx.emit import (
     where,
 )
 from service.convert.onnx.node import TRANSLATIONS, Node, translates, working_type
-from service.ir import dims, shapes
+from service.ir import shapes
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
 from service.ir.kinds import Kind
@@ -89,7 +92,10 @@ def _is_minus_infinity(x: Value) -> Value:
 def _same(x: Value, y: Value) -> Value:
     """A size is never negative, which decides the test for -1 that PyTorch writes before each Expand."""
     if x.known is not None and y.data is not None and np.all(y.data < 0):
-        return tensor(np.equal(np.reshape(dims.example(x.known.ravel().tolist()), x.known.shape), y.data), BOOL)
+        parts = shaping.entries(x)
+        if all(isinstance(part, int) or is_count(part) for part in parts):
+            least = np.reshape([part if isinstance(part, int) else 0 for part in parts], x.known.shape)
+            return tensor(least == y.data, BOOL)
     if y.data is not None and y.size == 1 and y.data == -np.inf:
         return _is_minus_infinity(x)
     return equal(*(cast(each, INT32) if each.dtype is BOOL else each for each in (x, y)))
@@ -156,25 +162,33 @@ def _of_the_inputs(formula: Callable[..., Value], node: Node) -> Value:
 TRANSLATIONS.update({name: partial(_of_the_inputs, formula) for name, formula in _FORMULAS.items()})
 
 
-def _is_a_size(value: Value) -> bool:
-    if value.dtype.is_float or value.contents is None:
-        return False
-    return all(size >= 0 for size in dims.example(value.contents.ravel().tolist()))
+def _truncated_remainder(x: Value, y: Value) -> Value:
+    size = op(Kind.FLOOR_MOD, absolute(x), absolute(y))
+    return where(less(x, 0), negative(size), size)
+
+
+def _long_division(x: Value, y: Value) -> Value:
+    """LiteRT divides no int64. Each division of floats gives 21 more bits of the quotient, so three give all."""
+    left, parts = op(Kind.SUB, x, _truncated_remainder(x, y)), []
+    for _ in range(3):
+        parts.append(cast(op(Kind.ROUND, div(cast(left, FLOAT), cast(y, FLOAT))), INT64))
+        left = sub(left, mul(parts[-1], y))
+    return reduce(partial(op, Kind.ADD), parts)
 
 
 @translates("Div")
 def divide(node: Node) -> Value:
     x, y = node.x, node.input(1)
-    return op(Kind.FLOOR_DIV if _is_a_size(x) and _is_a_size(y) else Kind.DIV, x, y)
+    if x.dtype in (INT64, DType.UINT32) and not (fits_int32(x) and fits_int32(y)):
+        return cast(_long_division(cast(x, INT64), cast(y, INT64)), x.dtype)
+    # Shape inference follows a FLOOR_DIV.
+    return op(Kind.FLOOR_DIV if is_count(x) and is_count(y) else Kind.DIV, x, y)
 
 
 @translates("Mod")
 def remainder(node: Node) -> Value:
     x, y = node.x, node.input(1)
-    if not node["fmod"]:
-        return op(Kind.FLOOR_MOD, x, y)
-    size = op(Kind.FLOOR_MOD, absolute(x), absolute(y))
-    return where(less(x, 0), negative(size), size)
+    return _truncated_remainder(x, y) if node["fmod"] else op(Kind.FLOOR_MOD, x, y)
 
 
 @translates("Pow")

@@ -1,15 +1,30 @@
-"""Resize: LiteRT's own op where it samples at the same places, and else a gather or a product for each axis."""
+"""Resize: LiteRT's own op where it samples at the same places, and else gathers or a product for each axis."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from service.convert.onnx import shaping
-from service.convert.onnx.emit import FLOAT, INT32, LARGEST_INT32, cast, equal, mul, op, tensor, where
+from service.convert.onnx.emit import (
+    FLOAT,
+    INT32,
+    LARGEST_INT32,
+    add,
+    cast,
+    clip,
+    div,
+    equal,
+    maximum,
+    mul,
+    op,
+    sub,
+    tensor,
+    where,
+)
 from service.convert.onnx.node import Node, translates
 from service.convert.onnx.ops.products import dense
-from service.convert.onnx.shaping import Size, move_axis
+from service.convert.onnx.shaping import Size, iota, move_axis, scalar
 from service.ir import shapes
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
@@ -21,11 +36,11 @@ _OPTIONS: dict[str, dict[str, bool]] = {
     "half_pixel": {"half_pixel_centers": True},
     "align_corners": {"align_corners": True},
 }
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+_ROUNDINGS = {
+    "floor": (Kind.FLOOR, 0.0),
+    "ceil": (Kind.CEIL, 0.0),
+    "round_prefer_floor": (Kind.CEIL, -0.5),
+    "round_prefer_ceil": (Kind.FLOOR, 0.5),
 }
 _COORDINATES = "coordinate_transformation_mode"
 
@@ -48,7 +63,9 @@ class _Axis(NamedTuple):
         return shift + (steps + 0.5) / self.scale - 0.5
 
     def nearest(self, mode: str, rounding: str) -> Array:
-        return np.asarray(np.clip(_ROUNDINGS[rounding](np.round(self.places(mode), 9)), 0, self.old - 1), np.int32)
+        kind, shift = _ROUNDINGS[rounding]
+        places = (np.floor if kind is Kind.FLOOR else np.ceil)(np.round(self.places(mode), 9) + shift)
+        return np.asarray(np.clip(places, 0, self.old - 1), np.int32)
 
     def is_sampled_by(self, node: Node, mode: str) -> bool:
         """Whether LiteRT's op, in this mode, gives what the node does."""
@@ -76,8 +93,14 @@ class _Axis(NamedTuple):
         return found
 
 
-def _targets(node: Node) -> dict[int, tuple[Size, float | None]]:
-    """Each axis that changes, with its new size and the scale that the node gives for it."""
+class _Target(NamedTuple):
+    size: Size
+    scale: float | None
+    """The one that the node gives."""
+
+
+def _targets(node: Node) -> dict[int, _Target]:
+    """For each axis that changes."""
     x = node.x
     axes = [shapes.from_front(axis, x.rank) for axis in node["axes"] or range(x.rank)]
     old = [shaping.size(x, axis) for axis in axes]
@@ -93,7 +116,7 @@ def _targets(node: Node) -> dict[int, tuple[Size, float | None]]:
         scales = list(given := node.constant(2, "scales").tolist())
         new = list(map(_scaled, old, given))
     return {
-        axis: (size, scale)
+        axis: _Target(size, scale)
         for axis, size, scale in zip(axes, new, scales, strict=True)
         if scale != 1 and (scale or shaping.as_shape([size])[0] != x.shape[axis])
     }
@@ -102,14 +125,16 @@ def _targets(node: Node) -> dict[int, tuple[Size, float | None]]:
 def _scaled(size: Size, scale: float) -> Size:
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))
-    if scale != int(scale):
-        raise CannotBuild("unless its scales are whole, its sizes must be fixed, which shape= may do")
-    grown: Size = mul(size, int(scale))
+    grown: Size = mul(size, int(scale)) if scale == int(scale) else cast(mul(cast(size, FLOAT), scale), INT32)
     return grown
 
 
-def _natively(node: Node, x: Value, new: list[Size], mode: str) -> Value:
-    """`new` has the sizes of the spatial axes, which are one or two."""
+def _is_image(x: Value, targets: Mapping[int, _Target]) -> bool:
+    return x.rank in (3, 4) and x.dtype is FLOAT and min(targets, default=0) > 1
+
+
+def _natively(node: Node, x: Value, targets: Mapping[int, _Target], mode: str) -> Value:
+    new = [targets[axis].size if axis in targets else shaping.size(x, axis) for axis in range(2, x.rank)]
     plane = move_axis(x, 1, -1) if x.rank == 4 else shaping.unsqueeze(move_axis(x, 1, -1), [1])
     kind, parts = Kind.RESIZE_NEAREST_NEIGHBOR if node["mode"] == "nearest" else Kind.RESIZE_BILINEAR, [1, *new][-2:]
     shape = (plane.shape[0], *shaping.as_shape(parts), plane.shape[3])
@@ -117,41 +142,79 @@ def _natively(node: Node, x: Value, new: list[Size], mode: str) -> Value:
     return move_axis(y if x.rank == 4 else shaping.squeeze(y, [1]), -1, 1)
 
 
-def _native_mode(node: Node) -> str:
-    """For dynamic sizes, where the places cannot be compared."""
-    mode = node[_COORDINATES].removeprefix("pytorch_")
+def _native_mode(node: Node, targets: Mapping[int, _Target]) -> str | None:
+    """The mode in which LiteRT's op does the work at every size. It takes its scales from the sizes."""
+    mode, scales = node[_COORDINATES].removeprefix("pytorch_"), [each.scale for each in targets.values()]
+    if any(scale and scale != int(scale) for scale in scales):
+        return None
     if node["mode"] == "linear" and mode in _OPTIONS and not node["antialias"]:
         return str(mode)
-    if (node["mode"], mode, node["nearest_mode"]) == ("nearest", "asymmetric", "floor"):
-        return "asymmetric"
-    raise CannotBuild("in this mode its sizes must be fixed, which shape= may do")
+    return "asymmetric" if (node["mode"], mode, node["nearest_mode"]) == ("nearest", "asymmetric", "floor") else None
+
+
+def _computed_places(mode: str, old_size: Size, target: _Target) -> Value:
+    """As `_Axis.places`, at run time."""
+    old, new, steps = (cast(each, FLOAT) for each in (scalar(old_size), scalar(target.size), iota(target.size)))
+    scale = target.scale or div(new, old)
+    if mode == "align_corners":
+        return op(Kind.DIV, mul(steps, sub(old, 1)), maximum(sub(new, 1), 1))
+    if mode == "asymmetric":
+        return op(Kind.DIV, steps, scale)
+    if mode not in ("half_pixel", "pytorch_half_pixel"):
+        raise CannotBuild(f"with {mode}, its sizes must be fixed, which shape= may do")
+    places = op(Kind.SUB, div(add(steps, 0.5), scale), 0.5)
+    return places if mode == "half_pixel" else where(equal(new, 1), 0, places)
+
+
+def _gathered(node: Node, x: Value, axis: int, target: _Target) -> Value:
+    """One axis resized, at sizes that are known only at run time."""
+    if node["mode"] == "cubic" or node["antialias"]:
+        raise CannotBuild("in this mode its sizes must be fixed, which shape= may do")
+    last = cast(scalar(sub(shaping.size(x, axis), 1)), FLOAT)
+    places = clip(_computed_places(node[_COORDINATES], shaping.size(x, axis), target), 0, last)
+
+    def at(kind: Kind, shift: float = 0) -> Value:
+        return shaping.gather(x, cast(op(kind, add(places, shift)), INT32), axis)
+
+    if node["mode"] == "nearest":
+        return at(*_ROUNDINGS[node["nearest_mode"]])
+    below, share = at(Kind.FLOOR), shaping.along(sub(places, op(Kind.FLOOR, places)), axis, x.rank)
+    return op(Kind.ADD, below, mul(sub(at(Kind.CEIL), below), share))
+
+
+def _at_any_size(node: Node, x: Value, targets: Mapping[int, _Target]) -> Value:
+    mode = _native_mode(node, targets) if _is_image(x, targets) else None
+    for axis, target in targets.items():
+        if mode is None:
+            x = _gathered(node, x, axis, target)
+        elif target.scale is None and node[_COORDINATES] == "pytorch_half_pixel":
+            # In this mode a single element is the first, not the middle one.
+            [stop] = shaping.entries(where(equal(target.size, 1), 1, LARGEST_INT32, INT32))
+            x = shaping.cut(x, axis, 0, stop)
+    return _natively(node, x, targets, mode) if mode else x
+
+
+def _at_fixed_sizes(node: Node, x: Value, targets: Mapping[int, _Target]) -> Value:
+    axes = {}
+    for axis, (size, scale) in targets.items():
+        old, new = shaping.fixed([x.shape[axis], size], "its sizes")
+        axes[axis] = _Axis(old, new, scale or new / old)
+    for mode in _OPTIONS if _is_image(x, targets) else ():
+        if all(each.is_sampled_by(node, mode) for each in axes.values()):
+            return _natively(node, x, targets, mode)
+    for axis, each in axes.items():
+        if node["mode"] == "nearest":
+            x = shaping.gather(x, each.nearest(node[_COORDINATES], node["nearest_mode"]), axis)
+        else:
+            x = move_axis(dense(move_axis(x, axis, -1), tensor(each.matrix(node), FLOAT)), -1, axis)
+    return x
 
 
 @translates("Resize")
 def resize(node: Node) -> Value:
     x, targets = node.x if node["mode"] == "nearest" else cast(node.x, FLOAT), _targets(node)
     # Sizes that come from a shape list the batch and the channels too, as they are.
-    is_kept = {axis: isinstance(size, Value) and size.known is not None for axis, (size, _) in targets.items()}
-    targets = {axis: each for axis, each in targets.items() if axis > 1 or not is_kept[axis]}
-    spatial = [targets[axis][0] if axis in targets else shaping.size(x, axis) for axis in range(2, x.rank)]
-    is_image = x.rank in (3, 4) and x.dtype is FLOAT and min(targets, default=0) > 1
-    if is_image and not all(isinstance(size, int) for size in (*spatial, *x.shape[2:])):
-        for axis, (size, scale) in targets.items():
-            if scale is None and node[_COORDINATES] == "pytorch_half_pixel":
-                # In this mode a single element is the first, not the middle one.
-                [stop] = shaping.entries(where(equal(size, 1), 1, LARGEST_INT32, INT32))
-                x = shaping.cut(x, axis, 0, stop)
-        return cast(_natively(node, x, spatial, _native_mode(node)), node.x.dtype)
-    axes = {}
-    for axis, (size, scale) in targets.items():
-        old, new = shaping.fixed([x.shape[axis], size], "its sizes")
-        axes[axis] = _Axis(old, new, scale or new / old)
-    for mode in _OPTIONS if is_image else ():
-        if all(each.is_sampled_by(node, mode) for each in axes.values()):
-            return cast(_natively(node, x, spatial, mode), node.x.dtype)
-    for axis, each in axes.items():
-        if node["mode"] == "nearest":
-            x = shaping.gather(x, each.nearest(node[_COORDINATES], node["nearest_mode"]), axis)
-        else:
-            x = move_axis(dense(move_axis(x, axis, -1), tensor(each.matrix(node), FLOAT)), -1, axis)
-    return cast(x, node.x.dtype)
+    is_kept = {axis for axis, (size, _) in targets.items() if isinstance(size, Value) and size.known is not None}
+    targets = {axis: each for axis, each in targets.items() if axis > 1 or axis not in is_kept}
+    is_fixed = all(isinstance(x.shape[axis], int) and isinstance(size, int) for axis, (size, _) in targets.items())
+    return cast((_at_fixed_sizes if is_fixed else _at_any_size)(node, x, targets), node.x.dtype)
