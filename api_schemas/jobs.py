@@ -46,7 +46,7 @@ class JobList(Schema):
 class ModelEvent(Schema):
     """What a registry posts to /v1/hooks/generic."""
 
-    model_url: str = Field(max_length=8192, description="Where the .tflite file is. Its origin must be allowed.")
+    model_url: str = Field(max_length=8192, description="Where the model is. Its origin must be allowed.")
     callback_url: str = Field(max_length=8192, description="Where the outcome is posted. Its origin must be allowed.")
     sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$", description="Refuse any other file.")
     options: OptimizeOptions = Field(default_factory=OptimizeOptions)

@@ -18,6 +18,7 @@ from service.formats import tflite
 from tests.calls import job_when, problem, unique_model
 from tests.conftest import need
 from tests.graphs import assert_same_results, kinds
+from tests.onnx.models import assert_agrees, convolutional, normal, with_external_data
 from tests.servers import MLFLOW_PASSWORD, mlflow_process, serving, site, wait_until
 
 SECRET = base64.b64encode(b"a secret of enough bytes").decode()
@@ -208,6 +209,14 @@ def test_registering_a_version_in_a_workspace_yields_the_model_and_its_tags(serv
             True,
             True,
         )
+
+        graph, weights = with_external_data(convolutional())
+        tags = mlflow.tags_after_registering(
+            mlflow.logged({"a/torn.onnx": graph, "net.onnx": graph, "weights.data": weights})
+        )
+        assert "a/torn.onnx" in tags["error"]
+        assert tags["cpu.net.onnx.uri"].endswith("/cpu/net.onnx.tflite")
+        assert_agrees(convolutional(), mlflow.artifact(tags["cpu.net.onnx.uri"]), [normal(2, 3, 8, 8)])
 
         body = json.dumps(
             {"entity": "model_version", "action": "created", "data": {"name": "detector", "version": "1"}}

@@ -6,12 +6,14 @@ import shutil
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 
 import tenacity
 
 from api_schemas import FileInfo, InspectOptions, JobResult, OptimizeOptions
 from service import inspection, logs
+from service.convert.onnx import external
 from service.errors import Bug, GraphoptError, JobDied, Unavailable, UploadNeeded
 from service.files import file_info
 from service.jobs import disks, fleet, keys, tasks
@@ -193,12 +195,13 @@ class _Work:
         """One file that fails does not hold back the others."""
         outcome = Outcome()
         with mlflow.Version(self._settings, task.name, task.version, task.workspace, task.job) as version:
-            for artifact, path in version.models().items():
+            for artifact, path in self._wanted(version.models()).items():
                 self._progress(f"fetching {artifact}")
                 model = version.download(path, self._folder / "model")
+                whole = cache(partial(self._with_its_weights, model, version, path.parent))
                 for options in task.options:
                     try:
-                        record = self._optimized_file(model, options)
+                        record = self._optimized_file(whole(), options)
                     except Unavailable:
                         raise
                     except GraphoptError as error:
@@ -211,6 +214,18 @@ class _Work:
                     outcome.results.append(result_of(record, artifact, options.target))
                     version.publish(artifact, made, record.result_json)
         return outcome
+
+    def _wanted(self, models: dict[str, PurePosixPath]) -> dict[str, PurePosixPath]:
+        """Where no worker takes ONNX, a version that has .tflite files too does not fail for that."""
+        ready = {name: path for name, path in models.items() if path.suffix.lower() != ".onnx"}
+        takes_onnx = any("onnx" in each.abilities for each in (keys.environment(), *self._fleet.alive()))
+        return models if takes_onnx or not ready else ready
+
+    def _with_its_weights(self, model: Path, version: mlflow.Version, folder: PurePosixPath) -> Path:
+        def fetch(location: PurePosixPath) -> Path:
+            return version.download(folder / location, self._folder / "weights")
+
+        return external.packed(model, fetch, self._folder / "model.zip")
 
     def _announce(self, subject: tasks.MlflowVersion | tasks.GenericEvent) -> Outcome:
         job = self._ledger.job(subject.job, HOOKS)

@@ -23,7 +23,7 @@ from service.settings import Settings
 EXPERIMENT = "graphopt"
 _ARTIFACTS = "api/2.0/mlflow-artifacts/artifacts"
 _MOST_FOLDERS, _MOST_MODELS = 1000, 64
-_SUFFIXES = (".tflite",)
+_SUFFIXES = (".tflite", ".onnx")
 _LONGEST_KEY_PART = 150
 _RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED"}
 
@@ -203,7 +203,7 @@ class Version:
     def publish(self, artifact: str, model: Path, result_json: bytes) -> None:
         result = Result.model_validate_json(result_json)
         target = result.options.target
-        name = f"{target}/{artifact}"
+        name = f"{target}/{artifact}" + ".tflite" * artifact.lower().endswith(".onnx")
         folder = self._proxied(self._run["artifact_uri"])
         with model.open("rb") as file:
             contents = {"": file, ".json": result_json, ".md": markdown.of_result(artifact, result).encode()}
