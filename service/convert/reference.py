@@ -9,7 +9,7 @@ from service.errors import CannotConvert
 from service.formats import tflite
 from service.ir import dims
 from service.ir.pin import pin
-from service.runtimes.litert import PLAIN
+from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed
 from service.verify import feeds, measure
@@ -50,8 +50,8 @@ class Agreement:
     tolerance: float
 
 
-Explain = Callable[[FrameworkRun, float], str]
-"""From a run that the conversion disagrees with, and the tolerance, it finds a sentence on the cause."""
+Explain = Callable[[FrameworkRun, Band], str]
+"""From a run that the conversion disagrees with, it finds a sentence on the cause."""
 
 
 class MakeCalls(Protocol):
@@ -72,11 +72,11 @@ def calls_for(
 ) -> list[Call] | NotCompared:
     """Calls of every signature, on the caller's samples and on seeded inputs, the last of them with a larger batch.
 
-    `may_fail` is for a framework that leaves out calls which it cannot run. It adds one with all sizes larger.
+    `may_fail` is for a framework that leaves out calls which fail or are random. It adds one with all sizes larger.
     """
     model = tflite.read(path)
     pin(model, shapes, static)
-    if reason := feeds.why_not_compared(model):
+    if reason := (feeds.why_not_fed if may_fail else feeds.why_not_compared)(model):
         return NotCompared(reason)
     inputs = Inputs(model, samples.fitted(model, _MOST_SAMPLES) if samples else {})
     values = [value for graph in model.entries() for value in graph.inputs]
@@ -112,10 +112,23 @@ def agreement(
     ]
     values = [call.output_values(file.model) for call in expected.calls]
     differences = Reference({PLAIN: wanted}).differences(PLAIN, run.outputs, values, band)
+    if any(each.is_wrong for each in differences):
+        # As in the check of rewrites, what LiteRT's own two sets of kernels differ by is rounding.
+        twin = harness.run(XNNPACK, file, expected.calls)
+        if not isinstance(twin, Failed):
+            differences = Reference({PLAIN: run.outputs, XNNPACK: twin.outputs}).differences(
+                PLAIN, wanted, values, band
+            )
     if wrong := next((each for each in differences if each.is_wrong), None):
-        cause = f"{explain(expected, band.tolerance)} " if explain else ""
+        cause = f"{explain(expected, band)} " if explain else ""
         raise CannotConvert(
             f"After conversion, the output {wrong.name!r} is off from {framework}'s by {wrong.error:.3g}, and "
-            f"{band.tolerance:g} is allowed. {cause}If that is acceptable, raise tolerance."
+            f"{wrong.allowed:.3g} is allowed. {cause}If that is acceptable, raise tolerance."
         )
-    return Agreement(framework, max((each.error for each in differences), default=0), band.tolerance)
+    if noisy := next((each for each in differences if each.is_noisy), None):
+        return NotCompared(
+            f"the output {noisy.name!r} is off from {framework}'s by {noisy.error:.2g}, which says little, since "
+            f"LiteRT's own kernels differ by {noisy.noise:.2g} on it"
+        )
+    errors, allowed = [each.error for each in differences], [each.allowed for each in differences]
+    return Agreement(framework, max(errors, default=0), max(allowed, default=band.tolerance))

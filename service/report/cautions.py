@@ -28,7 +28,8 @@ def add(result: Result, request: Request, source: Source, candidate: Candidate) 
         *_quantizing(request, candidate),
         *_placeholders(source),
         *_flex(candidate),
-        *_never_ran(candidate),
+        *_never_ran(result, candidate),
+        *_conversion(result),
         *(() if request.is_static else lost_batch),
         *_noise(candidate),
         *_fp16(result),
@@ -45,7 +46,16 @@ def _quantizing(request: Request, candidate: Candidate) -> Iterator[str]:
         yield from quantization.cautions(candidate.quantization, request.options, speed)
 
 
-def _never_ran(candidate: Candidate) -> Iterator[str]:
+def _conversion(result: Result) -> Iterator[str]:
+    """The tfl dialect is a .tflite model as text, so nothing is converted."""
+    conversion = result.conversion
+    if conversion and not conversion.compared and conversion.input_format != "tfl" and result.options.verify:
+        yield conversion.sentence
+
+
+def _never_ran(result: Result, candidate: Candidate) -> Iterator[str]:
+    if result.conversion and result.conversion.compared and not (result.interface_changes or result.options.reround):
+        return
     checks = [revision.check for revision in candidate.revisions if revision.check and revision.is_change]
     if checks and not any(check.of_outputs for check in checks) and not candidate.quantization:
         obstacle = next((each for check in checks for each in check.obstacles), "")

@@ -7,6 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from service.ir.types import Array
 from service.runtimes.compiled import CompiledSession
 from service.runtimes.protocol import Call
@@ -62,8 +64,13 @@ class InterpreterSession:
 
     def read(self) -> list[Array]:
         if self._call.signature is None:
-            return [self.interpreter.get_tensor(detail["index"]) for detail in self.interpreter.get_output_details()]
+            return list(map(self._output, self.interpreter.get_output_details()))
         return [self._named_outputs[name] for name in self._call.output_names]
+
+    def _output(self, detail: dict[str, Any]) -> Array:
+        """LiteRT refuses to hand out some empty tensors."""
+        is_empty = 0 in detail["shape"]
+        return np.empty(detail["shape"], detail["dtype"]) if is_empty else self.interpreter.get_tensor(detail["index"])
 
 
 @dataclass(frozen=True)

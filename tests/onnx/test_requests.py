@@ -61,6 +61,33 @@ def test_a_model_that_needs_long_inputs_is_checked_on_such(result_of, made):
         result_of(data, static=True)
 
 
+def test_a_random_model_is_compared_where_samples_turn_its_noise_off(result_of):
+    data = model(
+        "(float[4] x, float[1] level) => (float[4] y) { r = RandomNormalLike (x) n = Mul (r, level) y = Add (x, n) }"
+    )
+    assert "turn its noise off" in result_of(data).cautions[-1]
+    quiet = result_of(data, {"x": normal(4), "level": np.zeros(1)})
+    assert (quiet.conversion.compared, quiet.cautions) == (True, [])
+
+
+def test_a_model_that_rounding_alone_upsets_is_not_called_right_or_wrong(result_of):
+    data = model("(float[4, 512] x) => (float[] y) { sums = MatMul (x, w) y = Sin (sums) }", w=normal(512, 64) * 1e5)
+    conversion = result_of(data).conversion
+    assert (conversion.compared, "LiteRT's own kernels differ" in conversion.sentence) == (False, True)
+
+
+def test_a_detector_may_find_nothing(result_of):
+    data = model(
+        """(float[1, 20, 4] boxes, float[1, 2, 20] scores) => (int64[K, 3] chosen) {
+            chosen = NonMaxSuppression (boxes, scores, most, overlap, least)
+        }""",
+        most=[5],
+        overlap=np.float32([0.5]),
+        least=np.float32([2]),
+    )
+    assert result_of(data).conversion.compared
+
+
 def test_pinning_an_image_to_one_pixel_asks_for_its_sizes(result_of):
     data = model("(float[N, 3, H, W] x) => (float[] y) { y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x) }")
     with pytest.raises(InvalidOption, match=r"pinned to \[1,3,1,1\]. Set it with shape=x:"):

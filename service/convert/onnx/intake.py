@@ -11,6 +11,7 @@ from service.convert.reference import FrameworkRun, NotCompared
 from service.errors import InvalidModel
 from service.formats import tflite
 from service.sandbox import Failed
+from service.verify.measure import Band
 
 
 def _in_its_own_folder(job: ImportJob) -> Path:
@@ -28,16 +29,13 @@ def _in_its_own_folder(job: ImportJob) -> Path:
     return model
 
 
-def _convert(job: ImportJob, path: Path) -> bool:
-    """Returns whether the model rounds on its way."""
-    from service.convert.onnx import importer, loading, runtime
+def _convert(job: ImportJob, path: Path) -> None:
+    from service.convert.onnx import importer, loading
 
-    source = loading.load(path)
-    tflite.write(importer.to_model(source, path.parent, job.options), job.destination)
-    return runtime.rounds(source)
+    tflite.write(importer.to_model(loading.load(path), path.parent, job.options), job.destination)
 
 
-def _expected(job: ImportJob, path: Path, is_rounded: bool) -> FrameworkRun | NotCompared:
+def _expected(job: ImportJob, path: Path) -> FrameworkRun | NotCompared:
     calls = job.make_calls(job.destination, may_fail=True)
     if isinstance(calls, NotCompared):
         return calls
@@ -45,24 +43,26 @@ def _expected(job: ImportJob, path: Path, is_rounded: bool) -> FrameworkRun | No
     def run() -> FrameworkRun | NotCompared:
         from service.convert.onnx import runtime
 
-        return runtime.expected(path, calls, is_rounded)
+        return runtime.expected(path, calls)
 
     outcome = job.runner.call("ONNX Runtime", run, isolation.seconds_for(job.source))
     return NotCompared(f"ONNX Runtime failed: {outcome.reason}") if isinstance(outcome, Failed) else outcome.value
 
 
-def _first_difference(job: ImportJob, path: Path, expected: FrameworkRun, tolerance: float) -> str:
+def _first_difference(job: ImportJob, path: Path, expected: FrameworkRun, band: Band) -> str:
     def search() -> str:
         from service.convert.onnx import runtime
 
-        return runtime.first_difference(path, job.options, expected.calls, tolerance)
+        return runtime.first_difference(path, job.options, expected.calls, band)
 
     outcome = job.runner.call("ONNX Runtime", search, isolation.seconds_for(job.source))
-    return f"The node at fault was not found: {outcome.reason}." if isinstance(outcome, Failed) else outcome.value
+    if isinstance(outcome, Failed):
+        return f"The node at fault was not found: {outcome.reason.rstrip('.')}."
+    return outcome.value
 
 
 def from_onnx(job: ImportJob) -> Imported:
     path = _in_its_own_folder(job)
-    is_rounded = isolation.run(job.runner, "The ONNX importer", partial(_convert, job, path), job.source, fresh=False)
-    expected = _expected(job, path, is_rounded)
+    isolation.run(job.runner, "The ONNX importer", partial(_convert, job, path), job.source, fresh=False)
+    expected = _expected(job, path)
     return Imported(job.destination, job.input_format, expected, explain=partial(_first_difference, job, path))

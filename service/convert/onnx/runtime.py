@@ -1,8 +1,9 @@
 """Running the ONNX model on ONNX Runtime, to have something to compare the conversion with."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,11 +18,12 @@ from service.ir.types import Array
 from service.runtimes import protocol
 from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call
-from service.verify.measure import relative_norm
+from service.verify.measure import Band, Gauge
 
 NAME = "ONNX Runtime"
 _ROUNDING_OPS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
 _LONGEST_REASON = 300
+_LEAST_SECONDS, _BYTES_A_SECOND = 10, 2e7
 
 
 def _session(path: Path) -> Any:
@@ -32,37 +34,56 @@ def _session(path: Path) -> Any:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def _run(session: Any, call: Call, outputs: Sequence[str]) -> list[Array]:
-    return list(map(np.asarray, session.run(outputs, dict(zip(call.input_names, call.inputs, strict=True)))))
+def _run(session: Any, call: Call, outputs: Sequence[str], seconds: float) -> list[Array]:
+    """Made-up inputs can ask for hours of speech, so a run is ended when its time is over."""
+    options, inputs = onnxruntime.RunOptions(), dict(zip(call.input_names, call.inputs, strict=True))
+    (timer := threading.Timer(seconds, setattr, (options, "terminate", True))).start()
+    try:
+        return list(map(np.asarray, session.run(outputs, inputs, options)))
+    finally:
+        timer.cancel()
 
 
-def rounds(model: onnx.ModelProto) -> bool:
-    """Whether it rounds to integers or to float16 on its way, so that small differences grow."""
-    halves = (each for each in model.graph.initializer if each.data_type == onnx.TensorProto.FLOAT16)
-    ends = (each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output))
-    is_quantized = any(node.op_type in _ROUNDING_OPS for node in loading.nodes(model.graph))
-    return is_quantized or any(halves) or onnx.TensorProto.FLOAT16 in ends
+def _seconds_for(path: Path) -> float:
+    return _LEAST_SECONDS + sum(each.stat().st_size for each in path.parent.iterdir()) / _BYTES_A_SECOND
 
 
-def expected(path: Path, calls: list[Call], is_rounded: bool) -> FrameworkRun | NotCompared:
-    """For those of the calls that it runs. A model may refuse some sizes, or some indices."""
+class _Traits(NamedTuple):
+    rounds: bool
+    """Whether the model rounds to integers or to float16 on its way, so that small differences grow."""
+    is_random: bool
+
+    @staticmethod
+    def of(model: onnx.ModelProto) -> "_Traits":
+        kinds = {node.op_type for node in loading.nodes(model.graph)}
+        types = [each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)]
+        has_halves = onnx.TensorProto.FLOAT16 in (*types, *(each.data_type for each in model.graph.initializer))
+        return _Traits(has_halves or bool(kinds & _ROUNDING_OPS), any(kind.startswith("Random") for kind in kinds))
+
+
+def expected(path: Path, calls: list[Call]) -> FrameworkRun | NotCompared:
+    """For those of the calls that it runs, with one result. A model may refuse some sizes, or some indices."""
     ran, outputs, reason = [], [], ""
+    traits, seconds = _Traits.of(loading.load(path)), _seconds_for(path)
     try:
         session = _session(path)
     except Exception as error:
         return NotCompared(f"{NAME} does not load it: {str(error)[:_LONGEST_REASON]}")
     for call in calls:
         try:
-            outputs.append(_run(session, call, call.output_names))
-            ran.append(call)
+            first, *again = (_run(session, call, call.output_names, seconds) for _ in range(1 + traits.is_random))
         except Exception as error:
-            reason = str(error)[:_LONGEST_REASON]
-    if not ran:
-        return NotCompared(f"{NAME} runs it on none of the inputs, so send samples. It says: {reason}")
-    return FrameworkRun(NAME, ran, outputs, is_rounded)
+            reason = reason or f"{NAME} runs it on none of the inputs, so send samples: {str(error)[:_LONGEST_REASON]}"
+            continue
+        if all(all(map(np.array_equal, first, each)) for each in again):
+            ran.append(call)
+            outputs.append(first)
+        else:
+            reason = "it draws random numbers, so send samples that turn its noise off"
+    return FrameworkRun(NAME, ran, outputs, traits.rounds) if ran else NotCompared(reason)
 
 
-def first_difference(path: Path, options: InspectOptions, calls: Sequence[Call], tolerance: float) -> str:
+def first_difference(path: Path, options: InspectOptions, calls: Sequence[Call], band: Band) -> str:
     """A sentence on the first node whose result differs, with every tensor made an output on both sides."""
     source = loading.load(path)
     model = importer.to_model(source, path.parent, options, every_tensor=True)
@@ -74,9 +95,10 @@ def first_difference(path: Path, options: InspectOptions, calls: Sequence[Call],
     theirs, ours = _session(exposed), PLAIN.load(converted)
     makers = {name: node for node in source.graph.node for name in node.output}
     for call in calls:
-        got = protocol.run(ours, Call(call.inputs, call.signature, call.input_names, names))
-        for name, want, found in zip(names, _run(theirs, call, names), got, strict=True):
-            if (error := relative_norm(want.astype(found.dtype), found)) > tolerance:
+        got = protocol.run(ours, Call(call.inputs))
+        wanted = _run(theirs, call, names, _seconds_for(path))
+        for (name, value), want, found in zip(model.signatures[0].outputs, wanted, got, strict=True):
+            if (error := Gauge(value, band).error(want.astype(found.dtype), found)) > band.tolerance:
                 node = makers[name]
                 return f"The first node that differs is the {node.op_type} {title(node)}, by {error:.2g}."
     return "No single node differs by as much, so the error adds up along the way."
