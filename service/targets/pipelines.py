@@ -116,6 +116,7 @@ SIMPLIFY = [
     matmul.product_takes_any_rows,
     matmul.sibling_products,
     layers.layers_in_a_row,
+    layers.reordered_channels,
     layers.one_hot_lookup,
     convolution.pad_into_same,
     convolution.dilated_convolution,

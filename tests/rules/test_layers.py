@@ -3,8 +3,8 @@ import pytest
 
 from service.formats import tflite
 from service.ir.types import Padding
-from service.rules.simplify.layers import layers_in_a_row, one_hot_lookup
-from tests.graphs import INT, assert_same_results, kinds, rewritten, typed
+from service.rules.simplify.layers import layers_in_a_row, one_hot_lookup, reordered_channels
+from tests.graphs import INT, assert_same_results, int8, kinds, rewritten, typed
 
 
 @pytest.mark.parametrize("keeps", [(True, True), (True, False), (False, False)])
@@ -50,6 +50,31 @@ def test_a_layer_that_subtracts_readings_stays(g):
 def test_a_layer_that_centres_readings_stays(g):
     centred = g.fully_connected(g.input(1, 2), np.eye(2), [-1e5, -2e5])
     assert "cancel" in g.refusal(layers_in_a_row, g.dense(centred, 2))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda g: g.conv(g.input(1, 5, 5, 3), 4, fused_activation_function=1),
+        lambda g: g.fully_connected(g.input(None, 6), g.half_weights(4, 6), None),
+        lambda g: g.int8_conv(g.input(1, 5, 5, 3, like=int8()), 4, int8(0.1)),
+    ],
+)
+def test_a_layer_reorders_its_own_channels(g, layer):
+    y = layer(g)
+    assert "GATHER" not in g.ops_after(reordered_channels, g.gather(y, [2, 0, 3, 1], axis=y.rank - 1))
+
+
+def test_the_channels_of_groups_stay_in_their_order(g):
+    y = g.conv_2d(g.input(1, 5, 5, 4), g.weights(4, 1, 1, 2), g.weights(4))
+    assert "grouped" in g.refusal(reordered_channels, g.gather(y, [2, 0, 3, 1], axis=3))
+
+
+def test_repeating_a_channel_is_no_reordering(g):
+    def gathered(g, order):
+        return g.gather(g.dense(g.input(1, 6), 3), order, axis=1)
+
+    g.assert_stays(reordered_channels, gathered(g, [2, 2, 0]), unlike=lambda g: gathered(g, [2, 1, 0]))
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

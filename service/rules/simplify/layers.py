@@ -8,9 +8,10 @@ from service.analysis import linear_layers, rounding
 from service.analysis.affine import finite
 from service.analysis.bounds import bounds, within
 from service.analysis.matching import before_reshapes, is_float, uniform
+from service.analysis.selections import Place, Selection
 from service.ir import cost, dims
 from service.ir.builder import CannotBuild
-from service.ir.graph import Op, Value
+from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
 from service.ir.types import CLAMPS, Array, DType, Padding
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
@@ -73,6 +74,24 @@ def layers_in_a_row(second: Op, build: RuleBuilder) -> Outcome:
     bias = build.constant(finite(linear_layers.real_bias(second) + taps.sum(1) @ shift), DType.FLOAT32)
     merged = build.copy(kept, [first.input, weights, bias], fused_activation_function=second.activation)
     return build.reshape(merged, second.output.shape)
+
+
+@rule(Kind.GATHER)
+def reordered_channels(op: Op, build: RuleBuilder) -> Outcome:
+    """A layer gives its channels in the order that a GATHER would put them in."""
+    layer, order = op.input.made_only_for_its_user_by(*_LAYERS), op.inputs[1]
+    if layer is None or op.axis != op.input.rank - 1 or op.options["batch_dims"] or layer.options["weights_format"]:
+        return None
+    count = linear_layers.channels(layer)
+    if order.data is None or order.rank != 1 or not np.array_equal(np.sort(order.data), np.arange(count)):
+        return None
+    if layer.kind is Kind.CONV_2D and layer.input.shape[-1] != layer.inputs[1].shape[-1]:
+        return Refusal("the convolution is grouped, so its channels read different inputs")
+    selection, operands = Selection(count, order), [each for each in layer.inputs[1:] if each is not ABSENT]
+    if not all(selection.is_taken_ahead(each) and each.shape[0] == count and each.sole_user for each in operands):
+        return Refusal("the weights are computed or shared")
+    reordered = {each: selection.take(build, each, Place(0)) for each in operands}
+    return build.copy(layer, [reordered.get(each, each) for each in layer.inputs])
 
 
 @rule(Kind.FULLY_CONNECTED)
