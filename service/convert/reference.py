@@ -130,5 +130,7 @@ def agreement(
             f"the output {noisy.name!r} is off from {framework}'s by {noisy.error:.2g}, which says little, since "
             f"LiteRT's own kernels differ by {noisy.noise:.2g} on it"
         )
+    if not any(each.varies for each in differences):
+        return NotCompared("its outputs were the same on every input, and would hide an error. Samples may help")
     errors, allowed = [each.error for each in differences], [each.allowed for each in differences]
     return Agreement(framework, max(errors, default=0), max(allowed, default=band.tolerance))

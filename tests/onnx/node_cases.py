@@ -111,7 +111,7 @@ def listing(outcomes):
         f"refused, and {counts[RANDOM]} draw random numbers. In {counts[AS_ONNX_RUNTIME]}, ONNX Runtime and graphopt "
         "agree with each other and not with the test.",
         f"Translated: {', '.join(sorted(TRANSLATIONS))}.",
-        f"Through ONNX's own definitions: {', '.join(sorted(defined))}.",
+        f"Through ONNX's own definitions and its version converter: {', '.join(sorted(defined))}.",
     ]
     return "".join(f"\n{textwrap.fill(each, 120)}\n" for each in paragraphs)
 

@@ -76,6 +76,11 @@ def test_a_model_that_rounding_alone_upsets_is_not_called_right_or_wrong(result_
     assert (conversion.compared, "LiteRT's own kernels differ" in conversion.sentence) == (False, True)
 
 
+def test_outputs_that_never_vary_are_no_evidence(result_of):
+    data = model("(float[1, 4] x) => (float[1, 2] y) { y = MatMul (x, w) }", w=np.zeros((4, 2), np.float32))
+    assert "the same on every input" in result_of(data).cautions[-1]
+
+
 def test_a_detector_may_find_nothing(result_of):
     data = model(
         """(float[1, 20, 4] boxes, float[1, 2, 20] scores) => (int64[K, 3] chosen) {

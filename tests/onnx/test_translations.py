@@ -1,10 +1,13 @@
 """What ONNX's node tests leave out: dynamic sizes, and attributes in every mix. ONNX Runtime has the right answers."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from service.convert.onnx.loading import OLDEST_TRANSLATED
+from service.convert.onnx.ops import TRANSLATIONS
 from service.errors import CannotConvert
 from service.formats import tflite
 from tests.graphs import kinds, run
@@ -173,6 +176,42 @@ def test_arithmetic_on_sizes_may_be_negative():
         past=[-1],
     )
     assert_agrees(data, imported(data), [normal(1)], [normal(3)], [normal(5)])
+
+
+def test_an_op_that_onnx_defines_only_in_later_opsets_has_a_translation():
+    def is_defined(name, opset):
+        schema = onnx.defs.get_schema(name, opset)
+        since = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+        return min(since, default=np.inf) <= opset
+
+    newest = onnx.defs.onnx_opset_version()
+    names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - TRANSLATIONS.keys()
+    forms = [
+        (name, opset) for name in names for opset in range(OLDEST_TRANSLATED, newest) if onnx.defs.has(name, opset)
+    ]
+    assert [(name, opset) for name, opset in forms if is_defined(name, newest) and not is_defined(name, opset)] == []
+
+
+@pytest.mark.parametrize(("rows", "transposes"), [(2, 2), (3, 4)], ids=["whole channels", "parts of channels"])
+def test_a_group_norm_as_pytorch_writes_it_needs_no_transposes(result_of, made, tmp_path, rows, transposes):
+    data = model(
+        """(float[N, 3, H, 6] x) => (float[] y) {
+            wide = Conv (x, first)
+            shape = Shape (wide)
+            groups = Reshape (wide, rows)
+            normalized = InstanceNormalization (groups, scale, shift)
+            back = Reshape (normalized, shape)
+            y = Conv (back, second)
+        }""",
+        first=normal(8, 3, 1, 1),
+        rows=[0, rows, -1],
+        scale=normal(rows),
+        shift=normal(rows, seed=1),
+        second=normal(2, 8, 1, 1),
+    )
+    result_of(data)
+    assert kinds(made()).count("TRANSPOSE") == transposes
+    assert_agrees(data, (tmp_path / "out.tflite").read_bytes(), [normal(1, 3, 2, 6)], [normal(2, 3, 5, 6)])
 
 
 def test_an_old_opset_keeps_its_meaning():

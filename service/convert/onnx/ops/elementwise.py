@@ -149,6 +149,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Sign": _sign,
     "Sinh": lambda x: mul(sub(_expm1(x), _expm1(negative(x))), 0.5),
     "Softplus": _softplus,
+    "Softsign": lambda x: div(x, add(absolute(x), 1)),
     "Sum": lambda *terms: reduce(add, terms),
     "Tan": lambda x: div(op(Kind.SIN, x), op(Kind.COS, x)),
     "Xor": lambda x, y: op(Kind.LOGICAL_NOT, _same(x, y)),
@@ -242,11 +243,20 @@ def dropout(node: Node) -> list[Value]:
     return [node.x, shaping.broadcast_to(tensor(True, BOOL), shaping.sizes(node.x))]
 
 
-@translates("Elu")
+@translates("Elu", "Selu")
 def elu(node: Node) -> Value:
-    if node["alpha"] == 1:
-        return op(Kind.ELU, node.x)
-    return op(Kind.ADD, op(Kind.RELU, node.x), mul(op(Kind.ELU, op(Kind.MINIMUM, node.x, 0)), node["alpha"]))
+    x, alpha = node.x, node["alpha"]
+    y = op(Kind.ELU, x) if alpha == 1 else add(op(Kind.RELU, x), mul(op(Kind.ELU, op(Kind.MINIMUM, x, 0)), alpha))
+    scaled: Value = mul(y, node.attributes.get("gamma", 1))
+    return scaled
+
+
+@translates("Shrink")
+def shrink(node: Node) -> Value:
+    return where(greater(absolute(node.x), node["lambd"]), sub(node.x, mul(_sign(node.x), node["bias"])), 0)
+
+
+translates("ThresholdedRelu")(lambda node: where(greater(node.x, node["alpha"]), node.x, 0))
 
 
 @translates("Gelu")

@@ -109,9 +109,42 @@ def _by_channel(x: Value, scale: Value, shift: Value) -> Value:
     return op(Kind.ADD, mul(x, along(scale, 1, x.rank)), along(shift, 1, x.rank))
 
 
+def _group_norm(x: Value, groups: int, epsilon: float, scale: Value, shift: Value) -> Value:
+    """Each channel's mean comes first, and then each group's. So `x` is never reshaped, and may have any layout."""
+    [channels] = shaping.fixed([x.shape[1]], "its channels")
+
+    def mean(terms: Value) -> Value:
+        by_channel = _mean(terms, range(2, x.rank))
+        by_group = _mean(shaping.reshape(by_channel, [-1, groups, channels // groups]), [2])
+        repeated = op(Kind.TILE, by_group, [1, 1, channels // groups])
+        return shaping.reshape(repeated, [-1, channels, *[1] * (x.rank - 2)])
+
+    def for_each_channel(given: Value) -> Value:
+        return (
+            given if given.shape == (channels,) else shaping.gather(given, np.arange(channels) * groups // channels, 0)
+        )
+
+    centred = sub(x, mean(x))
+    result = mul(centred, op(Kind.RSQRT, add(mean(_square(centred)), epsilon)))
+    return _by_channel(result, for_each_channel(scale), for_each_channel(shift))
+
+
+translates("GroupNormalization")(
+    lambda node: _group_norm(node.x, node["num_groups"], node["epsilon"], node.input(1), node.input(2))
+)
+
+
 @translates("InstanceNormalization")
 def instance_norm(node: Node) -> Value:
-    return _by_channel(_standardized(node.x, range(2, node.x.rank), node["epsilon"])[0], node.input(1), node.input(2))
+    """PyTorch writes a group norm as this op, after a reshape to one row for each group."""
+    x, scale, shift = node.x, node.input(1), node.input(2)
+    whole = reshape.input if (reshape := x.made_by(Kind.RESHAPE)) else x
+    if whole.rank > x.rank == 3 and whole.shape[0] == x.shape[0]:
+        channels, groups = whole.shape[1], x.shape[1]
+        if isinstance(channels, int) and isinstance(groups, int) and channels % groups == 0:
+            normalized = _group_norm(whole, groups, node["epsilon"], scale, shift)
+            return shaping.reshape(normalized, [shaping.size(whole, 0), groups, -1])
+    return _by_channel(_standardized(x, range(2, x.rank), node["epsilon"])[0], scale, shift)
 
 
 @translates("BatchNormalization")
