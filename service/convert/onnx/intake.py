@@ -1,4 +1,4 @@
-"""ONNX as an import job. The extra's packages are imported only inside the sandbox."""
+"""ONNX as an import job. The extra's packages are imported only when a job needs them."""
 
 import shutil
 from functools import partial
@@ -30,9 +30,13 @@ def _in_its_own_folder(job: ImportJob) -> Path:
 
 
 def _convert(job: ImportJob, path: Path) -> None:
+    # Imported outside the sandbox, onnx is there for all later children too.
     from service.convert.onnx import importer, loading
 
-    tflite.write(importer.to_model(loading.load(path), path.parent, job.options), job.destination)
+    def translate() -> None:
+        tflite.write(importer.to_model(loading.load(path), path.parent, job.options), job.destination)
+
+    isolation.run(job.runner, "The ONNX importer", translate, job.source, fresh=False)
 
 
 def _expected(job: ImportJob, path: Path) -> FrameworkRun | NotCompared:
@@ -63,6 +67,6 @@ def _first_difference(job: ImportJob, path: Path, expected: FrameworkRun, band: 
 
 def from_onnx(job: ImportJob) -> Imported:
     path = _in_its_own_folder(job)
-    isolation.run(job.runner, "The ONNX importer", partial(_convert, job, path), job.source, fresh=False)
+    _convert(job, path)
     expected = _expected(job, path)
     return Imported(job.destination, job.input_format, expected, explain=partial(_first_difference, job, path))
