@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Files or folders of .tflite models to measure on. By default the bundled examples.
+# Files or folders of models to measure on. By default the bundled examples, none of which is ONNX.
 MODELS ?=
 
-.PHONY: install litertjs demo test test-extras lint benchmark
+.PHONY: install litertjs demo test test-extras lint benchmark benchmark-onnx
 
 install: .venv/installed
 
@@ -34,6 +34,9 @@ benchmark: .venv/installed-dev .cache/extras/installed
 	$(BIN)/python -m benchmarks.page $(MODELS)
 	$(BIN)/python -m benchmarks.quantization $(MODELS)
 
+benchmark-onnx: .venv/installed-dev .cache/onnx2tf/bin/onnx2tf
+	$(BIN)/python -m benchmarks.from_onnx $(MODELS)
+
 # The key that docker compose gives the service.
 .env:
 	umask 077 && echo "GRAPHOPT_API_KEYS=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(24))')" > $@
@@ -60,3 +63,8 @@ node_modules/installed: package.json
 	.cache/extras/bin/python -m pip install -q -c constraints-extras.txt \
 		-e '.[micro,ethos-u,mlir,tensorflow]' ai-edge-quantizer hypothesis jax psutil pytest pytest-xdist
 	touch $@
+
+# It needs Python 3.12: make benchmark-onnx PYTHON=python3.12
+.cache/onnx2tf/bin/onnx2tf:
+	$(PYTHON) -m venv .cache/onnx2tf
+	.cache/onnx2tf/bin/python -m pip install -q onnx2tf==2.6.9

@@ -15,10 +15,10 @@ ROOT = Path(__file__).parent.parent
 PEER = [os.environ.get("PEER_PYTHON", ROOT / ".cache/extras/bin/python"), ROOT / "benchmarks/peer.py"]
 
 
-def models_in(places):
+def models_in(places, suffix=".tflite"):
     """The files, and the models in the folders; without any, the bundled examples."""
     places = list(map(Path, places)) or [ROOT / "examples"]
-    return [path for place in places for path in (sorted(place.glob("*.tflite")) if place.is_dir() else [place])]
+    return [path for place in places for path in (sorted(place.glob(f"*{suffix}")) if place.is_dir() else [place])]
 
 
 def harness_for(path, folder, samples=None):
