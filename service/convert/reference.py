@@ -13,7 +13,7 @@ from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed
 from service.verify import feeds, measure
-from service.verify.comparison import Reference
+from service.verify.comparison import Difference, Reference
 from service.verify.feeds import Feed, Inputs
 from service.verify.harness import Harness
 from service.verify.measure import Band
@@ -90,35 +90,42 @@ def calls_for(
     return calls
 
 
+def _differences(expected: FrameworkRun, harness: Harness, band: Band) -> list[Difference] | Failed:
+    is_dear = harness.work.plain * len(expected.calls) > harness.budget / 4
+    runtime, other = (XNNPACK, PLAIN) if is_dear else (PLAIN, XNNPACK)
+    run = harness.run(runtime, harness.original, expected.calls)
+    if isinstance(run, Failed):
+        return run
+    # Text comes back as objects from one side and as bytes from the other.
+    wanted = [
+        [want.astype(got.dtype) if want.dtype == object else want for want, got in zip(*call, strict=True)]
+        for call in zip(expected.outputs, run.outputs, strict=True)
+    ]
+    values = [call.output_values(harness.original.model) for call in expected.calls]
+    found = Reference({runtime: wanted}).differences(runtime, run.outputs, values, band)
+    if not any(each.is_wrong for each in found):
+        return found
+    # As in the check of rewrites, what LiteRT's own two sets of kernels differ by is rounding.
+    twin = harness.run(other, harness.original, expected.calls)
+    if isinstance(twin, Failed):
+        return found
+    return Reference({runtime: run.outputs, other: twin.outputs}).differences(runtime, wanted, values, band)
+
+
 def agreement(
     expected: FrameworkRun | NotCompared, harness: Harness, tolerance: float | None, explain: Explain | None = None
 ) -> Agreement | NotCompared:
     """Run the harness's original on the framework's calls. Raises `CannotConvert` if the results are too far apart."""
     if isinstance(expected, NotCompared):
         return expected
-    file, framework = harness.original, expected.framework
-    run = harness.run(PLAIN, file, expected.calls)
-    if isinstance(run, Failed):
-        if run.hit_limit:
-            return NotCompared(f"LiteRT ran past a limit: {run.reason}")
-        raise CannotConvert(f"After conversion, LiteRT does not run what {framework} does: {run.reason}")
-    quantized = expected.is_rounded or measure.computes_quantized(file.model)
+    framework, quantized = expected.framework, expected.is_rounded or measure.computes_quantized(harness.original.model)
     usual = measure.QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
     band = Band(usual if tolerance is None else tolerance, quantized)
-    # Text comes back as objects from one side and as bytes from the other.
-    wanted = [
-        [want.astype(got.dtype) if want.dtype == object else want for want, got in zip(*call, strict=True)]
-        for call in zip(expected.outputs, run.outputs, strict=True)
-    ]
-    values = [call.output_values(file.model) for call in expected.calls]
-    differences = Reference({PLAIN: wanted}).differences(PLAIN, run.outputs, values, band)
-    if any(each.is_wrong for each in differences):
-        # As in the check of rewrites, what LiteRT's own two sets of kernels differ by is rounding.
-        twin = harness.run(XNNPACK, file, expected.calls)
-        if not isinstance(twin, Failed):
-            differences = Reference({PLAIN: run.outputs, XNNPACK: twin.outputs}).differences(
-                PLAIN, wanted, values, band
-            )
+    differences = _differences(expected, harness, band)
+    if isinstance(differences, Failed):
+        if differences.hit_limit:
+            return NotCompared(f"LiteRT ran past a limit: {differences.reason}")
+        raise CannotConvert(f"After conversion, LiteRT does not run what {framework} does: {differences.reason}")
     if wrong := next((each for each in differences if each.is_wrong), None):
         cause = f"{explain(expected, band)} " if explain else ""
         raise CannotConvert(
