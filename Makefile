@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Files or folders of models to measure on. By default the bundled examples, none of which is ONNX.
+# Files or folders of models to measure on. By default the bundled examples.
 MODELS ?=
 
 .PHONY: install litertjs demo test test-extras lint benchmark benchmark-onnx
