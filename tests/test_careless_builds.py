@@ -82,7 +82,7 @@ def test_a_signal_leaves_nothing_behind(number):
     with subprocess.Popen([*GRAPHOPT, "optimize", "a.tflite", "-o", "out/b.tflite"]) as process:
         wait_until(lambda: list(Path().glob("out/.*/.*/*")), FileNotFoundError)
         process.send_signal(number)
-    assert (process.returncode, list(Path("out").iterdir())) == (128 + number, [])
+    assert (process.returncode, list(Path("out").iterdir())) == (-number, [])
 
 
 @pytest.mark.parametrize("report", ["r.md", "r.html", "r.json"])
