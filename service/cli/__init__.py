@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import NoReturn
 
 from service.cli import commands, failures
 
@@ -26,25 +25,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
 
 
-class _Signalled(SystemExit):
-    def __init__(self, number: int) -> None:
-        super().__init__(128 + number)
-        self.number = number
-
-
-def _unwind(number: int, frame: FrameType | None) -> NoReturn:
-    raise _Signalled(number)
-
-
 def program() -> int:
     """`main` as a process of its own. A signal to end it unwinds the work, which removes every temporary file."""
+    # Noted apart from the exception, which a native module that is being imported turns into an ImportError.
+    received: list[int] = []
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        sys.exit(128 + number)
+
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _unwind)
+            signal.signal(number, unwind)
     try:
         return main()
-    except _Signalled as signalled:
-        # systemd takes an end by the signal for a clean stop, and the code 143 for a failure.
-        signal.signal(signalled.number, signal.SIG_DFL)
-        signal.raise_signal(signalled.number)
-        raise
+    finally:
+        if received:
+            # systemd takes an end by the signal for a clean stop, and the code 143 for a failure.
+            signal.signal(received[0], signal.SIG_DFL)
+            signal.raise_signal(received[0])
