@@ -10,6 +10,7 @@ from api_schemas import InspectOptions
 from service import cli, inspection
 from service.errors import CannotConvert, InvalidModel, InvalidOption
 from service.formats import tflite
+from service.ir.kinds import Kind
 from service.ir.types import DType
 from tests.calls import problem, result_url
 from tests.conftest import ROOT, need_extra, shared_models
@@ -78,9 +79,17 @@ def test_a_model_that_mlir_does_not_hold_whole_is_refused(shared, result_of):
 
 
 def test_variables_survive_the_way_through_mlir(shared, result_of, out):
-    assert not result_of(shared("mww_vad_v2").read_bytes(), format="mlir").warnings
+    model = tflite.read(shared("mww_vad_v2"))
+    assert "the same on every input" in result_of(tflite.write_bytes(model), format="mlir").warnings[0]
+    # The detector hears no voice in any noise, so it is cut short where its last layer reads the state.
+    [signature] = model.signatures
+    last = [op for op in signature.graph.schedule() if op.kind is Kind.FULLY_CONNECTED][-1]
+    signature.graph.set_outputs([last.input])
+    signature.outputs[:] = [("features", last.input)]
+    original = tflite.write_bytes(model)
+    assert not result_of(original, format="mlir").warnings
     result_of(out())
-    assert_same_results(shared("mww_vad_v2").read_bytes(), out())
+    assert_same_results(original, out(), [random_inputs(model, seed) for seed in range(4)])
 
 
 def test_functions_become_signatures_and_tac_device_pins(result_of, made, out):
