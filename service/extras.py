@@ -30,7 +30,7 @@ def installed() -> list[str]:
 
 
 def how_to_install(extra: str) -> str:
-    return f"the extra `{extra}`. Where graphopt runs, in its clone: pip install '.[{extra}]'"
+    return f"the extra `{extra}`. Install it where graphopt runs, and restart any server. In the clone: pip install '.[{extra}]'"
 
 
 def require(extra: str, purpose: str) -> None:
