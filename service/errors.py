@@ -79,7 +79,7 @@ class InvalidProfile(GraphoptError):
 class MissingExtra(GraphoptError):
     slug = "missing-extra"
     title = "An optional part of graphopt is not installed"
-    example = "format=mlir needs the extra `mlir`. Where graphopt runs, in its clone: pip install '.[mlir]'"
+    example = "format=mlir needs the extra `mlir`. Install it where graphopt runs, and restart any server."
 
 
 class BadRequest(GraphoptError):

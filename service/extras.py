@@ -30,7 +30,8 @@ def installed() -> list[str]:
 
 
 def how_to_install(extra: str) -> str:
-    return f"the extra `{extra}`. Install it where graphopt runs, and restart any server. In the clone: pip install '.[{extra}]'"
+    command = f"pip install '.[{extra}]'"
+    return f"the extra `{extra}`. Install it where graphopt runs, and restart any server. In the clone: {command}"
 
 
 def require(extra: str, purpose: str) -> None:
