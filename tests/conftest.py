@@ -25,6 +25,8 @@ ROOT = Path(__file__).parent.parent
 MODES = ["embedded", "queue"]
 SHARED_MODELS = ROOT.parent / "shared" / "models"
 
+slow = pytest.mark.skipif(not os.environ.get("GRAPHOPT_TEST_ALL"), reason="slow; GRAPHOPT_TEST_ALL=1 runs it")
+
 
 def need(present, what):
     """Skip for want of `what`, except where GRAPHOPT_TEST_ALL says that nothing may be skipped."""

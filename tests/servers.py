@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -119,7 +120,7 @@ class SmallDisk:
         self.folder, self._size = folder, size
 
     def _run(self, *command):
-        return subprocess.run([*command, self.folder], capture_output=True).returncode == 0
+        return shutil.which(command[0]) and subprocess.run([*command, self.folder], capture_output=True).returncode == 0
 
     def mount(self):
         self.folder.mkdir()

@@ -10,7 +10,7 @@ import pytest
 
 from service.errors import PROBLEM_PREFIX
 from tests.calls import cache_status, unique_model
-from tests.conftest import ROOT
+from tests.conftest import ROOT, slow
 from tests.random_graphs import random_model
 from tests.servers import serving
 
@@ -37,8 +37,8 @@ def mutated(seed):
 ROUTES = ["optimize", "optimize?verify=false", "optimize?verify=false&target=gpu", "inspect", "inspect?format=text"]
 
 
-@pytest.mark.parametrize("first", range(0, 2000, 1000))
-def test_mutated_models(tmp_path, first):
+@pytest.mark.parametrize("seeds", [range(200), pytest.param(range(200, 2000), marks=slow)], ids=str)
+def test_mutated_models(tmp_path, seeds):
     with serving(tmp_path, 1, job_seconds=100) as client, ThreadPoolExecutor(2) as threads:
 
         def outcome(seed):
@@ -46,11 +46,12 @@ def test_mutated_models(tmp_path, first):
             name = "done" if response.is_success else response.json()["type"].removeprefix(PROBLEM_PREFIX)
             return name if name in ("done", "invalid-model", "invalid-option") else f"{seed}: {response.text}"
 
-        outcomes = Counter(threads.map(outcome, range(first, first + 1000)))
+        outcomes = Counter(threads.map(outcome, seeds))
         assert outcomes.keys() - {"invalid-option"} == {"done", "invalid-model"}
         assert cache_status(client, unique_model(0)) == "graphopt; fwd=miss"
 
 
+@slow
 def test_schemathesis_finds_no_fault(client, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{client.api.url}/openapi.json", "--checks", checks]

@@ -1,13 +1,10 @@
 """ONNX's own node tests. Each is right or refused, and the docs say how many."""
 
-import os
-
-import pytest
-
+from tests.conftest import slow
 from tests.onnx import node_cases
 
 
-@pytest.mark.skipif(not os.environ.get("GRAPHOPT_TEST_ALL"), reason="takes a minute; GRAPHOPT_TEST_ALL=1 runs it")
+@slow
 def test_every_case_is_right_or_refused_as_the_docs_say(tmp_path):
     outcomes = {case.name: node_cases.outcome(case, tmp_path) for case in node_cases.cases()}
     assert {name: found for name, found in outcomes.items() if found.startswith("wrong")} == {}

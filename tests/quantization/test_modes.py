@@ -9,6 +9,7 @@ from service.ir.types import DType
 from service.runtimes.timing import Timing
 from service.targets.cpu import xnnpack
 from service.verify.harness import Harness
+from tests.conftest import slow
 from tests.graphs import FLOAT, INT, int8, interface, kinds, run, typed
 from tests.peers.old_runtime import RELEASES, error_on
 from tests.quantization import models
@@ -169,7 +170,7 @@ def test_an_overflow_in_fp16_arithmetic_leads_the_report(g, result_of):
     assert "with fp16 arithmetic" in result_of(network, quantize="fp16", fp16_arithmetic=True).cautions[0]
 
 
-@pytest.mark.parametrize("mode", ["weights", "dynamic", "auto"])
+@pytest.mark.parametrize("mode", ["weights", "dynamic", pytest.param("auto", marks=slow)])
 def test_an_old_runtime_is_respected(g, result_of, tmp_path, mode):
     for release in RELEASES:
         result_of(models.language_model(g), {"ids": tokens(16)}, quantize=mode, runtime=release)
