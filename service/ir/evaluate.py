@@ -176,6 +176,37 @@ def range_of(op: Op, start: Array, _: Array, step: Array) -> Any:
     return np.cumsum(steps, dtype=start.dtype)
 
 
+def _taps(op: Op, letter: str, size: int, taps: int, produced: int) -> tuple[tuple[int, int], list[slice]]:
+    """The padding along the axis `h` or `w`, and what each tap of the window reads from the padded input."""
+    stride, dilation = op.options[f"stride_{letter}"], op.options[f"dilation_{letter}_factor"]
+    span = (produced - 1) * stride
+    missing = max(span + shapes.window_extent(op, letter, taps) - size, 0)
+    # A vast dilation would pad a small image beyond all memory.
+    if missing > 2 * size + taps:
+        raise Unknown
+    starts = range(0, taps * dilation, dilation)
+    return (missing // 2, missing - missing // 2), [slice(start, start + span + 1, stride) for start in starts]
+
+
+def conv_2d(op: Op, x: Array, filters: Array, bias: Array | None = None) -> Any:
+    shape, depth = _output_shape(op), filters.shape[3]
+    (above, rows), (beside, columns) = (
+        _taps(op, letter, x.shape[axis], filters.shape[axis], shape[axis]) for axis, letter in enumerate("hw", 1)
+    )
+    padded, groups = np.pad(x, [(0, 0), above, beside, (0, 0)]), x.shape[3] // depth
+    products = (
+        padded[:, row, column].reshape(-1, groups, depth).swapaxes(0, 1)
+        @ filters[:, i, j].reshape(groups, -1, depth).mT
+        for i, row in enumerate(rows)
+        for j, column in enumerate(columns)
+    )
+    return np.swapaxes(sum(products), 0, 1).reshape(shape) + (0 if bias is None else bias)
+
+
+def depthwise_conv_2d(op: Op, x: Array, filters: Array, bias: Array | None = None) -> Any:
+    return conv_2d(op, x, filters.swapaxes(0, 3), bias)
+
+
 def fully_connected(op: Op, x: Array, weights: Array, bias: Array | None = None) -> Any:
     return x.reshape(-1, weights.shape[1]) @ weights.T + (0 if bias is None else bias)
 

@@ -232,8 +232,10 @@ _op(Kind.RANK, 1, shapes.scalar)
 _op(Kind.RANGE, 3, shapes.range_of, ev.range_of)
 _op(Kind.ONE_HOT, 4, shapes.one_hot, ev.one_hot, data=slice(2, 4))
 
-_op(Kind.CONV_2D, (2, 3), shapes.convolution, None, Trait.LINEAR, Trait.WINDOWED, Trait.CLAMPS)
-_op(Kind.DEPTHWISE_CONV_2D, (2, 3), shapes.convolution, None, Trait.LINEAR, Trait.WINDOWED, Trait.CLAMPS)
+_op(Kind.CONV_2D, (2, 3), shapes.convolution, ev.conv_2d, Trait.LINEAR, Trait.WINDOWED, Trait.CLAMPS)
+_op(
+    Kind.DEPTHWISE_CONV_2D, (2, 3), shapes.convolution, ev.depthwise_conv_2d, Trait.LINEAR, Trait.WINDOWED, Trait.CLAMPS
+)
 _op(Kind.CONV_3D, (2, 3), shapes.convolution, None, Trait.LINEAR, Trait.WINDOWED, Trait.CLAMPS)
 _op(Kind.TRANSPOSE_CONV, (3, 4), shapes.given_by_first, None, Trait.LINEAR, Trait.CLAMPS, data=slice(2, 3))
 _op(Kind.FULLY_CONNECTED, (2, 3), shapes.fully_connected, ev.fully_connected, Trait.LINEAR, Trait.CLAMPS)
