@@ -154,6 +154,7 @@ def test_a_mismatch_names_the_first_node_that_differs(result_of, monkeypatch, tm
         (zipped({"model.onnx": b""}), "no outputs"),
         (zipped({"a.onnx": TEXT, "b.onnx": TEXT}), "2 models"),
         (model("(float[2] x) => (float[2] y) { y = Add (x, nothing) }"), "reads 'nothing'"),
+        (model("(float[2] x) => (float[2] cafe) { cafe = Neg (x) }").replace(b"cafe", b"caf\xe9"), "not UTF-8"),
         (with_external_data(TEXT)[0], "'weights.data', which is missing. Send a zip"),
         (zipped({"model.onnx": with_external_data(TEXT)[0], "weights.data": b"short"}), "'table' are damaged"),
     ],

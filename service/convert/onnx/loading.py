@@ -46,6 +46,10 @@ def load(path: Path) -> onnx.ModelProto:
         raise InvalidModel("The ONNX model has no outputs. It may be cut short.")
     if not model.opset_import:
         raise InvalidModel("The ONNX model names no opset. It may be cut short.")
+    # Protobuf gives bytes for text that it cannot decode.
+    tensors: Iterator[object] = (name for node in nodes(model.graph) for name in (*node.input, *node.output))
+    if name := next((each for each in tensors if isinstance(each, bytes)), None):
+        raise InvalidModel(f"The tensor name {name!r} is not UTF-8, as ONNX requires. The file may be damaged.")
     if opset_of(model) > (newest := onnx.defs.onnx_opset_version()):
         raise CannotConvert(
             f"The model has opset {opset_of(model)}, and the installed onnx knows {newest}. Upgrade it."
