@@ -21,9 +21,14 @@ GRAPHOPT = [sys.executable, "-m", "service"]
 MLFLOW_PASSWORD = "a long password"
 
 
+def free_ports(count):
+    """All are held at once, since a port that was given back may be handed out again."""
+    with ExitStack() as probes:
+        return [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def wait_until(condition, tolerated=(), seconds=60):
@@ -173,12 +178,13 @@ def serving(data_dir, workers=2, **settings):
 def s3_server(folder):
     """SeaweedFS with one bucket. Yields the settings that lead to it."""
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
-    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    free = free_ports(8)
+    ports = {name: free.pop() for name in ("master", "volume", "filer", "s3")}
     url = f"http://127.0.0.1:{ports['s3']}"
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"]
     for name, port in ports.items():
-        command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
+        command += [f"-{name}.port={port}", f"-{name}.port.grpc={free.pop()}"]
     with Process(command, os.environ | keys, _answers(url), folder) as process:
         filer = f"http://127.0.0.1:{ports['filer']}"
         wait_until(lambda: httpx.post(f"{filer}/buckets/models/", trust_env=False).is_success, httpx.TransportError)
