@@ -10,7 +10,7 @@ import numpy as np
 
 from service.ir import dims, shapes
 from service.ir.shapes import Unknown
-from service.ir.types import Array, DType
+from service.ir.types import Array, DType, Padding
 
 if TYPE_CHECKING:
     from service.ir.graph import Op
@@ -180,12 +180,12 @@ def _taps(op: Op, letter: str, size: int, taps: int, produced: int) -> tuple[tup
     """The padding along the axis `h` or `w`, and what each tap of the window reads from the padded input."""
     stride, dilation = op.options[f"stride_{letter}"], op.options[f"dilation_{letter}_factor"]
     span = (produced - 1) * stride
-    missing = max(span + shapes.window_extent(op, letter, taps) - size, 0)
+    padding = shapes.same_padding(op, letter, size, taps) if op.options["padding"] == Padding.SAME else (0, 0)
     # A vast dilation would pad a small image beyond all memory.
-    if missing > 2 * size + taps:
+    if sum(padding) > 2 * size + taps:
         raise Unknown
     starts = range(0, taps * dilation, dilation)
-    return (missing // 2, missing - missing // 2), [slice(start, start + span + 1, stride) for start in starts]
+    return padding, [slice(start, start + span + 1, stride) for start in starts]
 
 
 def conv_2d(op: Op, x: Array, filters: Array, bias: Array | None = None) -> Any:

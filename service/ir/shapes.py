@@ -362,6 +362,13 @@ def window_extent(op: Op, letter: str, taps: int) -> int:
     return (taps - 1) * int(op.options.get(f"dilation_{letter}_factor", 1)) + 1
 
 
+def same_padding(op: Op, letter: str, size: int, taps: int) -> tuple[int, int]:
+    """What SAME padding adds before and after the axis named `d`, `h` or `w`."""
+    stride = int(op.options[f"stride_{letter}"])
+    total = max((size - 1) // stride * stride + window_extent(op, letter, taps) - size, 0)
+    return total // 2, total - total // 2
+
+
 def _windowed(op: Op, letter: str, size: Dim, taps: Dim) -> Dim:
     stride = int(op.options[f"stride_{letter}"])
     if isinstance(taps, Dynamic):

@@ -17,7 +17,7 @@ def _frames_side_by_side(op: Op, build: RuleBuilder, frames: Value) -> Value:
     _, count, pixels, channels = dims.example(frames.shape)
     taps, windows = dims.example(op.inputs[1].shape)[0], dims.example(op.output.shape)[1]
     stride, extent = op.options["stride_d"], shapes.window_extent(op, "d", taps)
-    before = max((windows - 1) * stride + extent - count, 0) // 2 if op.options["padding"] == Padding.SAME else 0
+    before = shapes.same_padding(op, "d", count, taps)[0] if op.options["padding"] == Padding.SAME else 0
     steps = (extent - 1) // stride + windows
     padded = build.pad(frames, [(0, 0), (before, max(steps * stride - before - count, 0)), (0, 0), (0, 0)])
     # With each stride's frames in one row, a tap's frames are a slice without steps, which every back end takes.

@@ -10,7 +10,7 @@ from service.analysis.affine import finite
 from service.analysis.matching import is_float
 from service.analysis.minimal_filtering import Filtering, minimal_filtering
 from service.analysis.selections import cropped
-from service.ir import dims
+from service.ir import dims, shapes
 from service.ir.builder import CannotBuild
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
@@ -114,12 +114,13 @@ def _joined(build: RuleBuilder, values: list[Value]) -> Value:
 
 def _tiling(op: Op, axis: int, outputs: int) -> _Tiling:
     size, taps, count = (dims.example(value.shape)[axis] for value in (op.input, op.inputs[1], op.output))
-    stride = op.options["stride_h" if axis == _ROWS else "stride_w"]
+    letter = "h" if axis == _ROWS else "w"
+    stride = op.options[f"stride_{letter}"]
     filtering = minimal_filtering(outputs, taps, stride) if outputs > 1 else None
     if outputs > 1 and (filtering is None or outputs > count):
         raise CannotBuild("tiles of that size save no products here")
     tiles = -(-count // outputs)
-    before = max((count - 1) * stride + taps - size, 0) // 2 if op.options["padding"] == Padding.SAME else 0
+    before = shapes.same_padding(op, letter, size, taps)[0] if op.options["padding"] == Padding.SAME else 0
     after = max((tiles * outputs - 1) * stride + taps - size - before, 0)
     return _Tiling(filtering, outputs, stride, tiles, (before, after))
 

@@ -21,12 +21,13 @@ def _taps(op: Op) -> dict[str, int]:
 
 
 def _is_same_padding(op: Op, letter: str, size: dims.Dim, before: int, after: int) -> bool:
-    stride, extent = op.options[f"stride_{letter}"], shapes.window_extent(op, letter, _taps(op)[letter])
+    taps = _taps(op)[letter]
+    stride, extent = op.options[f"stride_{letter}"], shapes.window_extent(op, letter, taps)
     if isinstance(size, dims.Dynamic):
         return (stride == 1 or extent == 1) and (before, after) == ((extent - 1) // 2, extent // 2)
     count = -(-size // stride)
-    needed = max((count - 1) * stride + extent - size, 0)
-    return before == needed // 2 and (size + before + after - extent) // stride + 1 == count
+    needed, _ = shapes.same_padding(op, letter, size, taps)
+    return before == needed and (size + before + after - extent) // stride + 1 == count
 
 
 def _fills_harmlessly(pad: Op, op: Op) -> bool:
