@@ -152,7 +152,7 @@ def _of_channels(op: Op, selection: Selection, place: Place) -> Places | None:
         places[op.spec.operands[0]] = place.at(0)
     if op.kind is Kind.DEPTHWISE_CONV_2D:
         return places | {0: place} if op.input.shape[-1] == count and not _is_hybrid(op) else None
-    if op.kind is Kind.CONV_2D and op.input.shape[-1] != weights.shape[-1]:
+    if linear_layers.is_grouped(op):
         return None
     return places if op.kind is not Kind.TRANSPOSE_CONV or op.inputs[0].data is not None else None
 

@@ -17,6 +17,10 @@ def channel_axis(op: Op) -> int:
     return op.inputs[1].rank - 1 if op.kind in (Kind.DEPTHWISE_CONV_2D, Kind.CONV_3D) else 0
 
 
+def is_grouped(op: Op) -> bool:
+    return op.kind is Kind.CONV_2D and op.input.shape[3] != op.inputs[1].shape[3]
+
+
 def _bias_index(op: Op) -> int:
     return op.spec.operands[0]
 

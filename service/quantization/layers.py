@@ -121,10 +121,14 @@ class Layer:
         if precision in STATIC:
             return Kind.CONV_3D not in kinds
         if precision is Precision.DYNAMIC:
-            return all(op.kind in _HYBRID and not is_grouped(op) for op in self.products)
+            return all(op.kind in _HYBRID and not linear_layers.is_grouped(op) for op in self.products)
         if precision is Precision.INT4_CHANNELS:
             is_even = dims.example(self.constant.shape)[-1] % 2 == 0
-            return kinds <= {*_HYBRID, Kind.EMBEDDING_LOOKUP} and is_even and not any(map(is_grouped, self.products))
+            return (
+                kinds <= {*_HYBRID, Kind.EMBEDDING_LOOKUP}
+                and is_even
+                and not any(map(linear_layers.is_grouped, self.products))
+            )
         is_matrix = kinds <= {Kind.FULLY_CONNECTED, Kind.EMBEDDING_LOOKUP} and self.constant.rank == 2
         return is_matrix and self.depth % BLOCK == 0 and self.largest <= LARGEST_HALF
 
@@ -135,10 +139,6 @@ Plan = Mapping[Layer, Precision]
 def largest(value: Value) -> float:
     assert value.data is not None
     return float(np.maximum(value.data.max(initial=0), -value.data.min(initial=0)))
-
-
-def is_grouped(op: Op) -> bool:
-    return op.kind is Kind.CONV_2D and op.input.shape[3] != op.inputs[1].shape[3]
 
 
 def _has_constant_bias(op: Op) -> bool:

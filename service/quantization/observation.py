@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from service.analysis.linear_layers import is_grouped
 from service.ir import dims
 from service.ir.graph import Graph, Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.types import Array, Padding
-from service.quantization.layers import is_grouped
 from service.quantization.padding import padding_mask
 from service.quantization.spread import Spread
 from service.runtimes.litert import PLAIN, XNNPACK, Cpu, InterpreterSession

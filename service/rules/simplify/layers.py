@@ -85,7 +85,7 @@ def reordered_channels(op: Op, build: RuleBuilder) -> Outcome:
     count = linear_layers.channels(layer)
     if order.data is None or order.rank != 1 or not np.array_equal(np.sort(order.data), np.arange(count)):
         return None
-    if layer.kind is Kind.CONV_2D and layer.input.shape[-1] != layer.inputs[1].shape[-1]:
+    if linear_layers.is_grouped(layer):
         return Refusal("the convolution is grouped, so its channels read different inputs")
     selection, operands = Selection(count, order), [each for each in layer.inputs[1:] if each is not ABSENT]
     if not all(selection.is_taken_ahead(each) and each.shape[0] == count and each.sole_user for each in operands):
