@@ -3,6 +3,7 @@
 import shutil
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from service.convert import archive, isolation, recognize
 from service.convert.job import Imported, ImportJob
@@ -12,6 +13,9 @@ from service.errors import InvalidModel
 from service.formats import tflite
 from service.sandbox import Failed
 from service.verify.measure import Band
+
+if TYPE_CHECKING:
+    from service.convert.onnx.loading import Traits
 
 
 def _in_its_own_folder(job: ImportJob) -> Path:
@@ -29,17 +33,19 @@ def _in_its_own_folder(job: ImportJob) -> Path:
     return model
 
 
-def _convert(job: ImportJob, path: Path) -> None:
+def _convert(job: ImportJob, path: Path) -> "Traits":
     # Imported outside the sandbox, onnx is there for all later children too.
     from service.convert.onnx import importer, loading
 
-    def translate() -> None:
-        tflite.write(importer.to_model(loading.load(path), path.parent, job.options), job.destination)
+    def translate() -> loading.Traits:
+        source = loading.load(path)
+        tflite.write(importer.to_model(source, path.parent, job.options), job.destination)
+        return loading.Traits.of(source)
 
-    isolation.run(job.runner, "The ONNX importer", translate, job.source, fresh=False)
+    return isolation.run(job.runner, "The ONNX importer", translate, job.source, fresh=False)
 
 
-def _expected(job: ImportJob, path: Path) -> FrameworkRun | NotCompared:
+def _expected(job: ImportJob, path: Path, traits: "Traits") -> FrameworkRun | NotCompared:
     calls = job.make_calls(job.destination, may_fail=True)
     if isinstance(calls, NotCompared):
         return calls
@@ -47,7 +53,7 @@ def _expected(job: ImportJob, path: Path) -> FrameworkRun | NotCompared:
     def run() -> FrameworkRun | NotCompared:
         from service.convert.onnx import runtime
 
-        return runtime.expected(path, calls)
+        return runtime.expected(path, calls, traits)
 
     outcome = job.runner.call("ONNX Runtime", run, isolation.seconds_for(job.source))
     return NotCompared(f"ONNX Runtime failed: {outcome.reason}") if isinstance(outcome, Failed) else outcome.value
@@ -67,6 +73,6 @@ def _first_difference(job: ImportJob, path: Path, expected: FrameworkRun, band: 
 
 def from_onnx(job: ImportJob) -> Imported:
     path = _in_its_own_folder(job)
-    _convert(job, path)
-    expected = _expected(job, path)
+    traits = _convert(job, path)
+    expected = _expected(job, path, traits)
     return Imported(job.destination, job.input_format, expected, explain=partial(_first_difference, job, path))

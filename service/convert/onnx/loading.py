@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
@@ -16,6 +16,7 @@ STANDARD = ("", "ai.onnx")
 OLDEST_TRANSLATED = 13
 """Before this opset, Softmax and several others meant something else."""
 _DEEPEST_FUNCTION = 8
+_ROUNDING_OPS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
 _TOOL_ERRORS = (
     RuntimeError,
     onnx.version_converter.ConvertError,
@@ -34,6 +35,19 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def opset_of(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in STANDARD), default=OLDEST_TRANSLATED)
+
+
+class Traits(NamedTuple):
+    rounds: bool
+    """Whether the model rounds to integers or to float16 on its way, so that small differences grow."""
+    is_random: bool
+
+    @staticmethod
+    def of(model: onnx.ModelProto) -> "Traits":
+        kinds = {node.op_type for node in nodes(model.graph)}
+        types = [each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)]
+        has_halves = onnx.TensorProto.FLOAT16 in (*types, *(each.data_type for each in model.graph.initializer))
+        return Traits(has_halves or bool(kinds & _ROUNDING_OPS), any(kind.startswith("Random") for kind in kinds))
 
 
 def load(path: Path) -> onnx.ModelProto:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -21,7 +21,6 @@ from service.runtimes.protocol import Call
 from service.verify.measure import Band, Gauge
 
 NAME = "ONNX Runtime"
-_ROUNDING_OPS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
 _LONGEST_REASON = 300
 _LEAST_SECONDS, _BYTES_A_SECOND = 10, 2e7
 
@@ -48,23 +47,10 @@ def _seconds_for(path: Path) -> float:
     return _LEAST_SECONDS + sum(each.stat().st_size for each in path.parent.iterdir()) / _BYTES_A_SECOND
 
 
-class _Traits(NamedTuple):
-    rounds: bool
-    """Whether the model rounds to integers or to float16 on its way, so that small differences grow."""
-    is_random: bool
-
-    @staticmethod
-    def of(model: onnx.ModelProto) -> "_Traits":
-        kinds = {node.op_type for node in loading.nodes(model.graph)}
-        types = [each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)]
-        has_halves = onnx.TensorProto.FLOAT16 in (*types, *(each.data_type for each in model.graph.initializer))
-        return _Traits(has_halves or bool(kinds & _ROUNDING_OPS), any(kind.startswith("Random") for kind in kinds))
-
-
-def expected(path: Path, calls: list[Call]) -> FrameworkRun | NotCompared:
+def expected(path: Path, calls: list[Call], traits: loading.Traits) -> FrameworkRun | NotCompared:
     """For those of the calls that it runs, with one result. A model may refuse some sizes, or some indices."""
     ran, outputs, reason = [], [], ""
-    traits, seconds = _Traits.of(loading.load(path)), _seconds_for(path)
+    seconds = _seconds_for(path)
     try:
         session = _session(path)
     except Exception as error:
