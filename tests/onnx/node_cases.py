@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
 
 from api_schemas import InspectOptions
@@ -22,6 +21,7 @@ from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
 from service.sandbox import Failed
 from service.verify.feeds import why_not_compared
+from tests.onnx.models import on_onnx_runtime
 
 RIGHT, RIGHT_IF_CONSTANT, REFUSED, RANDOM = "right", "right if constant", "refused", "random"
 AS_ONNX_RUNTIME = "as on ONNX Runtime"
@@ -77,11 +77,6 @@ def _outcome(model, inputs, expected, folder):
     return RIGHT
 
 
-def _on_onnx_runtime(model, inputs):
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    return session.run(None, {info.name: array for info, array in zip(model.graph.input, inputs, strict=True)})
-
-
 def outcome(case, folder):
     """A case that is right as it stands must also be right with its parameters as constants."""
     given, expected = (
@@ -89,7 +84,8 @@ def outcome(case, folder):
         for side in case.data_sets[0]
     )
     if case.name in DISPUTED:
-        return _outcome(case.model, given, _on_onnx_runtime(case.model, given), folder).replace(RIGHT, AS_ONNX_RUNTIME)
+        expected = on_onnx_runtime(case.model.SerializeToString(), given)
+        return _outcome(case.model, given, expected, folder).replace(RIGHT, AS_ONNX_RUNTIME)
     as_given = _outcome(case.model, given, expected, folder)
     if (
         as_given.startswith("wrong")
