@@ -151,6 +151,8 @@ class _Driver:
         record = Rewrite(rule, build.graph.id, site[1])
         self.journal.rewrites.append(record)
         self.model.edited = True
+        if rule.repairs:
+            self.journal.warn(f"LiteRT cannot run the original reliably, so it was repaired. {rule.sentence}")
         self.budget += _REWRITES_PER_OP * sum(op.is_clone for op in edit.added)
         with _changing(rule):
             return edit.commit(self.model, record)

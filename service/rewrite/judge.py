@@ -21,7 +21,7 @@ def is_rejected(op: Op, context: Context) -> bool:
 
 
 def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
-    if rule.guards_results:
+    if rule.guards_results or rule.repairs:
         return None
     if rule.custom_names:
         return _to_ranks(edit) or _to_versions(edit, context) or _to_growth(rule, edit, context)

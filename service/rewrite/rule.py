@@ -46,6 +46,8 @@ class Rule:
     lowers: bool = False
     guards_results: bool = False
     """Results depend on it, so no objection about speed, size or devices stops it."""
+    repairs: bool = False
+    """It gives defined results to an op that had none, so the original is no reference for it. Nothing stops it."""
     is_alternative: bool = False
     """On a CPU, only tuning applies it."""
     settings: tuple[str, ...] = ("",)
@@ -94,6 +96,11 @@ def translation(*custom_names: str) -> Callable[[Callable[[Op, RuleBuilder], Out
 
 def safeguard(*roots: Kind | Trait) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
     return lambda function: replace(rule(*roots)(function), guards_results=True)
+
+
+def repair(*roots: Kind) -> Callable[[Callable[[Op, RuleBuilder], Outcome]], Rule]:
+    """What the file's author meant, in place of an op whose results on LiteRT are undefined."""
+    return lambda function: replace(rule(*roots)(function), repairs=True)
 
 
 def model_rule(function: Callable[[Model], str | None]) -> Rule:

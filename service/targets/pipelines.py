@@ -23,6 +23,7 @@ from service.rules.simplify import (
     pack,
     quantization,
     reductions,
+    repairs,
     slices,
     unread,
 )
@@ -43,7 +44,10 @@ TRANSLATIONS = [
 ]
 """These run before every target's own rules, in a step of their own."""
 
+REPAIRS = [repairs.scale_for_each_channel]
+
 SIMPLIFY = [
+    *REPAIRS,
     cleanup.unused_subgraphs,
     cleanup.duplicate_weights,
     cleanup.dead_code,
