@@ -54,6 +54,7 @@ def inspect(
 
 
 def _inspection(request: Request, source: Source) -> Inspection:
+    missing_sizes = request.missing_sizes(source)
     size, source = source.file.size, change_interface(request, take_outputs(request, source))
     translated = translate(request.with_options(verify=False), source)
     rewritten = build(translated, Recipe.first(request, translated))
@@ -79,7 +80,7 @@ def _inspection(request: Request, source: Source) -> Inspection:
         metadata=[printable(name) for name, _ in model.metadata],
         packed_files=[printable(entry.filename) for entry in packed.entries] if packed else [],
         totals=describe.totals(model, size),
-        warnings=journal.warnings + model.warnings,
+        warnings=missing_sizes + journal.warnings + model.warnings,
         refused=[
             RefusedOp(subgraph=graph.id, op=describe.op_info(OpNote.of(op)), reason=reason)
             for graph in model.graphs

@@ -108,7 +108,7 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
         extras.require("mlir", "format=mlir")
     calls = partial(reference.calls_for, parse_shapes(options.shape), request.is_static, request.samples)
     imported = table.as_tflite(
-        path, request.sized_options, request.folder, request.runner, calls if options.verify else reference.no_calls
+        path, options, request.folder, request.runner, calls if options.verify else reference.no_calls
     )
     request = request.with_pins(imported.pins)
     source = request.source(imported.path)

@@ -14,6 +14,7 @@ from service.engine.steps.repair import confirm, repair
 from service.engine.steps.samples import require_samples_run
 from service.engine.steps.translate import translate
 from service.engine.steps.tune import tune
+from service.errors import InvalidOption
 from service.ir.releases import release_text
 from service.quantization import fit
 from service.targets.pipelines import BEFORE_QUANTIZING
@@ -21,6 +22,8 @@ from service.targets.pipelines import BEFORE_QUANTIZING
 
 def optimized(request: Request, given: Source) -> Candidate:
     """The result of the request, with all that was observed about it."""
+    for question in request.missing_sizes(given):
+        raise InvalidOption(question)
     request.progress("rewriting")
     source = translate(request, given)
     if mode := request.options.quantize:

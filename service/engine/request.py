@@ -10,7 +10,7 @@ from service import targets
 from service.engine.source import Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
-from service.ir.pin import parse_shapes
+from service.ir.pin import asking_for_sizes, named_inputs, parse_shapes
 from service.runtimes.runner import Runner
 from service.targets.target import Target
 from service.verify.feeds import Inputs
@@ -80,7 +80,7 @@ class Request:
 
     @property
     def sized_options(self) -> OptimizeOptions:
-        """The options with `static` set if the target demands it, for an importer that fixes sizes itself."""
+        """The options with `static` set if the target demands it, so that an importer asks for no sizes."""
         return self.options.model_copy(update={"static": self.is_static})
 
     def with_options(self, **changes: object) -> "Request":
@@ -97,6 +97,14 @@ class Request:
     def source(self, path: Path) -> Source:
         """The model in `path`, with the sizes that the options or the target fix."""
         return Source(path, self.folder, parse_shapes(self.options.shape), self.is_static, self.first_id)
+
+    def missing_sizes(self, source: Source) -> list[str]:
+        """What to ask the caller, if the target would have to guess the size of an input."""
+        if self.options.static or not self.target.is_accelerator:
+            return []
+        model = replace(source, shapes={}, is_static=False).model
+        question = None if model.untouchable else asking_for_sizes(named_inputs(model), source.shapes)
+        return [question] if question else []
 
     def as_given(self, source: Source) -> Source:
         """The source with the sizes that the caller chose, and without those that the target would fix by itself."""

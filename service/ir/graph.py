@@ -24,6 +24,8 @@ class Declared(NamedTuple):
     shape: tuple[int, ...]
     signature: tuple[int, ...] = ()
     has_rank: bool = True
+    names: tuple[str, ...] = ()
+    """For an input that came from ONNX, each dimension's name, if any. Its stored sizes are then all made up."""
 
     @staticmethod
     def of(shape: Shape) -> Declared:

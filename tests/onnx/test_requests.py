@@ -53,10 +53,68 @@ def test_sizes_are_pinned_on_request(result_of, made, output):
         result_of(convolutional(), shape=["1x4x8x8"])
 
 
+def test_dimensions_of_one_name_take_one_size(result_of, made, output):
+    result = result_of(TEXT, shape=["ids:2x4"], require="verified")
+    assert [each.type for each in result.pinned] == ["int64[2,4]", "float32[2,4]"]
+    assert [name for name, _ in made().metadata] == ["min_runtime_version"]
+    assert_agrees(TEXT, output(), sentences(2, 4))
+    with pytest.raises(InvalidOption, match="'T' two sizes: 4, and 5 in the input 'mask'"):
+        result_of(TEXT, shape=["ids:2x4", "mask:2x5"])
+
+
+def test_a_size_that_no_given_dimension_names_stays_open(result_of, output):
+    data = model("(float[N, T] new, float[N, P] past) => (float[] y) { y = Concat <axis = 1> (past, new) }")
+    assert [each.type for each in result_of(data, shape=["new:2x3"]).pinned] == ["float32[2,3]", "float32[2,?]"]
+    assert_agrees(data, output(), [normal(2, 3), normal(2, 5)])
+    with pytest.raises(InvalidOption, match="Send shape=past:2xP with"):
+        result_of(data, shape=["new:2x3"], target="nnapi")
+
+
+def test_open_dimensions_of_one_name_may_still_differ(result_of, output):
+    data = model("(float[N, 4] a, float[N, 4] b) => (float[] y) { s = Shape (b) y = Expand (a, s) }")
+    result_of(data)
+    assert_agrees(data, output(), [normal(1, 4), normal(3, 4)])
+
+
+def test_a_word_for_any_unknown_size_ties_nothing(result_of):
+    data = model("(float[None, None] x) => (float[] y) { y = Neg (x) }")
+    assert [each.type for each in result_of(data, shape=["2x3"]).pinned] == ["float32[2,3]"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ("float[batch, length] a, float[batch, length] b", "shape=a:1xLENGTH"),
+        ("float[frames, 4] a, float[4] b", "shape=a:FRAMESx4"),
+        ("float[N] a, float[?] b", "shape=a:N&shape=b:SIZE"),
+        ("float[N, 1] a, float[N] b", None),
+        ("float[unk__1, 4] a, float[2, batch_size, 4] b", None),
+    ],
+)
+def test_a_target_asks_for_every_size_but_a_batch(result_of, inputs, words):
+    data = model(f"({inputs}) => (float[] y) {{ y = Add (a, b) }}")
+    if words:
+        with pytest.raises(InvalidOption, match=f"Send {words} with"):
+            result_of(data, target="nnapi")
+    assert result_of(data, target="nnapi", static=bool(words)).pinned
+
+
+def test_a_converted_model_still_knows_that_its_sizes_are_made_up(result_of, output):
+    data = model("(float[N, 1, T] sound) => (float[] y) { y = Conv <strides = [160]> (sound, w) }", w=normal(4, 1, 400))
+    result_of(data)
+    with pytest.raises(InvalidOption, match="Send shape=sound:1x1xT with"):
+        result_of(output(), target="nnapi")
+
+
+def test_inspecting_asks_for_sizes_without_failing(embedded):
+    found = embedded.post("/v1/inspect?target=nnapi", content=TEXT).raise_for_status().json()
+    assert "Send shape=ids:1xT with" in found["warnings"][0]
+
+
 def test_a_model_that_needs_long_inputs_is_checked_on_such(result_of, made):
     data = model("(float[N, 1, T] sound) => (float[] y) { y = Conv <strides = [160]> (sound, w) }", w=normal(4, 1, 400))
     assert result_of(data, require="verified").conversion.compared
-    assert made().graphs[0].inputs[0].declared == Declared((1, 1, 1024), (-1, 1, -1))
+    assert made().graphs[0].inputs[0].declared == Declared((1, 1, 1024), (-1, 1, -1), names=("N", "", "T"))
     with pytest.raises(CannotConvert, match="shape=sound:"):
         result_of(data, static=True)
 
@@ -96,7 +154,7 @@ def test_a_detector_may_find_nothing(result_of):
 def test_pinning_an_image_to_one_pixel_asks_for_its_sizes(result_of):
     data = model("(float[N, 3, H, W] x) => (float[] y) { y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x) }")
     with pytest.raises(InvalidOption, match=r"pinned to \[1,3,1,1\]. Set it with shape=x:"):
-        result_of(data, target="gpu")
+        result_of(data, static=True)
 
 
 def test_a_convolutional_network_has_transposes_only_at_its_ends(result_of, made):

@@ -5,17 +5,19 @@ from pathlib import Path
 import onnx
 
 from api_schemas import InspectOptions
+from service import targets
 from service.analysis.subgraphs import assembled
 from service.convert.onnx import control
 from service.convert.onnx.emit import FLOAT, cast
 from service.convert.onnx.node import element_type
 from service.convert.onnx.walk import Scope, Walk, graph_inputs
 from service.errors import CannotConvert, InvalidModel, InvalidOption
+from service.formats.tflite.metadata import DIMENSION_NAMES
 from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Declared, Graph, Model, Signature, Value, reachable
 from service.ir.infer import infer
-from service.ir.pin import parse_shapes
+from service.ir.pin import asking_for_sizes, chosen_shapes, parse_shapes
 from service.ir.releases import LATEST
 from service.ir.text import printable
 from service.ir.types import Buffer, DType
@@ -24,34 +26,53 @@ from service.rules.lower.flex import flex_function, flex_gelu
 from service.rules.simplify.cleanup import dead_code
 
 _STORED_SIZES = (1, 64, 1024, 16384)
+_NO_NAMES = ("?", "*", "-1", "none", "unk", "unknown", "dynamic")
 
 
-def _input(info: onnx.ValueInfoProto, options: InspectOptions, is_only: bool) -> Value:
-    """With the sizes that the request fixes. The file still marks those as dynamic, so that the report names them."""
+def _input(info: onnx.ValueInfoProto, asked: tuple[int, ...] | None) -> Value:
+    """As the file describes it. `asked` gives the rank where the file does not."""
     name, described = printable(info.name), info.type.tensor_type
-    shapes = parse_shapes(options.shape)
-    asked = shapes.get(info.name, shapes.get("") if is_only else None)
     if not info.type.HasField("tensor_type"):
         raise CannotConvert(f"The input {name!r} is no tensor, and LiteRT has no sequences, maps or optional values.")
     if not described.HasField("shape") and asked is None:
         raise InvalidOption(f"The input {name!r} has no rank. Give its sizes with shape={name}:SIZES.")
-    own = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in described.shape.dim]
-    signature = tuple(max(size, -1) for size in own) if described.HasField("shape") else (-1,) * len(asked or ())
-    shape = tuple(dims.unknown() if size < 0 else size for size in signature)
-    if asked is not None and not dims.may_be_equal(asked, shape):
-        raise InvalidOption(
-            f"shape gives {dims.shape_text(asked)} for the input {name!r}, which is {dims.shape_text(shape)}."
-        )
-    stored = asked or dims.example(shape)
+    own = described.shape.dim if described.HasField("shape") else [onnx.TensorShapeProto.Dimension()] * len(asked or ())
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dims.unknown() for dim in own)
     try:
-        value = Value(element_type(described.elem_type), stored if asked or options.static else shape, name=info.name)
+        value = Value(element_type(described.elem_type), shape, name=info.name)
     except CannotBuild as error:
         raise CannotConvert(f"The input {name!r} has no form here: {error.reason}.") from error
-    value.declared = Declared(stored, signature if -1 in signature else ())
+    value.declared = Declared.of(shape)._replace(names=tuple(_dimension_name(dim.dim_param) for dim in own))
     return value
 
 
-def _asking_for_sizes(inputs: list[Value]) -> str:
+def _dimension_name(given: str | bytes) -> str:
+    """Some exporters write one word for every size that they do not know, which ties none of them to another."""
+    return given if isinstance(given, str) and given.lower() not in _NO_NAMES else ""
+
+
+def _inputs(graph: onnx.GraphProto, options: InspectOptions) -> list[Value]:
+    """With the sizes that the request fixes. The file still marks those as dynamic, so that the report names them.
+
+    ONNX Runtime lets dimensions of one name differ, so each size that stays open is a symbol of its own.
+    """
+    shapes = parse_shapes(options.shape)
+    inputs = [_input(each, shapes.get(each.name, shapes.get(""))) for each in graph_inputs(graph)]
+    named = {value: [value.name] for value in inputs}
+    is_demanded = not options.static and targets.devices_for(options)[0].is_accelerator
+    if is_demanded and (question := asking_for_sizes(named, shapes)):
+        raise InvalidOption(question)
+    for value, shape in chosen_shapes(named, shapes).items():
+        _resize(value, dims.example(shape) if options.static or is_demanded else shape)
+    return inputs
+
+
+def _resize(value: Value, shape: dims.Shape) -> None:
+    assert value.declared is not None
+    value.shape, value.declared = shape, value.declared._replace(shape=dims.example(shape))
+
+
+def _advice_on_sizes(inputs: list[Value]) -> str:
     """Advice if a dynamic size other than the batch was pinned to 1, at which many models do not work."""
     for value in inputs:
         sizes = list(zip(value.declared.signature if value.declared else (), value.shape, strict=False))
@@ -64,18 +85,17 @@ def _asking_for_sizes(inputs: list[Value]) -> str:
 def to_model(source: onnx.ModelProto, folder: Path, options: InspectOptions, every_tensor: bool = False) -> Model:
     """`folder` has its external data. With `every_tensor`, the outputs are all that the main graph's nodes compute."""
     walk, graph = Walk(source, folder), source.graph
-    listed = graph_inputs(graph)
-    inputs = [_input(each, options, len(listed) == 1) for each in listed]
+    inputs = _inputs(graph, options)
     widened = [cast(value, FLOAT) if value.dtype is DType.FLOAT16 else value for value in inputs]
     scope = walk.scope_after(graph, {}, widened)
     if walk.refused:
-        raise CannotConvert(walk.refusal() + _asking_for_sizes(inputs) * any(reason for _, reason in walk.refused))
+        raise CannotConvert(walk.refusal() + _advice_on_sizes(inputs) * any(reason for _, reason in walk.refused))
     if every_tensor:
         names = [name for node in graph.node for name in node.output if name]
         named = {name: value for name in names if (value := scope[name]) and value.producer}
     else:
         named = {each.name: _output(each, scope) for each in graph.output}
-        if any(0 in value.shape for value in named.values()) and (advice := _asking_for_sizes(inputs)):
+        if any(0 in value.shape for value in named.values()) and (advice := _advice_on_sizes(inputs)):
             raise InvalidOption(f"An output would be empty.{advice}")
     return _finished(inputs, named)
 
@@ -94,7 +114,7 @@ def _finished(inputs: list[Value], named: dict[str, Value]) -> Model:
     main = assembled(Graph("main"), inputs, outputs)
     sides = ([(value.name, value) for value in side] for side in (inputs, outputs))
     model = Model(reachable([main]), [Signature("serving_default", main, *sides)], edited=True)
-    model.metadata = [("min_runtime_version", Buffer(bytes(16)))]
+    model.metadata = [("min_runtime_version", Buffer(bytes(16))), (DIMENSION_NAMES, Buffer(b""))]
     for graph in model.graphs:
         graph.id, model.next_graph_id = model.next_graph_id, model.next_graph_id + 1
         for op in graph.ops:
@@ -124,7 +144,7 @@ def _store_sizes_that_work(model: Model) -> None:
     if empty_tensors(1):
         empty_tensors(min(_STORED_SIZES, key=empty_tensors))
         for value in (value for value in given if not value.is_static):
-            value.declared = Declared.of(value.shape)
+            _resize(value, value.shape)
 
 
 def _made_up_name(value: Value) -> str:

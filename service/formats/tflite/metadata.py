@@ -3,6 +3,7 @@
 import json
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 
 from service.formats.tflite.extras import GraphExtras
@@ -12,6 +13,7 @@ from service.ir.types import Buffer
 
 MEMORY_PLAN = "OfflineMemoryAllocation"
 PLACEMENT = "graphopt_placement"
+DIMENSION_NAMES = "graphopt_dimensions"
 _CONTROL_EDGES = "model_control_dependencies"
 _REDUCED_PRECISION = "reduced_precision_support"
 _RUNTIME = "min_runtime_version"
@@ -36,6 +38,20 @@ def read_control_edges(model: Model) -> None:
                     graph.extras.control_edges.append((earlier, later))
         except (StopIteration, IndexError):
             model.untouchable.append(f"Its {_CONTROL_EDGES} metadata cannot be read")
+
+
+def read_dimension_names(model: Model) -> None:
+    """The format is JSON: for each input of the main graph, a name for each dimension, or none at all."""
+    for buffer in (buffer for name, buffer in model.metadata if name == DIMENSION_NAMES):
+        with suppress(ValueError, TypeError, RecursionError):
+            for value, names in list(zip(model.graphs[0].inputs, json.loads(bytes(buffer.bytes)), strict=True)):
+                if value.declared and len(names) == value.rank:
+                    value.declared = value.declared._replace(names=tuple(map(str, names)))
+
+
+def _dimension_names(model: Model) -> list[tuple[str, ...]]:
+    declared = (value.declared for value in model.graphs[0].inputs)
+    return [each.names if each and -1 in each.signature else () for each in declared]
 
 
 def _varints(data: memoryview) -> Iterator[int]:
@@ -91,7 +107,9 @@ def current(model: Model, orders: list[list[Op]], tensors: list[Value]) -> list[
             # Lifetimes may have changed, so no offset from the file is safe. -1 leaves a tensor to the runtime.
             offsets = [model.graphs[0].offsets.get(value, -1) for value in tensors]
             return Buffer(bytes(buffer.bytes[:8]) + struct.pack(f"<{len(offsets) + 1}i", len(offsets), *offsets))
+        if name == DIMENSION_NAMES:
+            return Buffer(json.dumps(_dimension_names(model), separators=(",", ":")).encode())
         return Buffer(placement(orders)) if name == PLACEMENT else buffer
 
-    is_placed = all(op.device for op in model.ops())
-    return [(name, rewritten(name, buffer)) for name, buffer in model.metadata if is_placed or name != PLACEMENT]
+    applies = {PLACEMENT: all(op.device for op in model.ops()), DIMENSION_NAMES: any(_dimension_names(model))}
+    return [(name, rewritten(name, buffer)) for name, buffer in model.metadata if applies.get(name, True)]

@@ -95,6 +95,7 @@ class _Reader:
             for found in schema.tables(root, 6, "Metadata")
         ]
         metadata.read_control_edges(model)
+        metadata.read_dimension_names(model)
         self.extras.metadata_buffers = [self._metadata_buffer(index) for index in root.numbers(5, "i")]
         self.extras.external_groups = self._carried(root, 8, "ExternalBufferGroup")
         self.extras.external_buffers = self._carried(root, 9, "ExternalBuffer")
