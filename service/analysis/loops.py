@@ -74,10 +74,18 @@ class Loop:
                 return slots
             slots |= more
 
+    def _first_state(self) -> list[Array | None]:
+        return [value.data if _is_counter(value) else None for value in self.op.inputs]
+
+    def surely_runs(self) -> bool:
+        """Whether counters alone decide that there is a first turn."""
+        going = _Counting(self.condition)(self._first_state()).get(self.condition.outputs[0])
+        return going is not None and going.size == 1 and bool(going.item())
+
     def turns(self, most: int) -> list[Known] | None:
         """What is known in the body on each turn, if counters alone end the loop within `most` turns."""
         condition, body = _Counting(self.condition), _Counting(self.body)
-        state = [v.data if _is_counter(v) else None for v in self.op.inputs]
+        state = self._first_state()
         turns: list[Known] = []
         while len(turns) <= most:
             going = condition(state).get(self.condition.outputs[0])

@@ -269,4 +269,25 @@ for _kind in (
 ):
     _op(_kind, (1, MANY), None)
 
+TOTAL = frozenset(
+    {
+        *(Kind.ADD, Kind.SUB, Kind.MUL, Kind.NEG, Kind.ABS, Kind.SIGN, Kind.SQUARE, Kind.SQUARED_DIFFERENCE),
+        *(Kind.MAXIMUM, Kind.MINIMUM, Kind.RELU, Kind.RELU6, Kind.RELU_0_TO_1, Kind.RELU_N1_TO_1, Kind.PRELU),
+        *(Kind.LEAKY_RELU, Kind.ELU, Kind.GELU, Kind.HARD_SWISH, Kind.LOGISTIC, Kind.TANH, Kind.EXP, Kind.SIN),
+        *(Kind.COS, Kind.FLOOR, Kind.CEIL, Kind.ROUND, Kind.CAST, Kind.QUANTIZE, Kind.DEQUANTIZE, Kind.ZEROS_LIKE),
+        *(Kind.EQUAL, Kind.NOT_EQUAL, Kind.LESS, Kind.LESS_EQUAL, Kind.GREATER, Kind.GREATER_EQUAL, Kind.SELECT),
+        *(Kind.SELECT_V2, Kind.LOGICAL_AND, Kind.LOGICAL_OR, Kind.LOGICAL_NOT, Kind.BITWISE_XOR, Kind.ADD_N),
+        *(Kind.SUM, Kind.MEAN, Kind.REDUCE_PROD, Kind.REDUCE_MAX, Kind.REDUCE_MIN, Kind.REDUCE_ANY, Kind.REDUCE_ALL),
+        *(Kind.ARG_MAX, Kind.ARG_MIN, Kind.CUMSUM, Kind.SOFTMAX, Kind.LOG_SOFTMAX, Kind.L2_NORMALIZATION),
+        *(Kind.RESHAPE, Kind.SQUEEZE, Kind.EXPAND_DIMS, Kind.TRANSPOSE, Kind.CONCATENATION, Kind.PACK, Kind.UNPACK),
+        *(Kind.SPLIT, Kind.SPLIT_V, Kind.SLICE, Kind.STRIDED_SLICE, Kind.GATHER, Kind.GATHER_ND, Kind.REVERSE_V2),
+        *(Kind.TILE, Kind.BROADCAST_TO, Kind.FILL, Kind.PAD, Kind.PADV2, Kind.SHAPE, Kind.RANK),
+        *(Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D, Kind.FULLY_CONNECTED, Kind.BATCH_MATMUL),
+        *(Kind.MAX_POOL_2D, Kind.AVERAGE_POOL_2D),
+    }
+)
+"""The kinds that give a result for all contents of their data operands. Any other kind may fail on some."""
+TOTAL_ON_FLOATS = frozenset({Kind.DIV, Kind.POW, Kind.LOG, Kind.SQRT, Kind.RSQRT})
+"""These give NaN or infinity where their kernels for integers fail."""
+
 RANDOM = frozenset({Kind.RANDOM_STANDARD_NORMAL, Kind.RANDOM_UNIFORM, Kind.MULTINOMIAL})

@@ -1,3 +1,5 @@
+import pytest
+
 from service.ir import dims
 from service.ir.kinds import Kind
 from service.rules.simplify.cleanup import unused_subgraphs
@@ -83,6 +85,32 @@ def test_hoist_invariants(g):
 def test_what_can_fail_stays_in_a_loop_that_may_not_run(g):
     y, _ = counted(g, 0, lambda g, x, at: [g.add(x, g.gather([1.0, 2.0], at)), at], g.input(1), g.input(1, like=INT))
     assert "may not run" in g.refusal(hoist_invariants, y)
+
+
+GUARDED = {
+    "more of the largest than there are": (lambda g, v: g.several(Kind.TOPK_V2, [v, 3], [v, INT])[0], FLOAT),
+    "a negative exponent": (lambda g, v: g.pow([2], v), INT),
+    "a zero divisor": (lambda g, v: g.floor_div(1.0, v), FLOAT),
+    "sizes that do not broadcast": (lambda g, v: g.mul(v, [1.0, 2.0, 3.0]), FLOAT),
+    "a shape that does not fit": (lambda g, v: g.exp(g.reshape(v, [3])), FLOAT),
+}
+
+
+@pytest.mark.parametrize("case", GUARDED)
+def test_a_loop_of_no_trips_guards_its_body(g, case):
+    invariant, like = GUARDED[case]
+
+    def body(g, count, trips, total, v):
+        return g.add(count, 1), trips, g.add(total, g.sum(invariant(g, v), [0])), v
+
+    operands = 0, g.input(like=INT), g.build.constant(0, like.dtype), g.input(None, like=like)
+    total = g.loop(lambda g, count, trips, *_: [g.less(count, trips)], body, *operands)[2]
+    assert "may not run" in g.refusal(hoist_invariants, total)
+
+
+def test_what_cannot_fail_leaves_a_loop_that_may_not_run(g):
+    y, _ = counted(g, 0, lambda g, x, v: [g.add(x, g.log(g.div(v, v))), v], g.input(3), g.input(3))
+    assert kinds_in(g.after(hoist_invariants, y).graphs[0]) == ["DIV", "LOG", "WHILE"]
 
 
 def test_unroll_loop(g):

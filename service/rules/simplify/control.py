@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.analysis.failures import cannot_fail
 from service.analysis.loops import Known, Loop, upstream
 from service.analysis.matching import uniform
 from service.analysis.subgraphs import Copier, inlined
@@ -18,10 +19,6 @@ _MOST_OPS_UNROLLED = 4096
 _MOST_TURNS_COUNTED = 4096
 _SMALL_CONSTANT = 64
 _MOST_OPS_OF_BRANCHES, _MOST_WORK_OF_BRANCHES = 64, 10_000_000
-_MAY_FAIL = (
-    *(Kind.GATHER, Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP, Kind.SLICE, Kind.RANGE, Kind.SCATTER_ND),
-    *(Kind.DIV, Kind.FLOOR_DIV, Kind.FLOOR_MOD, Kind.RSQRT),
-)
 
 
 @rule(Kind.IF)
@@ -39,7 +36,7 @@ def branch_by_selection(op: Op, build: RuleBuilder) -> Outcome:
         return None
     if len(inner) > _MOST_OPS_OF_BRANCHES or sum(map(multiply_adds, inner)) > _MOST_WORK_OF_BRANCHES:
         return Refusal("its branches are too large to compute both")
-    if any(map(_fails_on_some_data, inner)):
+    if not all(map(cannot_fail, inner)):
         return Refusal("the branch that is not taken could fail")
     results = []
     for yes, no in zip(*(inlined(graph, op.inputs[1:]) for graph in op.graphs), strict=True):
@@ -47,14 +44,6 @@ def branch_by_selection(op: Op, build: RuleBuilder) -> Outcome:
             return Refusal("its branches give different shapes")
         results.append(build.op(Kind.SELECT_V2, build.reshape(op.inputs[0], (1,) * yes.rank), yes, no))
     return results
-
-
-def _fails_on_some_data(op: Op) -> bool:
-    if op.kind in (Kind.DIV, Kind.RSQRT):
-        return not op.output.dtype.is_float
-    return op.kind in _MAY_FAIL and not all(
-        value.is_weight for value in op.inputs if value is not op.input or not op.has(Trait.MOVES)
-    )
 
 
 @lowering(Kind.STABLEHLO_COMPOSITE)
@@ -95,8 +84,9 @@ def hoist_invariants(op: Op, build: RuleBuilder) -> Outcome:
     leaving = [value for value in leaving if _is_worth_carrying(value)]
     if not leaving:
         return None
-    behind = [value.producer for value in upstream(leaving) if value.producer]
-    if any(inner.kind in _MAY_FAIL for inner in behind) and not loop.turns(_MOST_TURNS_COUNTED):
+    if not loop.surely_runs():
+        leaving = [value for value in leaving if all(cannot_fail(v.producer) for v in upstream([value]) if v.producer)]
+    if not leaving:
         return Refusal("the loop may not run at all, and these ops can fail")
     copy = Copier(outer)
     return loop.rebuilt(build, loop.slots, carried={value: copy(value) for value in leaving})
