@@ -101,7 +101,7 @@ class Selection:
         if isinstance(self.indices, Value):
             return build.op(Kind.GATHER, value, self.indices, axis=axis)
         if isinstance(self.indices, slice):
-            return _strided(build, value, {axis: self.indices})
+            return build.strided_slice(value, {axis: self.indices})
         return sliced(build, value, {axis: self.indices})
 
     def _of_constant(self, build: Builder, constant: Value, place: Place) -> Value:
@@ -132,17 +132,4 @@ def cropped(build: Builder, value: Value, ranges: dict[int, range]) -> Value:
     """A STRIDED_SLICE, which takes the other axes whole even if an app resizes them."""
     ranges = {axis: part for axis, part in ranges.items() if part != range(dims.example(value.shape)[axis])}
     parts = {axis: slice(part.start, part.stop if part.stop >= 0 else None, part.step) for axis, part in ranges.items()}
-    return _strided(build, value, parts) if parts else value
-
-
-def _strided(build: Builder, value: Value, parts: dict[int, slice]) -> Value:
-    entries = [parts.get(axis, slice(None, None, 1)) for axis in range(value.rank)]
-    return build.op(
-        Kind.STRIDED_SLICE,
-        value,
-        build.ints([entry.start or 0 for entry in entries]),
-        build.ints([entry.stop or 0 for entry in entries]),
-        build.ints([entry.step for entry in entries]),
-        begin_mask=sum(1 << axis for axis, entry in enumerate(entries) if entry.start is None),
-        end_mask=sum(1 << axis for axis, entry in enumerate(entries) if entry.stop is None),
-    )
+    return build.strided_slice(value, parts) if parts else value

@@ -1,6 +1,7 @@
 """Making new ops. They stay outside the graph until the rewriter commits them, so a rule may give up at any point."""
 
-from collections.abc import Iterable, Sequence
+import builtins
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -158,6 +159,19 @@ class Builder:
         steps = self.ints([ranges[axis].step if axis in ranges else 1 for axis in axes])
         open_ends = sum(1 << axis for axis in axes if ends[axis] < 0)
         return self.op(Kind.STRIDED_SLICE, value, begin, self.ints(ends), steps, end_mask=open_ends)
+
+    def strided_slice(self, value: Value, parts: Mapping[int, builtins.slice]) -> Value:
+        """It takes the other axes whole even if an app resizes them, whereas LiteRT holds a SLICE to its shape."""
+        entries = [parts.get(axis, slice(None, None, 1)) for axis in range(value.rank)]
+        return self.op(
+            Kind.STRIDED_SLICE,
+            value,
+            self.ints([entry.start or 0 for entry in entries]),
+            self.ints([entry.stop or 0 for entry in entries]),
+            self.ints([entry.step for entry in entries]),
+            begin_mask=sum(1 << axis for axis, entry in enumerate(entries) if entry.start is None),
+            end_mask=sum(1 << axis for axis, entry in enumerate(entries) if entry.stop is None),
+        )
 
     def concatenate(self, values: Sequence[Value], axis: int) -> Value:
         return values[0] if len(values) == 1 else self.op(Kind.CONCATENATION, *values, axis=axis)
