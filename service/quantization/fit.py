@@ -8,7 +8,7 @@ from service.ir.text import printable, type_text
 from service.quantization import carried
 from service.quantization.precision import STATIC
 from service.verify import feeds
-from service.verify.samples import SampleFile
+from service.verify.samples import SampleFile, refuse_where
 
 MOST_SAMPLES = 512
 
@@ -34,5 +34,5 @@ def require(model: Model, mode: str, samples: SampleFile | None) -> None:
                     f"quantize={mode} needs at least 2 samples of the input {name!r}, each {type_text(value)}. Stack "
                     "them along a first axis, save them with numpy.savez, and send the file as `samples`."
                 )
-            if value.dtype.is_float and not all(np.isfinite(array).all() for array in arrays):
-                raise InvalidSamples(f"The samples of the input {name!r} hold NaN or infinity.")
+            if value.dtype.is_float:
+                refuse_where(np.isinf(arrays), name, f"minus infinity, which has no place in {mode},")

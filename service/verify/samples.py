@@ -17,6 +17,7 @@ from service.ir.types import Array, DType
 MAX_SAMPLES = 64
 MAX_UNPACKED_BYTES = 2 << 30
 _UNNAMED = "arr_0"
+_MOST_COLUMNS_LISTED = 8
 
 Samples = dict[int, list[Array]]
 """The samples of each input, by the input's id."""
@@ -119,12 +120,36 @@ def _fitted(name: str, array: Array, value: Value, most: int) -> list[Array]:
     stack, dtype = stack[:most], value.dtype.numpy
     if value.dtype is DType.STRING and stack.dtype.kind in "SU":
         return [np.asarray(sample) for sample in (np.char.encode(stack) if stack.dtype.kind == "U" else stack)]
-    if dtype is None or stack.dtype.kind not in "biufc":
+    if dtype is None or stack.dtype.kind not in "biuf" + "c" * (dtype.kind == "c"):
         raise InvalidSamples(wanted)
+    _require_numbers(name, stack, value)
     stack = quantized(stack, value)
     if dtype.kind in "biu" and not np.array_equal(stack.astype(dtype), stack):
         raise InvalidSamples(f"{wanted} They have values that {value.dtype.label} cannot hold.")
     return [np.asarray(sample, dtype, order="C") for sample in stack]
+
+
+def _require_numbers(name: str, stack: Array, value: Value) -> None:
+    """Minus infinity passes, since an attention mask rightly holds it."""
+    refuse_where(np.isnan(stack), name, "NaN")
+    refuse_where(stack == np.inf, name, "infinity")
+    if (dtype := value.dtype.numpy) is not None and dtype.kind in "fc" and dtype != stack.dtype:
+        with np.errstate(over="ignore"):
+            overflows = np.isinf(stack.astype(dtype)) & np.isfinite(stack)
+        refuse_where(overflows, name, f"numbers too large for {value.dtype.label}")
+
+
+def refuse_where(faulty: Array, name: str, what: str) -> None:
+    """Raise `InvalidSamples` with the columns, on the last axis, where a stack of the input's samples is faulty."""
+    if not faulty.any():
+        return
+    columns = np.flatnonzero(faulty.reshape(-1, faulty.shape[-1] if faulty.ndim > 1 else 1).any(0))
+    listed = ", ".join(map(str, columns[:_MOST_COLUMNS_LISTED])) + ", ..." * (len(columns) > _MOST_COLUMNS_LISTED)
+    first = faulty.reshape(len(faulty), -1).any(1).argmax()
+    raise InvalidSamples(
+        f"The samples of the input {name!r} hold {what} in column{'s' * (len(columns) > 1)} {listed}, first in sample "
+        f"{first}, counting from 0. Fill those places as your app does, or leave such samples out."
+    )
 
 
 def quantized(array: Array, value: Value) -> Array:
