@@ -258,11 +258,11 @@ class OptimizeOptions(InspectOptions):
         description="The work that the check may do, in billions of multiply-adds. Beyond it, a large model gets fewer "
         "inputs, and repeated blocks are compared once.",
     )
-    require: Annotated[list[Literal["verified", "full"]], _COMMAS] = Field(
+    require: Annotated[list[Literal["clean", "verified", "full"]], _COMMAS] = Field(
         default=[],
         examples=[["verified"]],
-        description="Answer 422 unless: `verified`, every rewrite was checked; `full`, the accelerator runs "
-        "the whole model with right numbers, in fp16 too.",
+        description="Answer 422 unless: `clean`, no finding would stop you from shipping; `verified`, every rewrite "
+        "was checked; `full`, the accelerator runs the whole model with right numbers, in fp16 too.",
     )
     tune: bool = Field(
         default=False,
