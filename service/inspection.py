@@ -28,6 +28,7 @@ from service.engine.steps.translate import translate
 from service.errors import InvalidModel
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
+from service.queries import require_listable
 from service.report import accelerator
 from service.report.diff import describe, models, nodes
 from service.rewrite.journal import OpNote
@@ -115,6 +116,7 @@ def _verdict(request: Request, given: Source, rewritten: Candidate) -> Accelerat
 def listing(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> str:
+    require_listable(options)
     with _opened(path, options, profile_file, memory_bytes) as (_, source):
         return model_text(source.model)
 

@@ -25,7 +25,8 @@ SECRET = base64.b64encode(b"a secret of enough bytes").decode()
 
 
 def post_event(client, event, secret=SECRET, delivery=None, age=0):
-    body, delivery, sent = json.dumps(event), delivery or uuid.uuid4().hex, datetime.now(UTC) - timedelta(seconds=age)
+    body = event if isinstance(event, str) else json.dumps(event)
+    delivery, sent = delivery or uuid.uuid4().hex, datetime.now(UTC) - timedelta(seconds=age)
     headers = {
         "webhook-id": delivery,
         "webhook-timestamp": str(int(sent.timestamp())),
@@ -69,6 +70,12 @@ def test_an_event_ends_in_a_signed_callback_that_is_retried(in_house):
     callback = Callback.model_validate(Webhook(SECRET).verify(body, headers))
     assert (callback.type, callback.reference) == ("job.succeeded", "detector/3")
     assert kinds(tflite.read_bytes(client.get(f"{callback.data.results[0].url}/model").content)) == ["FULLY_CONNECTED"]
+
+
+def test_no_option_of_an_event_goes_unread(in_house):
+    twice = json.dumps(in_house.event(options={"target": "gpu"})).replace('"gpu"', '"gpu", "target": "cpu"')
+    for event, cause in ((twice, "gives 'target' twice"), (in_house.event(target="gpu"), "Put it in `options`")):
+        assert cause in problem(post_event(in_house.client, event), 422, "invalid-option")
 
 
 def test_the_guards_of_the_generic_hook(in_house):

@@ -22,16 +22,30 @@ if TYPE_CHECKING:
 _Options = TypeVar("_Options", bound=BaseModel)
 
 
+class _Once(argparse.Action):
+    """It stores a flag's value, where argparse would let a second value replace the first without a word."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if self.nargs == 0:
+            value = not str(flag).startswith("--no-")
+        earlier = vars(args).setdefault("given", {}).setdefault(self.dest, value)
+        if earlier != value:
+            raise argparse.ArgumentError(self, f"it is given twice, as {earlier} and as {value}. Give it once.")
+        setattr(args, self.dest, value)
+
+
 def _add_options(parser: argparse.ArgumentParser, options: type[BaseModel]) -> None:
     """The command takes the API's options, so they are described once."""
     for name, field in options.model_fields.items():
         flag, text = f"--{name.replace('_', '-')}", (field.description or "").replace("%", "%%")
         if field.default is True:
-            parser.add_argument(flag, action=argparse.BooleanOptionalAction, default=None, help=text)
+            parser.add_argument(flag, f"--no-{flag[2:]}", action=_Once, nargs=0, help=text)
         elif field.default is False:
             parser.add_argument(flag, action="store_true", default=None, help=text)
         else:
-            parser.add_argument(flag, action="append" if isinstance(field.default, list) else "store", help=text)
+            parser.add_argument(flag, action="append" if isinstance(field.default, list) else _Once, help=text)
 
 
 def _options(kind: type[_Options], args: argparse.Namespace) -> _Options:
@@ -55,6 +69,7 @@ def parser() -> argparse.ArgumentParser:
     def command(run: Callable[[argparse.Namespace], int | None]) -> argparse.ArgumentParser:
         made = commands.add_parser(run.__name__.lstrip("_"), help=run.__doc__, description=run.__doc__)
         made.set_defaults(run=run)
+        made.register("action", None, _Once)
         return made
 
     serve = command(_serve)
@@ -146,6 +161,8 @@ def _optimize(args: argparse.Namespace) -> int:
     """Optimize models, here or on a server."""
     from service.cli import batch
 
+    if args.retries and not args.server:
+        raise errors.InvalidOption("--retries is about a server. Add --server, or leave it out.")
     if args.output.lower().endswith(".mlir"):
         args.format = args.format or "mlir"
     return batch.run(_options(batch.Batch, args), _options(OptimizeOptions, args))

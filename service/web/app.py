@@ -16,6 +16,7 @@ from service.web import (
     measure_routes,
     model_routes,
     page_routes,
+    parameters,
     problems,
     proxies,
     result_routes,
@@ -45,8 +46,8 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.metrics = metrics
     for router in (model_routes.router, job_routes.router, result_routes.router, service_routes.catalog):
-        app.include_router(router, dependencies=[Depends(access.admit)])
-    app.include_router(measure_routes.router)
+        app.include_router(router, dependencies=[Depends(access.admit), Depends(parameters.once_each)])
+    app.include_router(measure_routes.router, dependencies=[Depends(parameters.once_each)])
     app.include_router(hook_routes.router)
     app.include_router(service_routes.probes)
     page_routes.install(app, settings)

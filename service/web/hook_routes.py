@@ -1,24 +1,30 @@
 """The routes that model registries call. A signature stands in for the API key."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, Field, SecretStr
 
-from api_schemas import HookReceipt, ModelEvent
+from api_schemas import HookReceipt, ModelEvent, OptimizeOptions
 from service import errors, targets
 from service.jobs import tasks
 from service.jobs.records import HOOKS
 from service.registries import mlflow, outbound, signatures
-from service.web import bodies, problems, proxies
+from service.web import bodies, parameters, problems, proxies
 from service.web.state import jobs_of, settings_of
 
 _ERRORS = (errors.Unauthorized, errors.NotFound, errors.InvalidOption, errors.TooLarge, errors.QueueFull)
 _RECEIPTS: dict[int | str, dict[str, Any]] = {202: {"model": HookReceipt, "description": "A job was started."}}
-router = APIRouter(tags=["Registries"], responses=_RECEIPTS | problems.documented(*_ERRORS, errors.Unavailable))
+_NO_QUERY = parameters.only(cure="Options go in GRAPHOPT_MLFLOW_TARGETS, or in a generic event's `options`.")
+router = APIRouter(
+    tags=["Registries"],
+    dependencies=[Depends(_NO_QUERY)],
+    responses=_RECEIPTS | problems.documented(*_ERRORS, errors.Unavailable),
+)
 
 
 class _MlflowEvent(BaseModel):
@@ -32,6 +38,22 @@ def _secret(secret: SecretStr | None, variable: str) -> SecretStr:
     if secret is None:
         raise errors.NotFound(f"This hook is off. The operator can set {variable}.")
     return secret
+
+
+def _model_event(body: bytes) -> ModelEvent:
+    """A registry may add fields of its own, but none that is meant for graphopt may go unread."""
+    event = bodies.parsed(ModelEvent, body)
+    fields = json.loads(body, object_pairs_hook=_unrepeated)
+    if astray := [name for name in fields if name in OptimizeOptions.model_fields]:
+        raise errors.InvalidOption(f"The event has the option {astray[0]} as a field of its own. Put it in `options`.")
+    return event
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if repeated := [name for name, value in pairs if value is not fields[name] and value != fields[name]]:
+        raise errors.InvalidOption(f"The event gives {repeated[0]!r} twice. Give it once.")
+    return fields
 
 
 async def _once(request: Request, response: Response, delivery: str, task: Callable[[str], tasks.Task]) -> HookReceipt:
@@ -91,7 +113,7 @@ async def generic_hook(request: Request, response: Response) -> HookReceipt:
     secret = _secret(settings.hook_secret, "GRAPHOPT_HOOK_SECRET")
     body = await bodies.event(request)
     delivery = signatures.verify_standard(secret, request.headers, body)
-    event = bodies.parsed(ModelEvent, body)
+    event = _model_event(body)
     targets.validate(event.options)
     for url in (event.model_url, event.callback_url):
         outbound.require_allowed(url, settings.allowed_origins)

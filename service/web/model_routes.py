@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import Field
 
 from api_schemas import Inspection, InspectOptions, Job
-from service import errors, targets
+from service import errors, queries, targets
 from service.jobs import tasks
 from service.jobs.jobs import Held, Jobs
 from service.jobs.uploads import Inbox
-from service.web import access, answers, bodies, posting, problems
+from service.web import access, answers, bodies, parameters, posting, problems
 from service.web.result_routes import DIFF_FORMS, DiffFormat
 from service.web.state import caller_of, jobs_of
 
@@ -95,13 +95,20 @@ async def inspect(request: Request, query: Annotated[_InspectQuery, Query()]) ->
     """Say what a model holds, what the target refuses, and which rules would fire."""
     options = InspectOptions(**query.model_dump(exclude={"format"}))
     targets.validate(options)
+    if "npu" in request.query_params:
+        queries.require_npu_target(options)
     async with bodies.received(request, ["model"], ["profile"]) as inbox:
         return await _text(
             jobs_of(request), tasks.Inspect(files=inbox.files, options=options, format=query.format), inbox
         )
 
 
-@router.post("/v1/diff", openapi_extra=bodies.documented(["before", "after"]), responses={**DIFF_FORMS, **_ERRORS})
+@router.post(
+    "/v1/diff",
+    dependencies=[Depends(parameters.only("format", cure="It takes only format."))],
+    openapi_extra=bodies.documented(["before", "after"]),
+    responses={**DIFF_FORMS, **_ERRORS},
+)
 async def diff(request: Request, form: DiffFormat = "json") -> Response:
     """Say how any two models differ."""
     async with bodies.received(request, ["before", "after"]) as inbox:

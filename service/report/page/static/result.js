@@ -56,7 +56,8 @@ class ResultView {
   }
 
   async apply(option) {
-    location.hash = `job=${(await startJob(this.name, [...this.options, option, ...this.hashes()], {})).id}`;
+    const others = this.options.filter(([name]) => name !== option[0] || Array.isArray(this.request.options[name]));
+    location.hash = `job=${(await startJob(this.name, [...others, option, ...this.hashes()], {})).id}`;
   }
 
   // Only the result's own file is kept, so a point is built again from its recipe.
