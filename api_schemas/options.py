@@ -1,5 +1,6 @@
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -275,3 +276,7 @@ class OptimizeOptions(InspectOptions):
         examples=[True],
         description="Time the model before and after for longer. Such a request never answers from the cache.",
     )
+
+    def stating(self, names: Iterable[str]) -> Self:
+        """The same options, of which only these and those that differ from their default count as set."""
+        return self.model_validate(self.model_dump(exclude_defaults=True) | self.model_dump(include=set(names)))

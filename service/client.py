@@ -148,7 +148,10 @@ class Client:
         """Start a job. The files are uploaded only if the server has neither them nor the result."""
         given = {"model": model, "samples": samples, "profile": profile, "recipe": recipe}
         paths = {name: Path(file) for name, file in given.items() if file}
-        query = options.model_dump(exclude_defaults=True) if options else {}
+        options = options or OptimizeOptions()
+        # Beside a recipe even a default counts, but the server takes `npu` only with its target.
+        stated = options.model_fields_set - {"npu"} if recipe else ()
+        query = options.stating(stated).model_dump(exclude_unset=True, exclude_none=True)
         query |= {f"{name}_sha256": _sha256(path) for name, path in paths.items()}
 
         def upload() -> Job:

@@ -38,14 +38,22 @@ def read(path: Path) -> TuningRecipe:
 
 
 def options_with(recipe: TuningRecipe, own: OptimizeOptions) -> OptimizeOptions:
-    """The recipe's options, with the request's own in place of them."""
-    tuned = {} if "quantize" in recipe.options else {"tune": True}
+    """The recipe's options, with those that the request has set in place of them."""
+    implied = {} if "quantize" in recipe.options else {"tune": True}
     try:
-        return OptimizeOptions.model_validate({**recipe.options, **own.model_dump(exclude_defaults=True), **tuned})
+        kept = OptimizeOptions.model_validate({**recipe.options, **implied})
     except ValidationError as error:
         raise InvalidOption(
             f"The recipe's options are not valid. {InvalidOption.from_validation(error.errors())}"
         ) from error
+    given = own.model_dump(exclude_unset=True)
+    for name in ("tune", "quantize", "prefer") if recipe.precisions else ("tune",):
+        if name in given and given[name] != getattr(kept, name):
+            raise InvalidOption(
+                f"The recipe has already decided what {name}={str(given[name]).lower()} asks for, in another way. "
+                f"Leave out {name}, or the recipe."
+            )
+    return OptimizeOptions.model_validate(kept.model_dump(exclude=set() if own.verify else {"tolerance"}) | given)
 
 
 def shaping(options: OptimizeOptions) -> dict[str, object]:

@@ -28,6 +28,8 @@ class _Task(BaseModel):
 class Optimize(_Task):
     kind: Literal["optimize"] = "optimize"
     options: OptimizeOptions
+    stated: list[str] = []
+    """Beside a recipe, the options that the request named: even a default then replaces the recipe's value."""
 
 
 class Inspect(_Task):

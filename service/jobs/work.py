@@ -168,7 +168,7 @@ class _Work:
         result = optimize(
             model,
             made,
-            task.options,
+            task.options.stating(task.stated),
             samples,
             profile_file=profile,
             recipe_file=recipe,

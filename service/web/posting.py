@@ -55,6 +55,7 @@ class _Parsed(NamedTuple):
     options: OptimizeOptions
     hashes: Mapping[str, str | None]
     name: str | None
+    stated: list[str]
 
 
 class Posted(NamedTuple):
@@ -69,7 +70,8 @@ def _parsed(query_string: bytes) -> _Parsed:
     query = queries.parse(_Query, query_string.decode("latin-1"))
     options = OptimizeOptions(**query.model_dump(include=set(OptimizeOptions.model_fields)))
     targets.validate(options)
-    return _Parsed(options, {name: getattr(query, f"{name}_sha256") for name in ("model", *FILES)}, query.name)
+    hashes = {name: getattr(query, f"{name}_sha256") for name in ("model", *FILES)}
+    return _Parsed(options, hashes, query.name, sorted(query.model_fields_set & OptimizeOptions.model_fields.keys()))
 
 
 @asynccontextmanager
@@ -78,7 +80,8 @@ async def posted(request: Request) -> AsyncIterator[Posted]:
     jobs, query = jobs_of(request), _parsed(request.scope["query_string"])
     async with bodies.received(request, ["model"], list(FILES), query.hashes) as inbox:
         inbox.model_name = query.name
-        task = tasks.Optimize(files=inbox.files, options=query.options)
+        stated = query.stated if "recipe" in inbox.files else []
+        task = tasks.Optimize(files=inbox.files, options=query.options, stated=stated)
         found = await jobs.cached(task, caller_of(request), inbox) or await jobs.submit(task, caller_of(request), inbox)
         request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()
         yield Posted(task, found, inbox)
