@@ -68,6 +68,8 @@ def _of_graph(request: Request, path: Path, destination: Path) -> Result:
     request.progress("reading" if input_format == "tflite" else "converting")
     if not (options.pipeline or input_format == "tf"):
         return _rewritten(request, path, destination)
+    if request.samples:
+        raise InvalidOption("TensorFlow's passes run nothing, so samples do not apply. Leave them out.")
     run = pipelines.run(path, input_format, options, request.folder, request.runner)
     result = tf_passes.of_run(path, input_format, options, run)
     run.texts[-1].replace(destination)

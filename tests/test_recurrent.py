@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from service.errors import InvalidOption
 from service.formats import tflite
 from service.ir.graph import ABSENT, Op, Value
 from service.ir.kinds import Kind
 from service.ir.types import Activation, DType, Options
-from tests.graphs import kinds, random_inputs, run
+from tests.graphs import random_inputs, run
 
 BATCH, STEPS, DEPTH, UNITS = 2, 3, 5, 4
 
@@ -93,9 +94,9 @@ def test_an_app_that_passes_the_state_on_gets_the_same_results(g, layer, result_
         np.testing.assert_allclose(got[: len(outputs)], expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_long_sequence_stays(g, result_of, made):
-    assert not result_of(g.file(*sequence_lstm(g, steps=300)), io="state").interface_changes
-    assert kinds(made()) == ["UNIDIRECTIONAL_SEQUENCE_LSTM"]
+def test_a_long_sequence_is_refused(g, result_of):
+    with pytest.raises(InvalidOption, match="out of a UNIDIRECTIONAL_SEQUENCE_LSTM"):
+        result_of(g.file(*sequence_lstm(g, steps=300)), io="state")
 
 
 def test_an_lstm_comes_wholly_onto_the_gpu(g, gpu, result_of):

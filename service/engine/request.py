@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from api_schemas import DeviceProfile, OptimizeOptions, TuningRecipe
+from api_schemas.options import DEFAULT_BUDGET
 from service import targets
 from service.engine.source import Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
-from service.ir.pin import asking_for_sizes, named_inputs, parse_shapes
+from service.ir.kinds import Kind
+from service.ir.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes
 from service.runtimes.runner import Runner
 from service.targets.target import Target
 from service.verify.feeds import Inputs
@@ -18,6 +20,13 @@ from service.verify.harness import Harness
 from service.verify.samples import MAX_SAMPLES, SampleFile
 
 _ABOUT_QUANTIZING = ("max_error", "min_agreement", "precision", "fp16_arithmetic")
+_CARRIED_OUT_BY = {
+    "unroll": ("unroll_loop",),
+    "custom_ops": ("mediapipe_convolution",),
+    "reround": ("affine_after_linear", "affine_before_linear"),
+    "strip": ("strip_names",),
+}
+"""The options that only tell some rules to act, with those rules."""
 
 Progress = Callable[[str], object]
 """It is told, in a few words, each stage that the work reaches."""
@@ -25,6 +34,22 @@ Progress = Callable[[str], object]
 
 def ignore_progress(stage: str) -> None:
     pass
+
+
+def _require_rules_left_on(options: OptimizeOptions) -> None:
+    def rules_in(names: Sequence[str]) -> set[str]:
+        return {rule.name for name in names for rule in targets.rules_named(name)}
+
+    disabled, given = rules_in(options.disable), options.model_dump(exclude_defaults=True)
+    for name in (name for name in options.passes if rules_in([name]) <= disabled):
+        raise InvalidOption(f"passes runs {name}, and disable leaves it out. Name it in only one of them.")
+    # `strip` adds its own rule to any passes.
+    running = (rules_in([*options.passes, "strip_names"]) if options.passes else set(targets.RULES)) - disabled
+    for option, rules in _CARRIED_OUT_BY.items():
+        if option in given and running.isdisjoint(rules):
+            raise InvalidOption(
+                f"{option} needs the rule {' or '.join(rules)}, which passes or disable leaves out. Let it run."
+            )
 
 
 @dataclass(frozen=True)
@@ -46,8 +71,13 @@ class Request:
     def __post_init__(self) -> None:
         options = self.options
         targets.validate(options)
+        _require_rules_left_on(options)
         if not options.verify and (options.require or (self.samples and not options.quantize)):
             raise InvalidOption("require and samples need the check. Leave out verify=false.")
+        if not options.verify and options.tolerance is not None:
+            raise InvalidOption("tolerance is about the check. Leave it out, or verify=false.")
+        if not (options.verify or options.quantize) and options.budget != DEFAULT_BUDGET:
+            raise InvalidOption("budget is about the check. Leave it out, or verify=false.")
         if "full" in options.require and not self.target.is_accelerator:
             raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
         if options.tune and (options.devices or not self.target.alternatives):
@@ -96,14 +126,30 @@ class Request:
 
     def source(self, path: Path) -> Source:
         """The model in `path`, with the sizes that the options or the target fix."""
-        return Source(path, self.folder, parse_shapes(self.options.shape), self.is_static, self.first_id)
+        source = Source(path, self.folder, parse_shapes(self.options.shape), self.is_static, self.first_id)
+        if source.unpinned.untouchable and (edits := self._edits_asked(source)):
+            raise InvalidOption(f"{edits[0]} cannot change this model. {source.unpinned.untouchable[0]}.")
+        return source
+
+    def _edits_asked(self, source: Source) -> list[str]:
+        """The options that are met only by writing the model anew."""
+        options, model = self.options, source.unpinned
+        inputs = named_inputs(model)
+        is_dynamic = any(value.ranked and not value.is_static for value in inputs)
+        needs_an_edit = {
+            "shape": any(shape != value.shape for value, shape in chosen_shapes(inputs, source.shapes).items()),
+            "static": options.static and is_dynamic and not self.target.is_accelerator,
+            "unroll": options.unroll and any(op.kind is Kind.WHILE for op in model.ops()),
+            "custom_ops": options.custom_ops == "builtin" and model.custom_ops(),
+            **{name: getattr(options, name) for name in ("strip", "reround", "tune", "devices")},
+        }
+        return [name for name, needs in needs_an_edit.items() if needs]
 
     def missing_sizes(self, source: Source) -> list[str]:
         """What to ask the caller, if the target would have to guess the size of an input."""
-        if self.options.static or not self.target.is_accelerator:
+        if self.options.static or not self.target.is_accelerator or source.unpinned.untouchable:
             return []
-        model = replace(source, shapes={}, is_static=False).model
-        question = None if model.untouchable else asking_for_sizes(named_inputs(model), source.shapes)
+        question = asking_for_sizes(named_inputs(source.unpinned), source.shapes)
         return [question] if question else []
 
     def as_given(self, source: Source) -> Source:

@@ -69,7 +69,7 @@ class Source:
     @cached_property
     def unpinned(self) -> Model:
         """A shared copy with the dynamic dimensions that the file has."""
-        return self._read() if self.pinned else self.model
+        return self._read() if self.shapes or self.is_static else self.model
 
     @cached_property
     def file(self) -> ModelFile:

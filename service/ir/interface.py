@@ -82,7 +82,14 @@ def quantize(model: Model) -> list[Note]:
                 redirect_producer(inner, value)
             model.edited = True
     infer(model)
-    return notes
+    ends = (value for graph in model.entries() for value in graph.inputs + graph.outputs)
+    floats = dict.fromkeys(repr(printable(value.name)) for value in ends if value.dtype.is_float)
+    if floats and not notes:
+        raise InvalidOption(
+            f"io=quantize finds no integer graph behind {', '.join(floats)}. For a float model, add quantize=int8 and "
+            "send samples; otherwise leave it out."
+        )
+    return notes + [Note(f"{name} stays float, since no integer graph lies behind it alone.") for name in floats]
 
 
 def _retyped(side: str, old: Value, new: Value) -> Note:

@@ -42,6 +42,11 @@ def state(model: Model) -> list[Note]:
             if notes and (only_assigns or (op.kind is Kind.VAR_HANDLE and not op.output.users)):
                 graph.remove(op)
     notes += _of_recurrent_ops(model)
+    for op in (op for op in model.ops() if any(value.variable for value in op.inputs)):
+        raise InvalidOption(
+            f"io=state cannot take the state out of a {printable(op.label)}. It takes float LSTM, RNN and SVDF ops of "
+            f"fixed sizes and at most {recurrent.MOST_STEPS} steps, outside loops and branches."
+        )
     infer(model)
     return notes
 

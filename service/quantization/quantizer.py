@@ -54,8 +54,23 @@ class Quantizer:
     @cached_property
     def has_ranges(self) -> bool:
         """Whether integer activations are wanted, and their ranges come from more than made-up inputs."""
-        is_wanted = self.mode in (None, *STATIC) or any(each in STATIC for own in self.pins for each in own.values())
+        is_wanted = self.mode in (None, *STATIC) or self._pins_integers
         return is_wanted and bool(self.samples.fitting or self.carried)
+
+    @property
+    def _pins_integers(self) -> bool:
+        return any(precision in STATIC for own in self.pins for precision in own.values())
+
+    def require_ranges(self) -> None:
+        """Raise `InvalidOption` if an option needs integer activations, and there can be none."""
+        if self.has_ranges:
+            return
+        if "quantize" in self.options.io:
+            raise InvalidOption(
+                "io=quantize needs integer activations. Use quantize=int8, int16x8 or auto, with at least 2 samples."
+            )
+        if self._pins_integers:
+            raise InvalidOption("precision asks for integer activations, which need at least 2 samples. Send them.")
 
     @cached_property
     def _observations(self) -> Observations:

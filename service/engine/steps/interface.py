@@ -29,10 +29,12 @@ def take_outputs(request: Request, source: Source) -> Source:
 def change_interface(request: Request, source: Source) -> Source:
     """The model with the changes that the option `io` asks for, or the same source if nothing has to change."""
     asked = [name for name in _CHANGES if name in request.options.io]
-    if not asked or source.model.untouchable:
+    if not asked:
         return source
     model = source.load()
     notes = [note for name in asked for note in _CHANGES[name](model)]
+    if notes and model.untouchable:
+        raise InvalidOption(f"io cannot change this model. {model.untouchable[0]}.")
     return _changed(request, source, model, notes, f"io={','.join(asked)}") if notes else source
 
 

@@ -40,6 +40,7 @@ def quantize(request: Request, given: Source, in_float: Candidate, finish: Finis
     """`finish` makes the target's candidate from a quantized model. The error is measured on that candidate."""
     request.progress("quantizing")
     step = _Step(request, given, in_float, finish)
+    step.quantizer.require_ranges()
     if request.tuning and request.tuning.precisions:
         return step.as_planned(step.quantizer.plan_from(request.tuning.precisions), None)
     menus = Menus(step.quantizer, step.destination)
@@ -113,7 +114,7 @@ class _Step:
             raise InvalidOption(
                 f"{asked} needs the model to run on LiteRT, and it does not: {reference.failure.reason}"
             )
-        if options.min_agreement and not options.max_error and not reference.has_answers:
+        if options.min_agreement and not reference.has_answers:
             raise InvalidOption("min_agreement is about scores of classes, and no output holds any. Use max_error.")
 
     @staticmethod
