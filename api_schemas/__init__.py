@@ -4,6 +4,7 @@ from api_schemas.accelerator import AcceleratorReport, ClassicReport, Figure, Ha
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
+from api_schemas.finding import Finding
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
 from api_schemas.measurement import Kit, KitModel, KitTensor, MeasureLink, Measurement, Trial
@@ -28,6 +29,7 @@ __all__ = [
     "DroppedRewrite",
     "Figure",
     "FileInfo",
+    "Finding",
     "GraphNode",
     "HalfPrecision",
     "Health",

@@ -6,6 +6,7 @@ from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Diff, TensorInfo
+from api_schemas.finding import Finding, Grade
 from api_schemas.measurement import Measurement
 from api_schemas.options import OptimizeOptions
 from api_schemas.placement import Placement
@@ -35,14 +36,18 @@ class DroppedRewrite(Schema):
 
 class Verification(Schema):
     status: Literal["verified", "partial", "unchecked", "skipped", "unchanged"] = Field(
-        description="Whether all, some or none of the rewrites were checked; `skipped` with verify=false; "
-        "`unchanged` when the input came back as it was."
+        description="Whether all, some or none of the rewrites were checked; at best `partial` if an output is too "
+        "noisy to tell; `skipped` with verify=false; `unchanged` when the input came back as it was."
     )
     runtime: str = ""
     checked: list[str] = Field(default=[], description="What was run and compared.")
     not_checked: list[str] = Field(default=[], description="What could not be, and why.")
     unchecked_rewrites: int = 0
-    largest_error: float | None = Field(default=None, description="The largest relative error of any output.")
+    largest_error: float | None = Field(
+        default=None,
+        description="The largest relative error of any output, apart from that of quantizing. Null if none could "
+        "have shown an error.",
+    )
     tolerance: float | None = None
     kernel_noise: float | None = Field(
         default=None,
@@ -93,10 +98,14 @@ class Result(Schema):
     accelerator: AcceleratorReport | None = Field(default=None, description="For every target but `cpu`.")
     placement: Placement | None = Field(default=None, description="With `devices`.")
     quantization: Quantization | None = Field(default=None, description="With `quantize`.")
-    cautions: list[str] = Field(
-        default=[], description="The warnings that could stop you from shipping. They lead every form of the report."
+    grade: Grade | None = Field(
+        default=None,
+        description="The severity of the gravest finding, or `ok`. `require=clean` passes `ok` and `notice`. Null "
+        "only from a server of a release before findings.",
     )
-    warnings: list[str]
+    findings: list[Finding] = Field(default=[], description="What to know before shipping, the gravest first.")
+    cautions: list[str] = Field(default=[], description="The findings that could stop you from shipping, as text.")
+    warnings: list[str] = Field(description="Lesser remarks, such as defects that the input already had.")
     hints: list[Hint] = Field(default=[], description="Gains that an option would unlock.")
     latency: Latency | None = Field(
         default=None, description="On the worker's CPU, if the check ran the whole model or with benchmark=true."

@@ -18,12 +18,13 @@ from service.engine.request import Progress, Request, ignore_progress
 from service.engine.source import Source
 from service.errors import GraphoptError, InvalidModel, InvalidOption
 from service.files import file_info
+from service.findings import checking, collect, gates, grading
 from service.formats import bundle
 from service.ir.pin import parse_shapes
 from service.ir.text import printable
 from service.report import bundle as bundle_report
-from service.report import cautions, requirements, tf_passes
 from service.report import result as report
+from service.report import tf_passes
 from service.runtimes.runner import Runner
 from service.sandbox import DEFAULT_MEMORY_BYTES
 from service.targets import profiles
@@ -72,6 +73,7 @@ def _of_graph(request: Request, path: Path, destination: Path) -> Result:
         raise InvalidOption("TensorFlow's passes run nothing, so samples do not apply. Leave them out.")
     run = pipelines.run(path, input_format, options, request.folder, request.runner)
     result = tf_passes.of_run(path, input_format, options, run)
+    grading.record(result, collect.of_result(result))
     run.texts[-1].replace(destination)
     return result
 
@@ -100,6 +102,7 @@ def _of_bundle(request: Request, path: Path, destination: Path) -> Result:
     if not parts:
         raise InvalidModel("The bundle holds no .tflite model.")
     result = bundle_report.of_parts(parts, path, made)
+    grading.record(result, collect.of_bundle(parts))
     made.replace(destination)
     return result
 
@@ -120,9 +123,11 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
     result = report.of_candidate(request, source, candidate)
     result.options, result.input = options, file_info(path)
     result.conversion = _conversion(request, imported, source, candidate)
-    requirements.require(request, candidate, result)
     made = _as_mlir(request, candidate, result) if options.format == "mlir" else candidate.file.path
-    cautions.add(result, request, source, candidate)
+    result.reproducible = not request.runner.limits_hit
+    grading.record(result, collect.of_run(result, request, source, candidate))
+    gates.require_runtime(candidate.model, options.runtime)
+    gates.require(result)
     made.replace(destination)
     return result
 
@@ -142,8 +147,7 @@ def _as_mlir(request: Request, candidate: Candidate, result: Result) -> Path:
     devices = {int(node.id.removeprefix("op")): node.device for node in result.diff.graph_after if node.device}
     result.warnings += delivery.write_mlir(candidate.model, devices, path, request.runner)
     if options.verify:
-        result.warnings += delivery.read_back(
-            path, Harness.of(request.runner, candidate.file, request.folder), options.tolerance
-        )
+        harness = Harness.of(request.runner, candidate.file, request.folder)
+        grading.record(result, checking.of_export(delivery.read_back(path, harness, options.tolerance)))
     result.format, result.model = "mlir", file_info(path)
     return path

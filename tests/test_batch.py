@@ -31,7 +31,7 @@ def test_the_result_takes_any_batch_and_declares_the_same(g, head, result_of, ma
     before = g.file(HEADS[head](g, g.input(1, 4, 4, 3)))
     result = result_of(before)
     assert result.diff.changes
-    assert not [warning for warning in result.warnings if "batch" in warning]
+    assert "batch-lost" not in [each.code for each in result.findings]
     assert_same_results(before, (tmp_path / "out.tflite").read_bytes(), [at_batch(1), at_batch(2)])
     assert not any(value.declared.signature for value in made().graphs[0].values())
 
@@ -48,7 +48,7 @@ def test_a_lost_batch_leads_the_report(g, result_of, change_target):
     [caution] = result_of(model).cautions
     assert "can be resized to a batch of 2, and the result cannot" in caution
     asked_for = result_of(model, static=True)
-    assert (asked_for.cautions, asked_for.warnings) == ([], [caution])
+    assert (asked_for.grade, [each.text for each in asked_for.findings]) == ("notice", [caution])
 
 
 def is_dynamic_after(batch, target, *steps):

@@ -14,7 +14,7 @@ def test_a_newer_runtime_is_hinted_at_and_then_used(g, result_of):
     assert hint.rewrites == {"int32_accumulator": 1}
     result = result_of(model, runtime=hint.option.partition("=")[2])
     assert rules_in(result) == ["int32_accumulator"]
-    assert "The result needs LiteRT" in result.warnings[0]
+    assert [(each.code, each.severity) for each in result.findings] == [("newer-runtime", "notice")]
 
 
 def test_keep_forbids_any_rise(g, result_of):

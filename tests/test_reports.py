@@ -95,9 +95,10 @@ def test_a_placeholder_shape_leads_every_form_of_the_report(g, result_of):
     assert "pinned to 1x1x1x3" in caution
     assert "shape=image:?x?x?x3" in caution
     view = views.of_result("", result)
-    assert (summary.of_result(result).splitlines()[0], view.verdict.caveats[0]) == (caution, caution)
+    assert summary.of_result(result).startswith(f"Check 2 things before you ship it:\n  {caution}\n")
+    assert (view.verdict.caveats[0], result.warnings) == (caution, [])
     assert (view.verdict.mood, "before you ship it" in view.verdict.title) == ("warn", True)
-    assert markdown.of_result("model", result).splitlines()[2].startswith("The input 'image' was pinned")
+    assert markdown.of_result("model", result).splitlines()[4].startswith("- The input 'image' was pinned")
     assert result_of(model, shape=["1x8x8x3"], static=True).cautions == []
 
 
@@ -117,9 +118,7 @@ def test_an_error_that_only_noise_excuses_is_explained_and_is_no_check(g, result
     change_target("cpu", pipeline=[[a_fifth_too_large]])
     result = result_of(g.file(g.sin(g.input(64))))
     assert result.verification.status == "unchecked"
-    assert "passes because LiteRT's own results for the original differ by 0.1" in summary.check_sentence(
-        result.verification
-    )
+    assert "passes because LiteRT's own results for the original differ by 0.1" in summary.of_result(result)
     assert "too noisy to check well" in result.cautions[0]
 
 

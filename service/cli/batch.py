@@ -123,7 +123,7 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
 
     @remote.asking()
     def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
-        return client.optimize(
+        result = client.optimize(
             model,
             made,
             options,
@@ -132,6 +132,12 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
             recipe=batch.recipe,
             progress=lambda job: progress(job.stage or job.status),
         )
+        if result.grade is not None:
+            return result
+        # Only a server of an earlier release is worth loading the engine for.
+        from service.findings import collect
+
+        return collect.migrated(result)
 
     # Unlike an executor's, this pool's threads do not hold the process after Ctrl-C.
     with remote.connected(str(batch.server), batch.retries) as client:
@@ -170,6 +176,11 @@ def _report(suffix: str, outcomes: list[_Done]) -> str:
     return texts[0] if len(texts) == 1 else f"[{','.join(texts)}]"
 
 
+def _say_findings(result: Result, subject: str) -> None:
+    for each in result.findings:
+        say(f"graphopt: {subject}{each.severity}: {each.text} [{each.code}]\n", sys.stderr)
+
+
 def run(batch: Batch, options: OptimizeOptions) -> int:
     """The highest exit code of any model. One that fails does not hold back the others."""
     destinations = batch.destinations(".mlir" if options.format == "mlir" or options.pipeline else None)
@@ -187,7 +198,9 @@ def run(batch: Batch, options: OptimizeOptions) -> int:
                 ProgressLine().show("")
             if done.failure:
                 exit_code = max(exit_code, done.failure.report(str(done.model) if is_many else ""))
-            elif done.result and not batch.quiet:
+            elif done.result and batch.quiet:
+                _say_findings(done.result, f"{done.model}: " * is_many)
+            elif done.result:
                 say(f"{done.model}:\n" * is_many + summary.of_result(done.result) + "\n" * is_many, stream)
     if batch.report:
         with paths.writing(batch.report) as made:

@@ -98,7 +98,7 @@ def parser() -> argparse.ArgumentParser:
     optimize.add_argument("--samples", type=Path, help=FILES["samples"])
     optimize.add_argument("--profile", type=Path, help=FILES["profile"])
     optimize.add_argument("--recipe", type=Path, help=FILES["recipe"])
-    optimize.add_argument("-q", "--quiet", action="store_true", help="Print only errors.")
+    optimize.add_argument("-q", "--quiet", action="store_true", help="Print only errors and findings, on stderr.")
     _add_options(optimize, OptimizeOptions)
 
     inspect = command(_inspect)

@@ -61,12 +61,13 @@ class Cache:
 
     def add_result(self, result: Result, spare: Path) -> Record:
         """Its model must be stored already. The report passes through the file `spare`."""
-        record = Record(result.key, result.model, gzip.compress(result.model_dump_json().encode(), _COMPRESSION), True)
+        report = gzip.compress(result.model_dump_json().encode(), _COMPRESSION)
         with using_disk():
-            spare.write_bytes(record.report)
-        self.add_blob(spare, report := file_info(spare))
-        self.add_entry("results", result.key, Index(result.model, report).encode())
-        return record
+            spare.write_bytes(report)
+        self.add_blob(spare, blob := file_info(spare))
+        index = Index(result.model, blob)
+        self.add_entry("results", result.key, index.encode())
+        return Record(result.key, index, report)
 
     def claim_blob(self, sha256: str) -> bool:
         """Whether the blob is there; if so, it counts as used now."""
@@ -88,9 +89,9 @@ class Cache:
             return None
         self._unsaved_uses.extend(_blob_use(blob.sha256, blob.bytes) for blob in index if isinstance(blob, FileInfo))
         if isinstance(index.report, bytes):
-            return Record(key, index.model, index.report, is_gzipped=False)
+            return Record(key, index, index.report)
         report = self.read(index.report.sha256)
-        return None if report is None else Record(key, index.model, report, is_gzipped=True)
+        return None if report is None else Record(key, index, report)
 
     def save_uses(self) -> None:
         """Uses are noted in memory and saved together, so that a hit writes nothing."""

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from api_schemas import FileInfo, Result
+from service.findings import collect
 
 FORMAT = 2
 
@@ -15,12 +16,14 @@ class Index(NamedTuple):
     model: FileInfo
     report: FileInfo | bytes
     """The blob with the gzipped report. Format 1 has the report itself, behind the line."""
+    has_findings: bool = True
+    """False if a release before findings stored it."""
 
     def encode(self) -> bytes:
         assert isinstance(self.report, FileInfo)
         model, report = self.model, self.report
         head = {"model": model.sha256, "bytes": model.bytes, "report": report.sha256, "report_bytes": report.bytes}
-        return json.dumps({"format": FORMAT} | head).encode()
+        return json.dumps({"format": FORMAT} | head | {"findings": self.has_findings}).encode()
 
     @staticmethod
     def decode(stored: bytes | None) -> "Index | None":
@@ -30,8 +33,11 @@ class Index(NamedTuple):
             head = json.loads(line)
             model = FileInfo(sha256=head["model"], bytes=head["bytes"])
             if head["format"] == FORMAT:
-                return Index(model, FileInfo(sha256=head["report"], bytes=head["report_bytes"]))
-            return Index(model, behind) if head["format"] == 1 and head["report_bytes"] == len(behind) else None
+                return Index(
+                    model, FileInfo(sha256=head["report"], bytes=head["report_bytes"]), head.get("findings", False)
+                )
+            is_whole = head["format"] == 1 and head["report_bytes"] == len(behind)
+            return Index(model, behind, has_findings=False) if is_whole else None
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -41,13 +47,19 @@ class Record:
     """A result whose report has been read. A hit that only returns the model neither unpacks nor parses it."""
 
     key: str
-    model: FileInfo
+    index: Index
     report: bytes
-    is_gzipped: bool
+
+    @property
+    def model(self) -> FileInfo:
+        return self.index.model
 
     @cached_property
     def result_json(self) -> bytes:
-        return gzip.decompress(self.report) if self.is_gzipped else self.report
+        stored = gzip.decompress(self.report) if isinstance(self.index.report, FileInfo) else self.report
+        if self.index.has_findings:
+            return stored
+        return collect.migrated(Result.model_validate_json(stored)).model_dump_json().encode()
 
     def result(self) -> Result:
         return Result.model_validate_json(self.result_json)

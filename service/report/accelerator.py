@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from api_schemas import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
@@ -13,10 +13,11 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 from service.report.diff import describe
-from service.report.verification import excusing_noise, noise_clause
+from service.report.verification import excusing_noise, informative, noise_clause, noisiest
 from service.rewrite.journal import OpNote
 from service.targets.target import Target
 from service.verify.backend import Answer, Backend, Fp16Answer, State
+from service.verify.comparison import Difference
 
 _VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
 _MOST_LISTED = 200
@@ -36,14 +37,15 @@ def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: i
     if backend is None or answer.state is State.UNASKED:
         return _by_static_rules(target, model, answer.failure)
     is_wrong = answer.state is State.WRONG
+    is_unjudged = answer.state is State.RIGHT and (answer.doubt or noisiest(answer.differences))
     return AcceleratorReport.model_validate(
         {
-            "verdict": "unasked" if answer.state is State.RIGHT and answer.doubt else answer.state.name.lower(),
+            "verdict": "unasked" if is_unjudged else answer.state.name.lower(),
             "basis": "run",
             "sentence": _sentence(model, diagnosis, backend) + _rescue_sentence(as_given, answer),
             "adapter": backend.fingerprint(),
             "ops": _described(model, diagnosis.faults, lambda op: _advice(op, target, is_wrong)),
-            "largest_error": _largest_error(answer),
+            "largest_error": _largest_error(informative(answer.differences)),
             "tolerance": next((each.tolerance for each in answer.differences), None),
             "kernel_noise": excusing_noise(answer.differences),
             "fp16": diagnosis.fp16 and _in_fp16(model, diagnosis.fp16),
@@ -104,15 +106,15 @@ def _fp16_trouble(found: Fp16Answer) -> str:
 
 def _in_fp16(model: Model, found: Fp16Answer) -> HalfPrecision:
     return HalfPrecision(
-        largest_error=_largest_error(found.answer),
+        largest_error=_largest_error(found.answer.differences),
         overflows=_described(model, found.overflows, lambda op: _FP16_CURE),
         failure=found.answer.failure or None,
         holds=found.holds,
     )
 
 
-def _largest_error(answer: Answer) -> float | None:
-    error = max((each.error for each in answer.differences), default=math.inf)
+def _largest_error(differences: Sequence[Difference]) -> float | None:
+    error = max((each.error for each in differences), default=math.inf)
     return error if math.isfinite(error) else None
 
 
@@ -125,7 +127,7 @@ def _sentence(model: Model, diagnosis: Diagnosis, backend: Backend) -> str:
     if answer.state is State.RIGHT:
         if answer.doubt:
             return f"{backend.title} takes the whole model, but its numbers were not judged: {answer.doubt}."
-        if noisy := next((each for each in answer.differences if each.is_noisy), None):
+        if noisy := noisiest(answer.differences):
             return f"{backend.title} takes the whole model, but it is too noisy to check well: {noise_clause(noisy)}."
         if diagnosis.fp16 and not diagnosis.fp16.holds:
             trouble = _fp16_trouble(diagnosis.fp16)

@@ -62,7 +62,6 @@ def of_parts(parts: Sequence[Part], source: Path, made: Path) -> Result:
         pinned=[tensor for result in results for tensor in result.pinned],
         verification=_verification(parts),
         accelerator=_accelerator([(name, result.accelerator) for name, result in parts if result.accelerator]),
-        cautions=_named(parts, lambda result: result.cautions),
         warnings=_named(parts, lambda result: result.warnings),
         hints=[
             hint.model_copy(update={"sentence": f"{name}: {hint.sentence}"})

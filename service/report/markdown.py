@@ -43,19 +43,16 @@ def _rewrites(result: Result) -> list[str]:
 def of_result(name: str, result: Result) -> str:
     before, after, accelerator = result.diff.before, result.diff.after, result.accelerator
     sentences = [
-        *summary.headline(result),
-        *(
-            [summary.accelerator_sentence(accelerator)]
-            if accelerator and accelerator.verdict not in ("wrong", "fails")
-            else []
-        ),
+        *([summary.latency_sentence(result.latency)] if result.latency else []),
+        *summary.unsaid(result, summary.accelerator_sentences(accelerator) if accelerator else []),
         *summary.step_sentences(result),
-        summary.check_sentence(result.verification),
+        *summary.check_sentences(result),
     ]
     notes = (summary.accelerator_notes(accelerator) if accelerator else {}) | summary.notes(result)
     lines = [
         f"### {plain(name)} for {summary.destination(result)}",
         "",
+        *_listed(f"{summary.grade_clause(result)}:", [each.text for each in result.findings]),
         " ".join(map(plain, sentences)),
         "",
         "| | Before | After | Change |",

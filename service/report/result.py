@@ -1,9 +1,13 @@
 """Putting the report of a result together, from the final candidate and the record of what ran."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from api_schemas import AcceleratorReport, Diff, GraphNode, Result, TuningRecipe
 from service import __version__
 from service.engine import tuning
 from service.engine.build import Candidate
+from service.engine.recipe import DEFAULT_RUNTIME
 from service.engine.request import Request
 from service.engine.source import Source
 from service.files import file_info
@@ -11,10 +15,12 @@ from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir.graph import Model, Op
 from service.ir.releases import parse_release
 from service.placement import plan
-from service.report import accelerator, hints, timing, verification
+from service.report import accelerator, hints, summary, timing, verification
 from service.report.diff import describe, nodes
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
+from service.targets import gpu
+from service.targets.cpu import CPU
 from service.targets.target import Target
 
 _MAX_WARNINGS = 100
@@ -36,6 +42,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         graph_after=_graph(model, target, verdict),
     )
     speed = candidate.speed
+    on_a_gpu = _miscomputed_on_a_gpu(source, candidate) if target is CPU else ()
     taken = diagnosis.answer.split if diagnosis else None
     return Result(
         key="",
@@ -49,7 +56,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         accelerator=verdict,
         placement=plan.describe(model, request.devices, taken) if request.options.devices else None,
         quantization=candidate.quantization,
-        warnings=_warnings(source, candidate, diff),
+        warnings=list(dict.fromkeys([*_warnings(source, candidate, diff), *on_a_gpu])),
         hints=hints.of_candidate(request, candidate),
         latency=timing.latency(speed, not target.is_accelerator) if isinstance(speed, Speed) else None,
         recipe=_recipe(request, candidate) if request.options.tune or request.options.quantize else None,
@@ -89,8 +96,9 @@ def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
     found = [warning for revision in candidate.revisions for warning in revision.journal.warnings]
     if after.bytes > source.largest_bytes:
         found.insert(0, f"The file is {after.bytes / before.bytes:.2f}x as large, as the target or an option demands.")
-    if parse_release(after.oldest_runtime) > parse_release(before.oldest_runtime):
-        found.append(f"The result needs LiteRT {after.oldest_runtime}; the input needed {before.oldest_runtime}.")
+    # A rise beyond the default runtime is a finding.
+    if parse_release(before.oldest_runtime) < parse_release(after.oldest_runtime) <= DEFAULT_RUNTIME:
+        found.append(summary.runtime_sentence(diff))
     if model.edited and not model.graphs[0].offsets and any(name == MEMORY_PLAN for name, _ in model.metadata):
         found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
     if isinstance(candidate.speed, Failed):
@@ -100,3 +108,13 @@ def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
         found.append(f"The recipe chooses {', '.join(unused)} for ops that this model lacks. Tune it again.")
     more = len(model.warnings) - _MAX_WARNINGS
     return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
+
+
+def _miscomputed_on_a_gpu(source: Source, candidate: Candidate) -> Iterator[str]:
+    """Apps hand CPU results to GPUs too. A fault that the caller's model had no less often is not of our making."""
+    before, after = (
+        Counter(reason for op in model.ops() for reason in gpu.miscomputations(op))
+        for model in (source.model, candidate.model)
+    )
+    if added := after - before:
+        yield f"For a GPU use target=gpu. Rewrites for the CPU added forms that go wrong there: {'; '.join(added)}."

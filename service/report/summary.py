@@ -1,9 +1,11 @@
 """Results and inspections in a few lines, for a terminal."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from api_schemas import (
     AcceleratorReport,
+    Diff,
     Inspection,
     Latency,
     OpAtFault,
@@ -17,13 +19,18 @@ from service.report import measurements, quantization
 from service.report.diff.render import totals_lines
 
 _MOST_KINDS, _MOST_PARTITIONS = 4, 12
-DEVICES, PINNED, HINTS = "On devices", "Pinned", "More to gain"
+DEVICES, HINTS = "On devices", "More to gain"
 _STATUS = {
     "verified": "Every rewrite was checked on {runtime}.",
-    "partial": "{unchecked_rewrites} rewrites could not be checked on {runtime}; the others were.",
+    "partial": "{unchecked_rewrites} of the rewrites could not be checked on {runtime}.",
     "unchecked": "No rewrite could be checked on {runtime}.",
     "skipped": "Not checked, as asked.",
-    "unchanged": "Nothing to gain: the graph is unchanged.",
+    "unchanged": "No rewrite was made: the graph is unchanged.",
+}
+_CALLS = {
+    "error": "Do not ship it as it is",
+    "caution": "Check {things} before you ship it",
+    "notice": "Note {things} before you ship it",
 }
 
 
@@ -48,17 +55,24 @@ def latency_sentence(times: Latency) -> str:
     return times.sentence or f"{times.before_ms:.3g} ms before and {times.after_ms:.3g} ms after. {times.method}"
 
 
-def headline(result: Result) -> list[str]:
-    """What a reader must not miss: what could stop them from shipping, and then the speed."""
-    broken = (
-        [result.accelerator.sentence] if result.accelerator and result.accelerator.verdict in ("wrong", "fails") else []
-    )
-    return [
-        *broken,
-        *result.cautions,
-        *measurements.troubles(result),
-        *([latency_sentence(result.latency)] if result.latency else []),
-    ]
+def grade_clause(result: Result) -> str:
+    """The grade in words, to be followed by the findings. Empty if there are none."""
+    count = len(result.findings)
+    return _CALLS.get(result.grade or "", "").format(things="one thing" if count == 1 else f"{count} things")
+
+
+def finding_lines(result: Result) -> list[str]:
+    return _section(grade_clause(result), [each.text for each in result.findings])
+
+
+def unsaid(result: Result, lines: Iterable[str]) -> list[str]:
+    """The lines that no finding has said already."""
+    said = {text for each in result.findings for text in (each.sentence, each.text)}
+    return [line for line in lines if line not in said]
+
+
+def runtime_sentence(diff: Diff) -> str:
+    return f"The result needs LiteRT {diff.after.oldest_runtime}; the input needed {diff.before.oldest_runtime}."
 
 
 def alike(faults: list[OpAtFault]) -> list[list[OpAtFault]]:
@@ -91,8 +105,10 @@ def accelerator_notes(found: AcceleratorReport) -> dict[str, list[str]]:
 
 
 def accelerator_errors(found: AcceleratorReport) -> str:
+    if found.largest_error is None:
+        return ""
     if found.fp16 is None:
-        return "" if found.largest_error is None else f"{found.largest_error:.2g}"
+        return f"{found.largest_error:.2g}"
     errors = {"float32": found.largest_error, "fp16": found.fp16.largest_error}
     return ", ".join(f"{error:.2g} in {precision}" for precision, error in errors.items() if error is not None)
 
@@ -114,7 +130,9 @@ def destination(result: Result) -> str:
 
 def step_sentences(result: Result) -> list[str]:
     """What the steps that were asked for did."""
-    return [step.sentence for step in (result.conversion, result.quantization, result.placement) if step]
+    return unsaid(
+        result, (step.sentence for step in (result.conversion, result.quantization, result.placement) if step)
+    )
 
 
 def _partition_lines(plan: Placement) -> list[str]:
@@ -135,10 +153,13 @@ def _partition_lines(plan: Placement) -> list[str]:
     ]
 
 
-def accelerator_sentence(found: AcceleratorReport) -> str:
-    measured = accelerator_errors(found)
-    classic = f" {found.classic.sentence}" if found.classic else ""
-    return found.sentence + (f" Largest error {measured}." if measured else "") + classic
+def accelerator_sentences(found: AcceleratorReport) -> list[str]:
+    errors = accelerator_errors(found)
+    return [
+        found.sentence,
+        *([f"Largest error on the target: {errors}."] if errors else []),
+        *([found.classic.sentence] if found.classic else []),
+    ]
 
 
 def _accelerator(found: AcceleratorReport | None) -> list[str]:
@@ -148,17 +169,29 @@ def _accelerator(found: AcceleratorReport | None) -> list[str]:
         *(line for title, lines in accelerator_notes(found).items() for line in _section(title, lines)),
         *figure_lines(found),
         *([f"Adapter: {found.adapter}."] if found.adapter else []),
-        accelerator_sentence(found),
+        *accelerator_sentences(found),
     ]
 
 
-def check_sentence(check: Verification) -> str:
-    sentence = _STATUS[check.status].format(**check.model_dump())
+def status_sentence(check: Verification) -> str:
+    if check.status == "partial" and not check.unchecked_rewrites:
+        return f"The rewrites were checked on {check.runtime}, but not at the outputs."
+    return _STATUS[check.status].format(**check.model_dump())
+
+
+def check_sentences(result: Result) -> list[str]:
+    check = result.verification
+    sentences = [status_sentence(check)]
     if check.largest_error is not None:
-        sentence += f" Largest error {check.largest_error:.2g}, tolerance {check.tolerance:g}."
+        label = "Largest error apart from quantizing" if result.quantization else "Largest error"
+        sentences.append(f"{label} {check.largest_error:.2g}, tolerance {check.tolerance:g}.")
+    elif check.status in ("verified", "partial") and not (result.quantization and result.quantization.errors):
+        sentences.append("That rests on inner tensors alone: no output could show an error.")
     if check.kernel_noise is not None:
-        sentence += f" That passes because LiteRT's own results for the original differ by {check.kernel_noise:.2g}."
-    return sentence
+        sentences.append(
+            f"That passes because LiteRT's own results for the original differ by {check.kernel_noise:.2g}."
+        )
+    return unsaid(result, sentences)
 
 
 def notes(result: Result) -> dict[str, list[str]]:
@@ -170,14 +203,12 @@ def notes(result: Result) -> dict[str, list[str]]:
             for each in result.members
         ],
         DEVICES: measurements.lines(result),
-        PINNED: _by_name(result.pinned),
-        "Interface changes": result.interface_changes,
         **(quantization.notes(result.quantization) if result.quantization else {}),
         "Partitions": _partition_lines(result.placement) if result.placement else [],
         "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
         "Dropped by the check": [f"{each.rule}: {each.reason}" for each in check.dropped],
         "Not checked": check.not_checked,
-        "Warnings": [warning for warning in result.warnings if warning not in result.cautions],
+        "Warnings": unsaid(result, result.warnings),
         HINTS: [hint.sentence for hint in result.hints],
     }
 
@@ -185,15 +216,16 @@ def notes(result: Result) -> dict[str, list[str]]:
 def of_result(result: Result) -> str:
     check = result.verification
     lines = [
-        *headline(result),
+        *finding_lines(result),
+        *([latency_sentence(result.latency)] if result.latency else []),
         *(totals_lines(result.diff) if check.status != "unchanged" else []),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *(line for title, lines in notes(result).items() for line in _section(title, lines)),
         *step_sentences(result),
-        check_sentence(check),
-        *_accelerator(result.accelerator),
+        " ".join(check_sentences(result)),
+        *unsaid(result, _accelerator(result.accelerator)),
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join(filter(None, lines)) + "\n"
 
 
 def of_inspection(found: Inspection) -> str:

@@ -35,7 +35,12 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
             f"{unchecked} rewrites: the tensors that they affect could not be computed, were saturated on every "
             "input, or are too noisy. Samples of real inputs may help."
         )
-    outputs = of_outputs(candidate)
+    outputs = informative(of_outputs(candidate))
+    if noisy := noisiest(outputs):
+        covered.append(False)
+        not_checked.append(f"The outputs: {noise_clause(noisy)}.")
+    worst = max(outputs, key=lambda each: each.error, default=None)
+    tolerances = [each.tolerance for each in ([worst] if worst else checks)]
     used_samples = any(each.used_samples for check in checks for each in check.comparisons)
     return Verification(
         status="unchecked" if not any(covered) else "partial" if unchecked else "verified",
@@ -43,8 +48,8 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         checked=list(dict.fromkeys(checked)),
         not_checked=list(dict.fromkeys(not_checked)),
         unchecked_rewrites=unchecked,
-        largest_error=max((each.error for each in outputs), default=None),
-        tolerance=checks[-1].tolerance if checks else None,
+        largest_error=worst.error if worst else None,
+        tolerance=tolerances[-1] if tolerances else None,
         kernel_noise=excusing_noise(outputs),
         used_samples=used_samples or bool(quantization and quantization.test_samples and quantization.errors),
         dropped=dropped,
@@ -57,10 +62,20 @@ def of_outputs(candidate: Candidate) -> list[Difference]:
     return [each for check in checks for comparison in check.of_outputs for each in comparison.differences]
 
 
+def informative(differences: Sequence[Difference]) -> list[Difference]:
+    """An error of 0 in a tensor that is the same on every input says nothing."""
+    return [each for each in differences if each.varies or each.error]
+
+
 def excusing_noise(differences: Sequence[Difference]) -> float | None:
     """The noise that lets the largest error pass, if that is over the tolerance and passes."""
     worst = max(differences, key=lambda each: each.error, default=None)
     return worst.noise if worst and worst.error > worst.tolerance and not worst.is_wrong else None
+
+
+def noisiest(differences: Sequence[Difference]) -> Difference | None:
+    """The largest error that passes only because the model is too noisy to tell."""
+    return max((each for each in differences if each.is_noisy), key=lambda each: each.error, default=None)
 
 
 def noise_clause(noisy: Difference) -> str:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from api_schemas import Diff, Result, TuningRecipe
 from service import errors
+from service.findings import devices
 from service.jobs import tasks
 from service.jobs.blobs import SHA256
 from service.jobs.results import Record
@@ -62,7 +63,7 @@ _Name = Annotated[
 
 
 def _with_measurements(request: Request, record: Record) -> Result:
-    return record.result().model_copy(update={"measurements": jobs_of(request).storage.measurements.of(record)})
+    return devices.measured(record.result(), jobs_of(request).storage.measurements.of(record))
 
 
 @router.get("/v1/results/{key}", responses={200: {"model": Result, "content": {"text/markdown": {}}}})

@@ -80,14 +80,14 @@ def test_a_model_that_mlir_does_not_hold_whole_is_refused(shared, result_of):
 
 def test_variables_survive_the_way_through_mlir(shared, result_of, out):
     model = tflite.read(shared("mww_vad_v2"))
-    assert "the same on every input" in result_of(tflite.write_bytes(model), format="mlir").warnings[0]
+    assert "the same on every input" in result_of(tflite.write_bytes(model), format="mlir").cautions[-1]
     # The detector hears no voice in any noise, so it is cut short where its last layer reads the state.
     [signature] = model.signatures
     last = [op for op in signature.graph.schedule() if op.kind is Kind.FULLY_CONNECTED][-1]
     signature.graph.set_outputs([last.input])
     signature.outputs[:] = [("features", last.input)]
     original = tflite.write_bytes(model)
-    assert not result_of(original, format="mlir").warnings
+    assert "export-uncompared" not in [each.code for each in result_of(original, format="mlir").findings]
     result_of(out())
     assert_same_results(original, out(), [random_inputs(model, seed) for seed in range(4)])
 

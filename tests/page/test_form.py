@@ -149,7 +149,7 @@ def test_part_of_an_output_is_a_choice_and_the_verdict_says_that_the_app_must_fo
     choose(home, g.file(logits))
     home.select_option("[name=output]", label="Only the last position")
     assert "before you ship it" in verdict_after_optimizing(home)
-    assert mood(home) == "warn"
+    assert mood(home) == "note"
     assert "float32[1,1,32]" in home.inner_text(".caveats")
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from api_schemas import AcceleratorReport, Diff, Result
-from service.engine.recipe import DEFAULT_RUNTIME
-from service.ir.releases import parse_release
-from service.report import measurements, quantization, summary, timing
+from api_schemas import Diff, Result
+from service.report import measurements, summary, timing
 
-Mood = Literal["good", "warn", "bad", ""]
+Mood = Literal["good", "note", "warn", "bad", ""]
+_MOODS: dict[str | None, Mood] = {"ok": "good", "notice": "note", "caution": "warn", "error": "bad"}
+_ROUNDING = 1e-4
 
 
 class Verdict(NamedTuple):
@@ -20,84 +20,48 @@ class Verdict(NamedTuple):
 
 
 def of_result(result: Result) -> Verdict:
-    # With placement, ops on the CPU are the plan and no fault.
-    accelerator = result.accelerator
-    leading = (
-        None if result.placement and accelerator and accelerator.verdict in ("partial", "unasked") else accelerator
-    )
-    caveats = tuple(dict.fromkeys(_caveats(result)))
-    title = leading.sentence if leading else _speed(result)
+    title = summary.unsaid(result, _gains(result))
+    title += [f"{summary.grade_clause(result)}."] if result.findings else _assurance(result)
+    details = [line for line in summary.unsaid(result, _details(result)) if line not in title]
+    caveats = tuple(each.text for each in result.findings)
+    is_as_given = result.model == result.input and result.grade == "ok" and not result.accelerator
+    return Verdict("" if is_as_given else _MOODS[result.grade], " ".join(title), caveats, tuple(details))
+
+
+def _gains(result: Result) -> Iterator[str]:
+    if result.accelerator:
+        yield result.accelerator.sentence
+    elif times := result.latency:
+        before, after = map(timing.milliseconds, (times.before_ms, times.after_ms))
+        yield f"{timing.verdict(timing.speed_of(times))}: {before} before and {after} after."
+    elif result.verification.status == "unchanged":
+        yield summary.status_sentence(result.verification)
+    else:
+        yield "Its speed was not measured."
     if result.quantization:
-        title += f" The file is {result.model.bytes / result.input.bytes:.0%} of its size."
-    details = tuple(line for line in dict.fromkeys(_details(result)) if line not in title and line not in caveats)
-    if leading and leading.verdict in ("wrong", "fails"):
-        return Verdict("bad", title, caveats, details)
-    if caveats:
-        things = "one thing" if len(caveats) == 1 else f"{len(caveats)} things"
-        return Verdict("warn", f"{title} Check {things} before you ship it.", caveats, details)
-    if leading:
-        return Verdict("good" if _is_right(leading) else "warn", title, (), details)
-    if result.verification.status == "unchanged":
-        return Verdict("", title, (), details)
-    assurance = _quantized(result) if result.quantization else "It gave the same results, with the same interface."
-    return Verdict("good", f"{title} {assurance}", (), details)
+        yield f"The file is {result.model.bytes / result.input.bytes:.0%} of its size."
 
 
-def _is_right(found: AcceleratorReport) -> bool:
-    return found.verdict == "right" and not (found.fp16 and (found.fp16.overflows or found.fp16.holds is False))
-
-
-def _speed(result: Result) -> str:
-    times = result.latency
-    if result.verification.status == "unchanged":
-        return summary.check_sentence(result.verification)
-    if times is None or result.accelerator:
-        return "Its speed was not measured."
-    before, after = map(timing.milliseconds, (times.before_ms, times.after_ms))
-    return f"{timing.verdict(timing.speed_of(times))}: {before} before and {after} after."
-
-
-def _quantized(result: Result) -> str:
-    errors = result.quantization.errors.values() if result.quantization else ()
-    return f"No output was off by more than {max(errors, default=0):.2g}."
-
-
-def _caveats(result: Result) -> Iterator[str]:
-    check, diff, classic = result.verification, result.diff, result.accelerator and result.accelerator.classic
-    yield from result.cautions
-    yield from measurements.troubles(result)
-    yield from result.interface_changes
-    for tensor in result.pinned:
-        yield f"The input {tensor.name!r} is now fixed at {tensor.type}, and cannot be resized."
-    if result.quantization:
-        yield from quantization.doubts(result.quantization, result.options)
-    elif result.latency and not result.accelerator and timing.speed_of(result.latency).is_slower:
-        yield "It is slower than the original on the server's CPU."
-    if check.status not in ("verified", "unchanged"):
-        yield summary.check_sentence(check)
-    if result.conversion and not result.conversion.compared:
-        yield result.conversion.sentence
-    if classic and classic.verdict != "whole" and result.options.gpu_backend != "accelerator":
-        yield classic.sentence
-    releases = [parse_release(side.oldest_runtime) for side in (diff.before, diff.after) if side.oldest_runtime]
-    if releases and releases[1] > max(releases[0], DEFAULT_RUNTIME):
-        yield f"The result needs LiteRT {diff.after.oldest_runtime}; the input needed {diff.before.oldest_runtime}."
+def _assurance(result: Result) -> list[str]:
+    """What the outputs showed on the CPU, if they showed anything."""
+    errors = [step.largest_error for step in (result.verification, result.conversion) if step]
+    errors += result.quantization.errors.values() if result.quantization else ()
+    error = max((each for each in errors if each is not None), default=None)
+    if error is None or result.accelerator:
+        return []
+    if error > _ROUNDING or result.quantization:
+        return [f"No output was off by more than {error:.2g}."]
+    return ["It gave the same results, with the same interface."]
 
 
 def _details(result: Result) -> Iterator[str]:
-    check, accelerator = result.verification, result.accelerator
-    if accelerator:
-        yield accelerator.sentence
-        if errors := summary.accelerator_errors(accelerator):
-            yield f"Largest error there: {errors}."
-        yield from [accelerator.classic.sentence] if accelerator.classic else ()
+    if result.accelerator:
+        yield from summary.accelerator_sentences(result.accelerator)
         yield summary.latency_sentence(result.latency) if result.latency else "Its speed was not measured."
     yield from measurements.lines(result)[:1]
     yield from summary.step_sentences(result)
-    if check.status != "unchanged":
-        yield f"{_rewrites(result.diff)} {summary.check_sentence(check) * (check.status == 'verified')}".strip()
-    else:
-        yield summary.check_sentence(check)
+    rewrites = [] if result.verification.status == "unchanged" else [_rewrites(result.diff)]
+    yield " ".join([*rewrites, *summary.check_sentences(result)])
 
 
 def _rewrites(diff: Diff) -> str:

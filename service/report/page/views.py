@@ -68,7 +68,7 @@ def of_result(name: str, result: Result) -> View:
         "Accelerator": [accelerator.adapter] if accelerator and accelerator.adapter else [],
         "Timed": [summary.latency_sentence(result.latency), result.latency.method] if result.latency else [],
     }
-    elsewhere = (summary.HINTS, summary.DEVICES, summary.PINNED, quantization.ALTERNATIVES)
+    elsewhere = (summary.HINTS, summary.DEVICES, quantization.ALTERNATIVES)
     notes = {title: lines for title, lines in summary.notes(result).items() if title not in elsewhere} | measured
     files = {"model": result.input, **result.files}
     return View(
@@ -78,10 +78,7 @@ def of_result(name: str, result: Result) -> View:
         result.diff,
         list(tiles.of_result(result)),
         advice,
-        {
-            title: [line for line in lines if line not in found.caveats + found.details]
-            for title, lines in notes.items()
-        },
+        {title: [line for line in lines if line not in found.details] for title, lines in notes.items()},
         plot.of_alternatives(result.quantization.alternatives if result.quantization else ()),
         result.measurements,
         result.format == "tflite",

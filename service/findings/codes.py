@@ -1,0 +1,42 @@
+"""The kinds of finding. Their codes are public, and docs/findings.md lists them."""
+
+from typing import Literal
+
+from api_schemas import Finding
+from api_schemas.finding import Severity
+
+Code = Literal[
+    "accelerator-wrong",
+    "accelerator-fails",
+    "accelerator-partial",
+    "accelerator-unjudged",
+    "fp16-unsafe",
+    "classic-delegate",
+    "check-skipped",
+    "rewrites-unchecked",
+    "never-ran",
+    "noisy-outputs",
+    "samples-unused",
+    "large-error-allowed",
+    "conversion-uncompared",
+    "export-uncompared",
+    "limit-hit",
+    "quantization-error",
+    "quantization-unmeasured",
+    "made-up-inputs",
+    "placeholder-size",
+    "input-pinned",
+    "interface-changed",
+    "batch-lost",
+    "flex-ops",
+    "newer-runtime",
+    "slower",
+    "device-fails",
+    "device-wrong",
+    "device-slower",
+    "earlier-caution",
+]
+
+
+def finding(code: Code, severity: Severity, sentence: str, cure: str = "", subject: str = "") -> Finding:
+    return Finding(code=code, severity=severity, subject=subject, sentence=sentence, cure=cure)

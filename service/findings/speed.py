@@ -1,0 +1,23 @@
+"""Findings about the time on the worker's processor."""
+
+from collections.abc import Iterator
+
+from api_schemas import Finding, Result
+from service.findings.codes import finding
+from service.report import timing
+
+# A gate must not hang on less: where a model's memory lands moves its time by about so much.
+_MUCH_LONGER, _LEAST_MILLISECONDS = 0.1, 0.01
+
+
+def of_result(result: Result) -> Iterator[Finding]:
+    times = result.latency
+    if times is None or result.accelerator or times.after_ms - times.before_ms < _LEAST_MILLISECONDS:
+        return
+    speed = timing.speed_of(times)
+    if not speed.is_slower:
+        return
+    longer = 1 / speed.ratio - 1
+    sentence = f"The result takes {longer:.0%} longer than yours on the server's CPU."
+    cure = "quantize=auto returns no slower model." if result.options.quantize not in (None, "auto") else ""
+    yield finding("slower", "caution" if longer >= _MUCH_LONGER else "notice", sentence, cure)
