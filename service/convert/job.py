@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from api_schemas import InspectOptions
 from service.convert.reference import Explain, FrameworkRun, MakeCalls, NotCompared
+from service.runtimes.protocol import Runtime
 from service.runtimes.runner import Runner
 
 
@@ -20,6 +22,13 @@ class ImportJob:
     make_calls: MakeCalls
 
 
+class Original(NamedTuple):
+    """The caller's own file, with a runtime that runs it as an app would. It takes the conversion's calls."""
+
+    runtime: Runtime
+    path: Path
+
+
 @dataclass(frozen=True)
 class Imported:
     """A graph as a .tflite file, with what is needed to answer for the conversion."""
@@ -30,3 +39,4 @@ class Imported:
     pins: Sequence[str] = ()
     """The devices that the graph names for its ops, in the form of the option `pin`."""
     explain: Explain | None = None
+    original: Original | None = None

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from service.convert import archive, isolation, recognize
-from service.convert.job import Imported, ImportJob
+from service.convert.job import Imported, ImportJob, Original
 from service.convert.onnx import external
 from service.convert.reference import FrameworkRun, NotCompared
 from service.errors import InvalidModel
 from service.formats import tflite
+from service.runtimes.onnx_runtime import OnnxRuntime
 from service.sandbox import Failed
 from service.verify.measure import Band
 
@@ -75,4 +76,5 @@ def from_onnx(job: ImportJob) -> Imported:
     path = _in_its_own_folder(job)
     traits = _convert(job, path)
     expected = _expected(job, path, traits)
-    return Imported(job.destination, job.input_format, expected, explain=partial(_first_difference, job, path))
+    explain, original = partial(_first_difference, job, path), Original(OnnxRuntime(optimizes=True), path)
+    return Imported(job.destination, job.input_format, expected, explain=explain, original=original)
