@@ -1,7 +1,8 @@
 """Comparing a converted model with what its own framework computes."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,14 +12,15 @@ from service.ir import dims
 from service.ir.pin import pin
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
-from service.sandbox import Failed
 from service.verify import feeds, measure
-from service.verify.comparison import Difference, Reference
+from service.verify.compare import Evidence, compare
+from service.verify.differences import Difference, Differences
 from service.verify.feeds import Feed, Inputs
 from service.verify.harness import Harness
 from service.verify.measure import Band
 from service.verify.samples import SampleFile
 from service.verify.seeded import Style
+from service.verify.subjects import Recording
 
 # Other kernels sum in another order.
 _FLOAT_TOLERANCE = 1e-3
@@ -90,26 +92,18 @@ def calls_for(
     return calls
 
 
-def _differences(expected: FrameworkRun, harness: Harness, band: Band) -> list[Difference] | Failed:
-    is_dear = harness.work.plain * len(expected.calls) > harness.budget / 4
-    runtime, other = (XNNPACK, PLAIN) if is_dear else (PLAIN, XNNPACK)
-    run = harness.run(runtime, harness.original, expected.calls)
-    if isinstance(run, Failed):
-        return run
-    # Text comes back as objects from one side and as bytes from the other.
-    wanted = [
-        [want.astype(got.dtype) if want.dtype == object else want for want, got in zip(*call, strict=True)]
-        for call in zip(expected.outputs, run.outputs, strict=True)
-    ]
-    values = [call.output_values(harness.original.model) for call in expected.calls]
-    found = Reference({runtime: wanted}).differences(runtime, run.outputs, values, band)
-    if not any(each.is_wrong for each in found):
+def _evidence(expected: FrameworkRun, harness: Harness, band: Band) -> Evidence[Difference]:
+    calls, metric = expected.calls, Differences.at_outputs(harness.original.model, band)
+    is_dear = harness.plain_runs(calls, harness.budget / 4) < len(calls)
+    ours, twin = (
+        harness.subject(each, harness.original) for each in ((XNNPACK, PLAIN) if is_dear else (PLAIN, XNNPACK))
+    )
+    found = compare(Recording.of(expected.framework, harness.runner, calls, expected.outputs), ours, calls, metric)
+    if not any(each.is_wrong for each in found.measures):
         return found
     # As in the check of rewrites, what LiteRT's own two sets of kernels differ by is rounding.
-    twin = harness.run(other, harness.original, expected.calls)
-    if isinstance(twin, Failed):
-        return found
-    return Reference({runtime: run.outputs, other: twin.outputs}).differences(runtime, wanted, values, band)
+    noises = {each.tensor: each.error for each in compare(ours, twin, calls, metric).measures if each.error < math.inf}
+    return Evidence([replace(each, noise=noises.get(each.tensor, 0)) for each in found.measures])
 
 
 def agreement(
@@ -121,11 +115,12 @@ def agreement(
     framework, quantized = expected.framework, expected.is_rounded or measure.computes_quantized(harness.original.model)
     usual = measure.QUANTIZED_TOLERANCE if quantized else _FLOAT_TOLERANCE
     band = Band(usual if tolerance is None else tolerance, quantized)
-    differences = _differences(expected, harness, band)
-    if isinstance(differences, Failed):
-        if differences.hit_limit:
-            return NotCompared(f"LiteRT ran past a limit: {differences.reason}")
-        raise CannotConvert(f"After conversion, LiteRT does not run what {framework} does: {differences.reason}")
+    evidence = _evidence(expected, harness, band)
+    if failure := evidence.failure:
+        if failure.hit_limit:
+            return NotCompared(f"LiteRT ran past a limit: {failure.reason}")
+        raise CannotConvert(f"After conversion, LiteRT does not run what {framework} does: {failure.reason}")
+    differences = evidence.measures
     if wrong := next((each for each in differences if each.is_wrong), None):
         cause = f"{explain(expected, band)} " if explain else ""
         raise CannotConvert(

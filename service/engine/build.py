@@ -21,7 +21,7 @@ from service.rewrite.journal import Journal, NearMiss
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
 from service.targets.target import Target
-from service.verify.checker import Check
+from service.verify.comparison import Check
 
 
 @dataclass(frozen=True)

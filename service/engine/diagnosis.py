@@ -83,10 +83,10 @@ def _refused(target: Target, ask: blame.Ask, model: Model, answer: Answer) -> di
 def _culprit(target: Target, ask: blame.Ask, model: Model, answer: Answer) -> dict[Op, str]:
     wrong = answer.wrong_outputs
     for graph in model.entries():
-        outputs = [value for value in graph.outputs if answer.state is State.FAILS or value in wrong]
+        outputs = [value for value in graph.outputs if answer.state is State.FAILS or value.id in wrong]
         culprit = blame.first_at_fault(ask, graph, outputs, answer.state)
         # If every part is right on its own, the fault comes with the whole.
-        culprit = culprit or next((value.producer for value in outputs if value in wrong), None)
+        culprit = culprit or next((value.producer for value in outputs if value.id in wrong), None)
         if culprit is not None:
             return {culprit: answer.failure or target.rejects(culprit) or "its result differs from the CPU's"}
     return {}

@@ -12,7 +12,7 @@ from service.formats.tflite import ModelFile
 from service.ir.graph import Model, Value
 from service.ir.pin import pin
 from service.rewrite.journal import Journal, Rewrite
-from service.verify.checker import Check
+from service.verify.comparison import Check
 
 
 class Dropped(NamedTuple):

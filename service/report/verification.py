@@ -7,8 +7,8 @@ from api_schemas import DroppedRewrite, Verification
 from service.engine.build import Candidate
 from service.engine.source import Revision
 from service.runtimes.litert import PLAIN, XNNPACK
-from service.verify.checker import Check
-from service.verify.comparison import Difference
+from service.verify.comparison import Check
+from service.verify.differences import Difference
 
 
 def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
@@ -95,7 +95,7 @@ def _coverage(revision: Revision) -> Sequence[bool]:
 
 def _checked_lines(check: Check) -> Iterator[str]:
     for comparison in check.of_outputs:
-        runtimes = " and ".join(runtime.name for runtime in comparison.runtimes)
+        runtimes = " and ".join(comparison.runtimes)
         yield f"All outputs of every signature on {comparison.inputs}, on {runtimes}."
     if defined := Counter(each.custom_op for each in check.comparisons if each.custom_op):
         listed = ", ".join(f"{name} ({count}x)" for name, count in defined.items())
@@ -105,8 +105,8 @@ def _checked_lines(check: Check) -> Iterator[str]:
         own = [each for each in inner if each.subgraph == subgraph]
         differences = [difference for each in own for difference in each.differences]
         count, plain = (
-            len({each.value for each in differences if each.runtime in kernels})
-            for kernels in ((PLAIN, XNNPACK), (PLAIN,))
+            len({each.tensor for each in differences if each.runtime in kernels})
+            for kernels in ((PLAIN.name, XNNPACK.name), (PLAIN.name,))
         )
         line = f"{count} inner tensors of subgraph {subgraph}, next to the rewrites"
         line += f", {count - plain} of them on XNNPACK alone." if plain < count else "."

@@ -9,16 +9,18 @@ from typing import ClassVar, NamedTuple
 
 from api_schemas import Split
 from service.formats.tflite import ModelFile
-from service.ir.graph import Op, Value
+from service.ir.graph import Op
 from service.runtimes.protocol import Outputs
 from service.sandbox import Failed
 from service.verify import budget, measure
-from service.verify.baseline import Baseline
-from service.verify.comparison import Difference
+from service.verify.baseline import recorded_once
+from service.verify.compare import compare
+from service.verify.differences import Difference, Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
 from service.verify.seeded import Style
+from service.verify.subjects import Recording
 
 _MOST_SAMPLES = 4
 # The tolerance is wider than on the CPU, so a small channel can be measured more closely before rounding shows.
@@ -70,8 +72,9 @@ class Answer:
         return self.state in (State.WRONG, State.FAILS)
 
     @property
-    def wrong_outputs(self) -> list[Value]:
-        return [each.value for each in self.differences if each.is_wrong]
+    def wrong_outputs(self) -> list[int]:
+        """By id."""
+        return [each.tensor for each in self.differences if each.is_wrong]
 
     @property
     def has_right_numbers(self) -> bool:
@@ -82,7 +85,13 @@ class Answer:
         """A run that hit a limit on time or memory says nothing about the model."""
         return Answer(State.UNASKED, f"it ran past a limit on this machine ({failure.reason})")
 
-    def judged_by(self, differences: Sequence[Difference]) -> "Answer":
+    def judged(self, expected: Recording, runtime: str, outputs: Outputs, metric: Differences) -> "Answer":
+        """Hold what the back end's runtime gave for the same calls against the expected outputs."""
+        actual = Recording.of(runtime, expected.runner, expected.calls, outputs)
+        evidence = compare(expected, actual, expected.calls, metric)
+        if evidence.failure:
+            return replace(self, doubt=f"they could not be measured: {evidence.failure.reason}")
+        differences = evidence.measures
         if any(each.is_wrong for each in differences):
             return replace(self, state=State.WRONG, differences=differences)
         blind = next((each.name for each in differences if not each.varies), None)
@@ -155,12 +164,11 @@ def _affordable(harness: Harness, wanted: list[Feed]) -> list[Feed]:
     return wanted[: budget.affordable(wanted, harness.budget, _WORK_FACTOR * harness.work.fast, least=1)]
 
 
-def on_the_cpu(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Baseline | Failed:
+def on_the_cpu(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Recording | Failed:
     """Run the file on the CPU: on the chosen feeds or, failing that, on the plainest of them, or on inputs of ones."""
 
-    def on(feeds: list[Feed]) -> Baseline | Failed:
-        with_plain = harness.work.plain * len(feeds) <= harness.budget / 2
-        return Baseline.of(harness, file, harness.inputs.calls(file.model, feeds, by_signature), with_plain)
+    def on(feeds: list[Feed]) -> Recording | Failed:
+        return recorded_once(harness, file, harness.inputs.calls(file.model, feeds, by_signature), harness.budget / 2)
 
     plainest = [feed for feed in chosen if feed.style in (Style.NORMAL, Style.POSITIVE)]
     found = on(chosen)

@@ -1,65 +1,72 @@
-"""What a model gives for some calls, to hold other runs against."""
+"""What a model gives for some calls on LiteRT's two sets of kernels, to hold other runs against."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from service.formats.tflite import ModelFile
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.nudged import NudgedXnnpack
-from service.runtimes.protocol import Call, Outputs, Runtime
-from service.runtimes.runner import Execution
+from service.runtimes.protocol import Call, Runtime
 from service.sandbox import Failed
-from service.verify.comparison import Comparison, Difference, Reference
+from service.verify.compare import compare
+from service.verify.comparison import Comparison
+from service.verify.differences import Differences
 from service.verify.harness import Harness
-from service.verify.measure import Band
-
-_PATIENCE = 4
+from service.verify.subjects import Adapter, Function, Recording, Subject
 
 
+def _unchanged(function: Function) -> Function:
+    return function
+
+
+@dataclass(frozen=True)
 class Baseline:
-    def __init__(
-        self, harness: Harness, file: ModelFile, calls: Sequence[Call], outputs: dict[Runtime, Outputs]
-    ) -> None:
-        self._harness, self._file, self.calls, self.outputs = harness, file, calls, outputs
-        self._reference = Reference(outputs)
-        # XNNPACK alone cannot tell how noisy the model is. These can, the cheaper one first, and run only if needed.
-        self._twins: list[Runtime] = [NudgedXnnpack(), PLAIN] if list(outputs) == [XNNPACK] else []
+    harness: Harness
+    recordings: dict[Runtime, Recording]
 
     @staticmethod
-    def of(harness: Harness, file: ModelFile, calls: Sequence[Call], with_plain: bool) -> "Baseline | Failed":
-        """Run the file on LiteRT. Without `with_plain`, the plain kernels are tried only if XNNPACK fails."""
-        first, second = (PLAIN, XNNPACK) if with_plain else (XNNPACK, PLAIN)
-        runs = {first: harness.run(first, file, calls)}
-        if isinstance(runs[first], Execution) == with_plain:
-            runs[second] = harness.run(second, file, calls)
-        outputs: dict[Runtime, Outputs] = {key: run.outputs for key, run in runs.items() if isinstance(run, Execution)}
-        return (
-            Baseline(harness, file, calls, outputs)
-            if outputs
-            else next(run for run in runs.values() if isinstance(run, Failed))
-        )
+    def of(
+        harness: Harness, file: ModelFile, calls: Sequence[Call], plain_calls: int, adapter: Adapter = _unchanged
+    ) -> "Baseline | Failed":
+        """Make the calls under XNNPACK, and the first `plain_calls` without delegates: all, if XNNPACK fails."""
 
-    def compare(self, file: ModelFile, calls: Sequence[Call], band: Band) -> Comparison:
+        def recorded(runtime: Runtime, count: int) -> Recording | Failed:
+            return reference(harness, runtime, file, plain_calls >= len(calls)).adapted(adapter).recorded(calls[:count])
+
+        runs: dict[Runtime, Recording | Failed] = {}
+        if plain_calls:
+            runs[PLAIN] = recorded(PLAIN, plain_calls)
+        if not isinstance(runs.get(PLAIN), Failed):
+            runs[XNNPACK] = recorded(XNNPACK, len(calls))
+        if isinstance(runs.get(XNNPACK), Failed) and plain_calls < len(calls):
+            runs[PLAIN] = recorded(PLAIN, len(calls))
+        recordings = {runtime: run for runtime, run in runs.items() if isinstance(run, Recording)}
+        if not recordings:
+            return next(run for run in runs.values() if isinstance(run, Failed))
+        return Baseline(harness, recordings)
+
+    def compare(self, file: ModelFile, metric: Differences, adapter: Adapter = _unchanged) -> Comparison:
         """Make the same calls on another file, on each runtime that gave outputs, until one disagrees."""
-        harness, differences = self._harness, []
-        for runtime in self.outputs:
-            run = harness.run(runtime, file, calls)
-            if isinstance(run, Failed) and run.hit_limit:
-                # The original kept to the limit, but a busy machine is a likelier cause than a rewrite.
-                run = harness.runner.run(runtime, file.path, calls, _PATIENCE * harness.seconds_for(calls))
-            if isinstance(run, Failed):
-                return Comparison(failure=f"the result does not run on {runtime.name}: {run.reason}")
-            differences += self.differences(runtime, run.outputs, band)
-            if any(each.is_wrong for each in differences):
+        found = Comparison()
+        for runtime, expected in self.recordings.items():
+            evidence = compare(expected, self.harness.subject(runtime, file).adapted(adapter), expected.calls, metric)
+            found = found.adding(evidence, f"the result does not run on {runtime.name}")
+            if found.mismatch:
                 break
-        return Comparison(differences)
-
-    def differences(self, runtime: Runtime, actual: Outputs, band: Band) -> list[Difference]:
-        """How far these outputs of the same calls are from the baseline's."""
-        values = [call.output_values(self._file.model) for call in self.calls]
-        found = self._reference.differences(runtime, actual, values, band)
-        while self._twins and any(each.is_wrong for each in found):
-            twin = self._twins.pop(0)
-            if isinstance(run := self._harness.run(twin, self._file, self.calls), Execution):
-                self._reference = Reference({**self.outputs, twin: run.outputs})
-                found = self._reference.differences(runtime, actual, values, band)
         return found
+
+
+def reference(harness: Harness, runtime: Runtime, file: ModelFile, affords_plain: bool) -> Subject:
+    """The file on one set of kernels, with the other as its twin. Where that is dear, a cheaper twin comes first."""
+    if runtime is PLAIN:
+        return harness.subject(PLAIN, file, [XNNPACK])
+    return harness.subject(XNNPACK, file, [PLAIN] if affords_plain else [NudgedXnnpack(), PLAIN])
+
+
+def recorded_once(harness: Harness, file: ModelFile, calls: Sequence[Call], allowance: float) -> Recording | Failed:
+    """All the calls on one set of kernels: the plain ones if the allowance pays for that, or if XNNPACK fails."""
+    if harness.plain_runs(calls, allowance) < len(calls):
+        found = reference(harness, XNNPACK, file, affords_plain=False).recorded(calls)
+        if isinstance(found, Recording):
+            return found
+    return reference(harness, PLAIN, file, affords_plain=True).recorded(calls)

@@ -7,7 +7,8 @@ from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import feeds
-from service.verify.baseline import Baseline
+from service.verify.baseline import Baseline, reference
+from service.verify.differences import Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
@@ -23,7 +24,7 @@ def lost(harness: Harness, result: ModelFile, band: Band) -> str | None:
         return None
     rows = (Feed(Style.NORMAL), Feed(Style.POSITIVE))
     calls = [Call([np.concatenate([harness.inputs.array(value, row) for row in rows]) for value in main.inputs])]
-    run = harness.run(XNNPACK, harness.original, calls)
+    run = reference(harness, XNNPACK, harness.original, affords_plain=False).recorded(calls)
     if isinstance(run, Failed) or any(output.shape[:1] != (len(rows),) for output in run.outputs[0]):
         return None
-    return Baseline(harness, harness.original, calls, {XNNPACK: run.outputs}).compare(result, calls, band).mismatch
+    return Baseline(harness, {XNNPACK: run}).compare(result, Differences.at_outputs(original, band)).mismatch

@@ -1,7 +1,7 @@
 """Checking a rewritten model against its original: whole, and then at the tensors next to each rewrite."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from itertools import chain
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
 from service.verify import budget, coverage, feeds, measure
 from service.verify.baseline import Baseline
-from service.verify.comparison import Comparison
+from service.verify.comparison import Check, Comparison
+from service.verify.differences import Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.inner import InnerChecker, WholeRun
@@ -23,32 +24,6 @@ SEEDED = [Feed(Style.NORMAL), Feed(Style.POSITIVE), Feed(Style.WIDE)]
 _FROM_THE_MODEL = (Style.CENTRED, Style.PADDED, Style.THRESHOLDS, Style.FAINT, Style.PIXELS)
 _ONES = Feed(Style.ONES)
 _EARLY_SAMPLES = 4
-
-
-@dataclass(frozen=True)
-class Check:
-    """All that was observed about one rewritten model. It ends with the first comparison that found a mismatch."""
-
-    tolerance: float
-    comparisons: Sequence[Comparison]
-    obstacles: Sequence[str] = ()
-    """The comparisons that could not be made, each with the reason."""
-    rewrites_checked: Sequence[bool] = ()
-    lost_batch: str | None = None
-    """What goes wrong when the rewritten model is resized to a batch that the original takes."""
-
-    @property
-    def mismatch(self) -> str | None:
-        return self.comparisons[-1].mismatch if self.comparisons else None
-
-    @property
-    def of_outputs(self) -> list[Comparison]:
-        return [each for each in self.comparisons if each.subgraph is None]
-
-    @property
-    def saw_outputs(self) -> bool:
-        """Whether the whole model ran, and an error in it could have shown."""
-        return any(each.seen for each in self.of_outputs)
 
 
 class _Trial(NamedTuple):
@@ -86,9 +61,9 @@ class Checker:
             if comparison.mismatch:
                 return Check(self.band.tolerance, comparisons)
         found = Check(self.band.tolerance, comparisons, self._obstacles)
-        seen = {value.id for comparison in comparisons for value in comparison.seen}
+        seen = {tensor for comparison in comparisons for tensor in comparison.seen}
         if found.of_outputs and all(value.id in seen for graph in self._original.entries() for value in graph.outputs):
-            seen |= {value.id for comparison in comparisons for value in comparison.left_out}
+            seen |= {tensor for comparison in comparisons for tensor in comparison.left_out}
         ran_whole = bool(self._trials)
         return replace(
             found, rewrites_checked=coverage.checked(self._original, result.model, rewrites, seen, ran_whole)
@@ -101,23 +76,24 @@ class Checker:
         work = self._harness.work
         plain_allowance = self._harness.budget / 2 - 2 * work.fast * len(self._feeds)
         for group, chosen in groups.items():
-            with_plain = 2 * work.plain * len(chosen) <= plain_allowance
-            plain_allowance -= 2 * work.plain * len(chosen) * with_plain
-            if not chosen or self._add_trial(group.label(chosen), chosen, with_plain) or group is not _Group.SEEDED:
+            on_plain = self._harness.plain_runs(chosen, plain_allowance / 2)
+            plain_allowance -= 2 * work.plain * on_plain
+            if not chosen or self._add_trial(group.label(chosen), chosen, on_plain) or group is not _Group.SEEDED:
                 continue
             lacks_an_op = any(words in self._obstacles[-1] for words in ("custom op", "Flex delegate"))
-            if not lacks_an_op and self._add_trial("inputs of ones", [_ONES], with_plain):
+            if not lacks_an_op and self._add_trial("inputs of ones", [_ONES], on_plain):
                 for grown in groups[_Group.GROWN][:1]:
-                    self._add_trial(_Group.GROWN.value, [replace(grown, style=Style.ONES)], with_plain)
+                    self._add_trial(_Group.GROWN.value, [replace(grown, style=Style.ONES)], on_plain)
             return
         if (wanted := len(_wanted_feeds(self._harness))) > len(self._feeds):
             self._obstacles.append(f"{wanted - len(self._feeds)} of {wanted} inputs: they would take a larger budget.")
 
-    def _add_trial(self, label: str, chosen: list[Feed], with_plain: bool) -> bool:
+    def _add_trial(self, label: str, chosen: list[Feed], on_plain: int) -> bool:
         harness = self._harness
         done = sum(len(each.feeds) for each in self._trials)
         self._progress(f"the original, input {done + 1} of {len(self._feeds)}")
-        found = Baseline.of(harness, harness.original, harness.inputs.calls(self._original, chosen), with_plain)
+        calls = harness.inputs.calls(self._original, chosen)
+        found = Baseline.of(harness, harness.original, calls, on_plain * len(calls) // len(chosen))
         if isinstance(found, Failed):
             self._obstacles.append(f"The whole model on {label}: the original does not run: {found.reason}")
             return False
@@ -127,13 +103,13 @@ class Checker:
     def _of_outputs(self, result: ModelFile) -> Iterator[Comparison]:
         for turn, (label, chosen, baseline) in enumerate(self._trials, 1):
             self._progress(f"outputs, {turn} of {len(self._trials)}")
-            found = baseline.compare(result, self._harness.inputs.calls(result.model, chosen), self.band)
+            found = baseline.compare(result, Differences.at_outputs(self._original, self.band))
             yield replace(found, inputs=label, used_samples=chosen[0].sample is not None)
 
     def _of_inner_tensors(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Iterator[Comparison]:
         ran = [feed for each in self._trials for feed in each.feeds if (feed.sample or 0) < _EARLY_SAMPLES]
         ran.sort(key=lambda feed: self._feeds.index(feed) if feed in self._feeds else 0)
-        fastest = XNNPACK if all(XNNPACK in each.baseline.outputs for each in self._trials) else PLAIN
+        fastest = XNNPACK if all(XNNPACK in each.baseline.recordings for each in self._trials) else PLAIN
         alone = [feed for feed in self._feeds if (feed.sample or 0) < _EARLY_SAMPLES and not feed.grown]
         whole = WholeRun(ran, fastest) if ran else None
         inner = InnerChecker(self._harness, whole, alone, self._tolerance, self._rerounds, self._progress)

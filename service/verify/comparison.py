@@ -1,67 +1,21 @@
-"""Comparing what two models gave for the same calls, tensor by tensor."""
+"""The record of the comparisons that a check made."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from service.ir.graph import Value
-from service.ir.text import printable
-from service.runtimes.protocol import Outputs, Runtime
-from service.verify.measure import Band
-from service.verify.tally import Tally
-
-NOISE_FACTOR = 3
-# An error beyond this that only noise excuses could as well be a wrong rewrite.
-_LARGEST_CONCLUSIVE = 0.01
-
-
-@dataclass(frozen=True)
-class Difference:
-    """How far one tensor is from the reference, at worst, on one runtime. `Reading` explains the figures."""
-
-    value: Value
-    runtime: Runtime
-    tolerance: float
-    error: float
-    noise: float
-    varies: bool
-    overflows: bool
-
-    @property
-    def allowed(self) -> float:
-        return max(self.tolerance, NOISE_FACTOR * self.noise)
-
-    @property
-    def is_wrong(self) -> bool:
-        return self.error > self.allowed
-
-    @property
-    def is_noisy(self) -> bool:
-        """Whether it passes only because LiteRT's own kernels differ by so much that little could be seen."""
-        return not self.is_wrong and self.error > max(self.tolerance, _LARGEST_CONCLUSIVE)
-
-    @property
-    def is_conclusive(self) -> bool:
-        """Whether an error in this tensor would have shown."""
-        return self.varies and not self.is_noisy
-
-    @property
-    def name(self) -> str:
-        return printable(self.value.name) or f"%{self.value.id}"
-
-    def __str__(self) -> str:
-        if math.isinf(self.error):
-            return f"{self.name!r} has another shape, or NaN or infinity in other places, on {self.runtime.name}"
-        return f"{self.name!r} is off by {self.error:.3g} on {self.runtime.name}, and {self.allowed:.3g} is allowed"
+from service.verify.compare import Evidence
+from service.verify.differences import Difference
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The record of running one model, or one region, beside its original."""
+    """What became of one model, or one region, beside its original."""
 
     differences: Sequence[Difference] = ()
     failure: str | None = None
     """Why the rewritten model did not run where the original did."""
+    hit_limit: bool = False
+    """Whether that was for want of time or memory."""
     inputs: str = ""
     """The inputs in words, if the whole model ran."""
     used_samples: bool = False
@@ -69,37 +23,50 @@ class Comparison:
     """The subgraph whose inner tensors were compared, if those and not the outputs were."""
     custom_op: str = ""
     """The custom op whose definition took the original's place, if one did."""
-    left_out: Sequence[Value] = ()
-    """The inner tensors that the budget did not pay for."""
+    left_out: Sequence[int] = ()
+    """The inner tensors that the budget did not pay for, by id."""
+
+    def adding(self, evidence: Evidence[Difference], what: str) -> "Comparison":
+        """`what` names the subject, for a sentence on its failure."""
+        if failure := evidence.failure:
+            return replace(self, failure=f"{what}: {failure.reason}", hit_limit=failure.hit_limit)
+        return replace(self, differences=[*self.differences, *evidence.measures])
 
     @property
     def mismatch(self) -> str | None:
         return self.failure or next((str(each) for each in self.differences if each.is_wrong), None)
 
     @property
-    def runtimes(self) -> list[Runtime]:
+    def runtimes(self) -> list[str]:
         return list(dict.fromkeys(each.runtime for each in self.differences))
 
     @property
-    def seen(self) -> set[Value]:
-        """The tensors in which an error would have shown."""
-        return {each.value for each in self.differences if each.is_conclusive}
+    def seen(self) -> set[int]:
+        """The tensors in which an error would have shown, by id."""
+        return {each.tensor for each in self.differences if each.is_conclusive}
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The outputs that count as right for some calls, from each runtime that gave any."""
+class Check:
+    """All that was observed about one rewritten model. It ends with the first comparison that found a mismatch."""
 
-    outputs: Mapping[Runtime, Outputs]
+    tolerance: float
+    comparisons: Sequence[Comparison]
+    obstacles: Sequence[str] = ()
+    """The comparisons that could not be made, each with the reason."""
+    rewrites_checked: Sequence[bool] = ()
+    lost_batch: str | None = None
+    """What goes wrong when the rewritten model is resized to a batch that the original takes."""
 
-    def differences(
-        self, runtime: Runtime, actual: Outputs, values: Sequence[Sequence[Value]], band: Band
-    ) -> list[Difference]:
-        """Compare with the reference from the same runtime, or else with the first. `values` names the outputs."""
-        expected = self.outputs.get(runtime) or next(iter(self.outputs.values()))
-        other = next((each for each in self.outputs.values() if each is not expected), expected)
-        tallies = {value: Tally(value, band) for outputs in values for value in outputs}
-        for call in zip(values, expected, actual, other, strict=True):
-            for value, want, got, twin in zip(*call, strict=True):
-                tallies[value].add(want, got, twin)
-        return [Difference(value, runtime, band.tolerance, *tally.reading()) for value, tally in tallies.items()]
+    @property
+    def mismatch(self) -> str | None:
+        return self.comparisons[-1].mismatch if self.comparisons else None
+
+    @property
+    def of_outputs(self) -> list[Comparison]:
+        return [each for each in self.comparisons if each.subgraph is None]
+
+    @property
+    def saw_outputs(self) -> bool:
+        """Whether the whole model ran, and an error in it could have shown."""
+        return any(each.seen for each in self.of_outputs)

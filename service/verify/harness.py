@@ -1,7 +1,7 @@
 """What it takes to run a model and its rewritten versions side by side."""
 
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,11 +13,10 @@ from service.runtimes.protocol import Call, Runtime
 from service.runtimes.runner import Execution, Runner
 from service.runtimes.timing import Timing
 from service.sandbox import Failed
-from service.verify.budget import Work
+from service.verify.budget import Work, affordable
 from service.verify.feeds import Feed, Inputs, why_not_fed
 from service.verify.samples import Samples
-
-_CALLS_IN_ONE_LIMIT = 8
+from service.verify.subjects import Subject, time_limit
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,19 @@ class Harness:
         return Work.of(self.original.model.ops())
 
     def seconds_for(self, calls: Sized) -> float:
-        return self.seconds * max(len(calls) / _CALLS_IN_ONE_LIMIT, 1)
+        return time_limit(self.seconds, len(calls))
 
     def write(self, model: Model) -> ModelFile:
         return ModelFile.temporary(model, self.scratch)
+
+    def subject(self, runtime: Runtime, file: ModelFile, twins: Sequence[Runtime] = ()) -> Subject:
+        """The file on that runtime. The same file on each of `twins` tells how much of a difference is rounding."""
+        own = Subject.of_file(runtime, file.path, self.runner, self.seconds)
+        return replace(own, twins=[self.subject(twin, file) for twin in twins])
+
+    def plain_runs(self, wanted: Sequence[object], allowance: float) -> int:
+        """How many of the wanted runs of a model the allowance pays for on LiteRT's plain kernels."""
+        return affordable(wanted, allowance, self.work.plain, least=0)
 
     def run(self, runtime: Runtime, file: ModelFile, calls: Sequence[Call]) -> Execution | Failed:
         return self.runner.run(runtime, file.path, calls, self.seconds_for(calls))

@@ -1,21 +1,25 @@
 """Comparing the tensors next to each rewrite, where no saturated output and no later layer can hide an error."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from service.ir.cost import multiply_adds
 from service.ir.graph import Graph, Model, Value
+from service.ir.types import Array
+from service.runtimes import protocol
 from service.runtimes.litert import PLAIN, XNNPACK
-from service.runtimes.protocol import Runtime
-from service.verify import feeds, inner_plan, measure, regions, side_by_side
+from service.runtimes.protocol import Call, Runtime
+from service.verify import feeds, inner_plan, measure, regions
+from service.verify.baseline import reference
+from service.verify.compare import compare
 from service.verify.comparison import Comparison
+from service.verify.differences import Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
 from service.verify.regions import Probe
-from service.verify.side_by_side import SideBySide, Tensors
 
 # An inner tensor may be a small difference of large ones, which magnifies rounding.
 _FLOAT_SLACK = 10
@@ -23,6 +27,9 @@ _FLOAT_SLACK = 10
 _LOCAL_QUANTIZED_TOLERANCE = 0.01
 _BOTH = (PLAIN, XNNPACK)
 _SPLITS_ON_FAILURE = 12
+
+_Tensors = Mapping[int, Array]
+"""The contents of some tensors, by their ids."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,21 @@ class _Batch(NamedTuple):
     runtimes: Sequence[Runtime]
     is_local: bool = True
     """Whether each probe lies only a few ops behind the inputs of its region."""
+
+
+@dataclass(frozen=True)
+class _RegionCalls:
+    """A call for each feed, with the tensors of `ids`. They are made one at a time, since they may be large."""
+
+    ids: Sequence[int]
+    feeds: Sequence[Feed]
+    tensors: Callable[[], Iterator[_Tensors]]
+
+    def __iter__(self) -> Iterator[Call]:
+        return (Call([each[tensor] for tensor in self.ids]) for each in self.tensors())
+
+    def __len__(self) -> int:
+        return len(self.feeds)
 
 
 @dataclass(frozen=True)
@@ -70,7 +92,7 @@ class InnerChecker:
                 else:
                     left += batch.probes
             if plan.left_out:
-                yield Comparison(subgraph=after.id, left_out=[probe.old for probe in plan.left_out])
+                yield Comparison(subgraph=after.id, left_out=[probe.old.id for probe in plan.left_out])
         if left:
             yield from (replace(found, subgraph=after.id) for found in self._between_barriers(before, after, left))
 
@@ -84,11 +106,12 @@ class InnerChecker:
         computed = [value for op in before.ops for value in op.outputs if value.id in fed]
         exposed = self.harness.write(regions.last_steps(before, computed, ())) if computed else None
 
-        def activations() -> Iterator[Tensors]:
+        def activations() -> Iterator[_Tensors]:
             session = whole.runtime.load(exposed.path) if exposed else None
             for feed in whole.feeds:
                 given = self._arrays(before.inputs, feed)
-                outputs = side_by_side.run(session, exposed, given) if session and exposed else []
+                taken = exposed.model.graphs[0].inputs if exposed else []
+                outputs = protocol.run(session, Call([given[value.id] for value in taken])) if session else []
                 yield {**given, **{value.id: array for value, array in zip(computed, outputs, strict=True)}}
 
         return self._compare(batch, old, new, activations, whole.feeds)
@@ -117,7 +140,7 @@ class InnerChecker:
         if feeds.why_not_fed(old) or feeds.why_not_fed(new):
             return None
 
-        def seeded() -> Iterator[Tensors]:
+        def seeded() -> Iterator[_Tensors]:
             return (self._arrays(_inputs_of(old, new), feed) for feed in chosen)
 
         found = self._compare(
@@ -126,21 +149,29 @@ class InnerChecker:
         is_sampled = any(value.id in self.harness.inputs.samples for value in _inputs_of(old, new))
         return found and replace(found, used_samples=is_sampled and chosen[0].sample is not None)
 
-    def _arrays(self, values: Sequence[Value], feed: Feed) -> Tensors:
+    def _arrays(self, values: Sequence[Value], feed: Feed) -> _Tensors:
         return {value.id: self.harness.inputs.array(value, feed) for value in values}
 
     def _compare(
-        self, batch: _Batch, old: Model, new: Model, inputs: Callable[[], Iterator[Tensors]], chosen: Sequence[Feed]
+        self, batch: _Batch, old: Model, new: Model, inputs: Callable[[], Iterator[_Tensors]], chosen: Sequence[Feed]
     ) -> Comparison | None:
         harness, usual = self.harness, Band.usual(batch.quantized, None, self.rerounds)
         is_tight = batch.quantized and batch.is_local and not self.rerounds
         tolerance = max(_LOCAL_QUANTIZED_TOLERANCE if is_tight else usual.tolerance, self.tolerance or 0)
         band = replace(usual, tolerance=tolerance * (1 if batch.quantized else _FLOAT_SLACK))
-        files, values = (harness.write(old), harness.write(new)), [probe.old for probe in batch.probes]
-        pair = SideBySide(harness, *files, values, band, inputs, harness.seconds_for(chosen))
-        found = pair.compare(batch.runtimes)
-        # Only both sets of kernels tell whether an error is more than their own noise.
-        return pair.compare(_BOTH) if batch.runtimes != _BOTH and (found is None or found.mismatch) else found
+        ids = list(dict.fromkeys(value.id for value in _inputs_of(old, new)))
+        calls, metric = _RegionCalls(ids, chosen, inputs), Differences.at_outputs(old, band)
+        old_file, new_file = harness.write(old), harness.write(new)
+        found = Comparison()
+        for runtime in _BOTH[::-1]:
+            if runtime not in batch.runtimes and found.differences:
+                continue
+            expected = reference(harness, runtime, old_file, True).adapted(regions.given(ids, old.graphs[0].inputs))
+            actual = harness.subject(runtime, new_file).adapted(regions.given(ids, new.graphs[0].inputs))
+            found = found.adding(compare(expected, actual, calls, metric), "a region of the result does not run")
+            if found.mismatch:
+                break
+        return found if (found.differences or found.failure) and not found.hit_limit else None
 
 
 def _planned_batches(plan: inner_plan.Plan, rounded: Collection[int], cuts: Collection[int]) -> Iterator[_Batch]:

@@ -1,26 +1,27 @@
 """Checking a model whose interface was changed against the model before, as an app would call each."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from service.errors import JobDied
 from service.formats.tflite import ModelFile
 from service.ir.graph import Model, Value
 from service.ir.interface import Note, Selection
 from service.ir.state import STATE_IN, STATE_OUT
 from service.ir.types import Array
-from service.runtimes import protocol
-from service.runtimes.litert import PLAIN, XNNPACK
-from service.runtimes.protocol import Call, Outputs, Runtime
+from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import budget, feeds
-from service.verify.checker import SEEDED, Check
-from service.verify.comparison import Comparison, Reference
+from service.verify.baseline import Baseline
+from service.verify.checker import SEEDED
+from service.verify.comparison import Check
+from service.verify.differences import Differences
 from service.verify.harness import Harness
 from service.verify.measure import Band
+from service.verify.subjects import Function
 
 _MOST_SAMPLES = 4
 
@@ -32,74 +33,72 @@ def check(harness: Harness, before: ModelFile, notes: Sequence[Note], band: Band
         return Check(band.tolerance, [], [f"The change of interface: {reason}."])
     wanted = [*inputs.sample_feeds[:_MOST_SAMPLES], *SEEDED]
     chosen = wanted[: budget.affordable(wanted, harness.budget / 4, 2 * harness.work.fast, least=2)]
-    runtime = PLAIN if 2 * harness.work.plain * len(chosen) <= harness.budget / 4 else XNNPACK
-    calls = inputs.calls(after.model, chosen)
-    transposed = {each for note in notes for each in note.transposed}
-    old_calls = [feeds.translated(call, after.model, before.model, transposed) for call in calls]
-    old_run = harness.run(runtime, before, old_calls)
-    if isinstance(old_run, Failed):
-        return Check(band.tolerance, [], [f"The change of interface: the original does not run: {old_run.reason}"])
-    initial_state = {name: number for note in notes for name, number in note.initial_state.items()}
-    run = harness.runner.call(
-        runtime.name, partial(_outputs, runtime, after, calls, initial_state), harness.seconds_for(calls)
-    )
-    if isinstance(run, Failed):
-        run.raise_for_limit("Checking the new interface")
-        return Check(band.tolerance, [Comparison(failure=f"the changed model does not run: {run.reason}")])
-    selections = {output: part for note in notes for output, part in note.selections.items()}
-    pairs = [
-        list(_paired(before.model, after.model, selections, transposed, *each))
-        for each in zip(old_calls, old_run.outputs, calls, run.value, strict=True)
-    ]
-    expected, actual = [[pair.want for pair in each] for each in pairs], [[pair.got for pair in each] for each in pairs]
-    differences = Reference({runtime: expected}).differences(
-        runtime, actual, [[p.value for p in each] for each in pairs], band
-    )
+    calls, adapters = inputs.calls(after.model, chosen), _Adapters(before.model, after.model, notes)
+    baseline = Baseline.of(harness, before, calls, harness.plain_runs(calls, harness.budget / 8), adapters.old)
+    if isinstance(baseline, Failed):
+        return Check(band.tolerance, [], [f"The change of interface: the original does not run: {baseline.reason}"])
+    found = baseline.compare(after, Differences(band, adapters.shared_outputs), adapters.new)
+    if found.failure and found.hit_limit:
+        raise JobDied(f"Checking the new interface ran past a limit: {found.failure}.")
     label = f"{len(chosen)} inputs in a row, through the old interface and the new"
-    return Check(band.tolerance, [Comparison(differences, inputs=label, used_samples=chosen[0].sample is not None)])
+    return Check(band.tolerance, [replace(found, inputs=label, used_samples=chosen[0].sample is not None)])
 
 
-class _Pair(NamedTuple):
-    value: Value
-    want: Array
-    got: Array
+@dataclass(frozen=True)
+class _Adapters:
+    """Both models take the new one's calls, and give the outputs that they share in one form.
 
+    That form is the part that was taken, or else the old type and rank.
+    """
 
-def _paired(
-    before: Model,
-    after: Model,
-    selections: Mapping[int, Selection],
-    transposed: Collection[int],
-    old_call: Call,
-    old_outputs: list[Array],
-    call: Call,
-    outputs: list[Array],
-) -> Iterator[_Pair]:
-    """Each output that both models have, in one form: the part that was taken, or else the old type and rank."""
-    old = {value.id: (value, array) for value, array in zip(old_call.output_values(before), old_outputs, strict=True)}
-    given = {value.name: array for value, array in zip(call.input_values(after), call.inputs, strict=True)}
-    for value, got in zip(call.output_values(after), outputs, strict=True):
-        if value.id in selections:
-            yield _Pair(value, selections[value.id].of(old[value.id][1], given), got)
-        elif value.id in old:
-            yield _Pair(*old[value.id], feeds.converted(got, value, old[value.id][0], transposed))
+    before: Model
+    after: Model
+    notes: Sequence[Note]
 
+    def shared_outputs(self, call: Call) -> list[Value]:
+        old = self._old_outputs(call)
+        shared = (value for value in call.output_values(self.after) if value.id in old)
+        return [value if value.id in self._selections else old[value.id] for value in shared]
 
-def _outputs(runtime: Runtime, file: ModelFile, calls: list[Call], initial_state: Mapping[str, float]) -> Outputs:
-    """Make the calls, and pass each state output on to the next call as the report tells the app to."""
-    session, results = runtime.load(file.path), []
-    state: dict[str, Array] = {}
-    for call in calls:
-        results.append(protocol.run(session, _with_state(call, file.model, state, initial_state)))
-        for value, array in zip(call.output_values(file.model), results[-1], strict=True):
-            if (name := value.name.removesuffix(STATE_OUT) + STATE_IN) in initial_state:
-                state[name] = array
-    return results
+    def old(self, model: Function) -> Function:
+        def run(call: Call) -> list[Array]:
+            arrays = model(feeds.translated(call, self.after, self.before, self._transposed))
+            outputs = {value.id: array for value, array in zip(call.output_values(self.before), arrays, strict=True)}
+            given = {value.name: array for value, array in zip(call.input_values(self.after), call.inputs, strict=True)}
+            for tensor in self._selections.keys() & outputs.keys():
+                outputs[tensor] = self._selections[tensor].of(outputs[tensor], given)
+            return [outputs[value.id] for value in self.shared_outputs(call)]
 
+        return run
 
-def _with_state(call: Call, model: Model, state: Mapping[str, Array], initial: Mapping[str, float]) -> Call:
-    arrays = [
-        state.get(value.name, np.full_like(array, initial[value.name])) if value.name in initial else array
-        for value, array in zip(call.input_values(model), call.inputs, strict=True)
-    ]
-    return replace(call, inputs=arrays)
+    def new(self, model: Function) -> Function:
+        """Each state output is passed on to the next call, as the report tells the app to."""
+        initial = {name: number for note in self.notes for name, number in note.initial_state.items()}
+        state: dict[str, Array] = {}
+
+        def run(call: Call) -> list[Array]:
+            arrays = [
+                state.get(value.name, np.full_like(array, initial[value.name])) if value.name in initial else array
+                for value, array in zip(call.input_values(self.after), call.inputs, strict=True)
+            ]
+            old, outputs = self._old_outputs(call), []
+            for value, array in zip(call.output_values(self.after), model(replace(call, inputs=arrays)), strict=True):
+                state[value.name.removesuffix(STATE_OUT) + STATE_IN] = array
+                if value.id in self._selections:
+                    outputs.append(array)
+                elif value.id in old:
+                    outputs.append(feeds.converted(array, value, old[value.id], self._transposed))
+            return outputs
+
+        return run
+
+    def _old_outputs(self, call: Call) -> dict[int, Value]:
+        return {value.id: value for value in call.output_values(self.before)}
+
+    @cached_property
+    def _selections(self) -> dict[int, Selection]:
+        return {output: part for note in self.notes for output, part in note.selections.items()}
+
+    @cached_property
+    def _transposed(self) -> set[int]:
+        return {tensor for note in self.notes for tensor in note.transposed}

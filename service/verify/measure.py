@@ -85,6 +85,8 @@ class Gauge:
     def error(self, want: Array, got: Array, other_kernels: Array | None = None) -> float:
         """The relative error of the worst element or, since in a quantized model one rounding spreads, of the worst
         channel's norm. For indices, flags and text it is the share of elements that differ."""
+        # Text comes as objects from some runtimes, and as bytes from others.
+        want = want.astype(got.dtype) if want.dtype == object else want
         if want.shape != got.shape or want.dtype != got.dtype:
             return np.inf
         if np.array_equal(want, got):
@@ -106,9 +108,9 @@ class Gauge:
             return max(_by_norm(gaps, sizes, part, in_steps=False) for _, part in self._masks(want))
         return max(_by_element(gaps, sizes, part, self.band.floor) for _, part in self._masks(want))
 
-    def noise(self, plain: Array, xnnpack: Array) -> float:
-        """What LiteRT's own two sets of kernels differ by."""
-        found = self.error(plain, xnnpack, xnnpack)
+    def noise(self, want: Array, twin: Array) -> float:
+        """What two right ways to compute the tensor differ by."""
+        found = self.error(want, twin, twin)
         return found if np.isfinite(found) else 0.0
 
     def parts(self, array: Array) -> list[Array | None]:

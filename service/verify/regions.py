@@ -6,7 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from service.ir.graph import ABSENT, Graph, Model, Op, Value, reachable
 from service.ir.kinds import Kind
+from service.runtimes.protocol import Call
 from service.verify.feeds import can_feed
+from service.verify.subjects import Adapter
 
 _T = TypeVar("_T")
 
@@ -76,6 +78,13 @@ def last_steps(graph: Graph, outputs: Sequence[Value], cuts: Collection[int]) ->
     inputs = [*(value for value in graph.inputs if value in needed or value in outputs), *fed.values()]
     view = Graph(graph.name, inputs=inputs, outputs=list(outputs), ops=dict.fromkeys(copies))
     return Model(reachable([view]), edited=True)
+
+
+def given(ids: Sequence[int], inputs: Sequence[Value]) -> Adapter:
+    """It lets a region with these inputs take calls that hold more tensors: those of `ids`, in that order."""
+    place = {tensor: at for at, tensor in enumerate(ids)}
+    places = [place[value.id] for value in inputs]
+    return lambda region: lambda call: region(Call([call.inputs[at] for at in places]))
 
 
 def needed_for(outputs: Iterable[Value], cuts: Collection[int]) -> tuple[dict[Op, None], dict[Value, None]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -13,13 +12,15 @@ from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import feeds, regions
-from service.verify.checker import Check
-from service.verify.comparison import Comparison, Reference
+from service.verify.compare import compare
+from service.verify.comparison import Check, Comparison
 from service.verify.definitions import DEFINITIONS
+from service.verify.differences import Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
 from service.verify.seeded import Style
+from service.verify.subjects import Subject
 
 _FEEDS = (Feed(Style.NORMAL), Feed(Style.WIDE, grown=True))
 
@@ -62,10 +63,10 @@ def _failure_to_run(harness: Harness) -> Comparison | None:
     if file.model.custom_ops():
         return None
     for style in () if reason else (Style.NORMAL, Style.ONES):
-        run = harness.run(PLAIN, file, harness.inputs.calls(file.model, [Feed(style)]))
-        if not isinstance(run, Failed):
+        failure = harness.subject(PLAIN, file).failure_on(harness.inputs.calls(file.model, [Feed(style)]))
+        if failure is None:
             return None
-        reason = run.reason
+        reason = failure.reason
     return Comparison(failure=f"the model with builtin ops does not run: {reason}")
 
 
@@ -79,21 +80,21 @@ def _compared(harness: Harness, graph: Graph, removed: Collection[Op], band: Ban
     if not outputs or not feeds.can_feed_all(fed):
         return None
     region = harness.write(regions.region(graph, outputs, {value.id for value in fed if value.producer}))
-    calls, expected = [], []
-    for feed in _FEEDS:
-        given = {value.id: harness.inputs.array(value, feed) for value in fed}
-        defined = harness.runner.call("numpy", partial(_defined, results, outputs, given), harness.seconds)
-        if not isinstance(defined, Failed):
-            calls.append(Call([given[value.id] for value in region.model.graphs[0].inputs]))
-            expected.append(defined.value)
-    run = harness.run(PLAIN, region, calls) if calls else None
-    if isinstance(run, Failed):
-        return None if run.hit_limit else Comparison(failure=f"its builtin form does not run: {run.reason}")
-    if run is None:
+    taken = region.model.graphs[0].inputs
+    ids = [value.id for value in fed]
+
+    def by_definition(call: Call) -> list[Array]:
+        return _defined(results, outputs, dict(zip(ids, call.inputs, strict=True)))
+
+    calls = [Call([harness.inputs.array(value, feed) for value in fed]) for feed in _FEEDS]
+    defined = Subject("numpy", lambda: by_definition, harness.runner, harness.seconds).recorded_where_it_runs(calls)
+    if isinstance(defined, Failed):
         return None
-    differences = Reference({PLAIN: expected}).differences(PLAIN, run.outputs, [outputs] * len(calls), band)
+    builtin = harness.subject(PLAIN, region).adapted(regions.given(ids, taken))
+    evidence = compare(defined, builtin, defined.calls, Differences.at_outputs(region.model, band))
     name = next(op.custom_name for op in removed if op.custom_name)
-    return Comparison(differences, subgraph=graph.id, custom_op=name)
+    found = Comparison(subgraph=graph.id, custom_op=name).adding(evidence, "its builtin form does not run")
+    return None if found.hit_limit else found
 
 
 def _defined(results: list[Value], like: list[Value], given: Mapping[int, Array]) -> list[Array]:

@@ -9,7 +9,8 @@ from service.engine.source import Dropped
 from service.errors import InvalidOption
 from service.rewrite.context import EVERYWHERE
 from service.verify import batch
-from service.verify.checker import Check, Checker
+from service.verify.checker import Checker
+from service.verify.comparison import Check
 
 _MOST_DROPPED = 8
 _STRIKES = 2

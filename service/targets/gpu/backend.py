@@ -12,6 +12,7 @@ from service.sandbox import Failed
 from service.targets.gpu import fp16
 from service.verify import backend, feeds
 from service.verify.backend import Answer, Backend, Fp16Answer, RefusedKind, State
+from service.verify.differences import Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.measure import Band
@@ -46,8 +47,9 @@ class Accelerator(Backend):
         # One rounding spreads in fp16 as it does in a quantized model, so errors are measured by norms here too.
         band = Band(max(self._band(file).tolerance, _FP16_TOLERANCE), quantized=True)
         answer = self._ask(self.in_fp16, harness, file, backend.realistic_feeds(harness), band)
-        lost = [each.value.producer for each in answer.differences if each.overflows]
-        at_outputs = dict.fromkeys(filter(None, lost), "this output is not finite in fp16")
+        lost = {each.tensor for each in answer.differences if each.overflows}
+        makers = (value.producer for graph in file.model.entries() for value in graph.outputs if value.id in lost)
+        at_outputs = dict.fromkeys(filter(None, makers), "this output is not finite in fp16")
         return Fp16Answer(answer, fp16.overflows(harness, file.model) or at_outputs)
 
     def _ask(self, runtime: Runtime, harness: Harness, file: ModelFile, chosen: list[Feed], band: Band) -> Answer:
@@ -58,7 +60,7 @@ class Accelerator(Backend):
             return Answer.cut_short(expected)
         if isinstance(expected, Failed):
             return Answer(State.UNASKED, f"it does not run on the CPU: {expected.reason}")
-        on_cpu = zip(expected.calls, next(iter(expected.outputs.values())), strict=True)
+        on_cpu = zip(expected.calls, expected.outputs, strict=True)
         calls = [replace(call, output_templates=outputs) for call, outputs in on_cpu]
         can_run = all(array.dtype.name in BUFFER_TYPES for c in calls for array in (*c.inputs, *c.output_templates))
         run = harness.runner.run(runtime, file.path, calls if can_run else [], backend.time_limit(harness))
@@ -74,7 +76,7 @@ class Accelerator(Backend):
         answer = Answer(state, refusals=refusals, split=_split(file.model, run.log))
         if not can_run:
             return replace(answer, doubt="LiteRT's Python API cannot pass tensors of its types")
-        return answer.judged_by(expected.differences(runtime, run.outputs, band))
+        return answer.judged(expected, runtime.name, run.outputs, Differences.at_outputs(file.model, band))
 
 
 def _refusals(log: str) -> list[RefusedKind]:

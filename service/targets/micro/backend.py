@@ -12,8 +12,9 @@ from service.runtimes.micro import Micro
 from service.sandbox import Failed
 from service.verify import backend, feeds
 from service.verify.backend import Answer, Backend, State
-from service.verify.baseline import Baseline
+from service.verify.differences import Differences
 from service.verify.harness import Harness
+from service.verify.subjects import Recording
 
 _SPARE_ARENA_BYTES = 8 << 20
 _LARGEST_ARENA_BYTES = (1 << 31) - 1
@@ -81,8 +82,8 @@ class MicroBackend(Backend):
                 return replace(
                     answer, doubt=f"there is nothing to compare with, as LiteRT does not run it: {expected.reason}"
                 )
-            expected = Baseline(harness, main, calls, {runtime: as_given.outputs})
-        return answer.judged_by(expected.differences(runtime, run.outputs, self._band(file)))
+            expected = Recording.of(runtime.name, harness.runner, calls, as_given.outputs)
+        return answer.judged(expected, runtime.name, run.outputs, Differences.at_outputs(main.model, self._band(file)))
 
 
 def _failure(model: Model, outcome: Failed) -> Answer:
