@@ -1,5 +1,6 @@
 import pytest
 
+from service.ir import dims
 from service.ir.graph import Value
 from service.ir.kinds import Kind
 from service.ir.types import DType
@@ -41,3 +42,15 @@ def test_a_reshape_of_the_spectrum_comes_afterwards(g):
 
 def test_long_columns(g):
     assert "columns" in g.refusal(fourier_by_products, part(g, Kind.REAL, spectrum(g, (1024, 2), [1024, 2])))
+
+
+def test_a_cast_takes_the_real_part(g):
+    y = g.cast(spectrum(g, (3, 1, 16), [1, 16]), like=FLOAT)
+    assert "RFFT2D" not in g.ops_after(fourier_by_products, y)
+
+
+def test_a_spectrum_that_is_marked_as_dynamic(g):
+    numbers = spectrum(g, (3, 1, 16), [1, 16])
+    numbers.shape = (dims.unknown(3), *numbers.shape[1:])
+    y = part(g, Kind.COMPLEX_ABS, g.squeeze(numbers, squeeze_dims=(1,)))
+    assert all(op.output.is_static for op in g.after(fourier_by_products, y).ops())

@@ -22,9 +22,12 @@ def _magnitude(build: RuleBuilder, parts: Parts) -> Value:
     return build.op(Kind.MUL, build.op(Kind.SQRT, build.op(Kind.ADD, *squares)), scale)
 
 
-@lowering(Kind.COMPLEX_ABS, Kind.REAL, Kind.IMAG)
+@lowering(Kind.COMPLEX_ABS, Kind.REAL, Kind.IMAG, Kind.CAST)
 def fourier_by_products(op: Op, build: RuleBuilder) -> Outcome:
-    """The magnitude or a part of an RFFT2D comes from products with DFT matrices, in two stages for long rows."""
+    """The magnitude or a part of an RFFT2D comes from products with DFT matrices, in two stages for long rows.
+
+    A CAST to floats gives the real part.
+    """
     moves, spectrum = [], op.input
     while move := spectrum.made_by(*_MOVES):
         moves.append(move)
@@ -39,7 +42,8 @@ def fourier_by_products(op: Op, build: RuleBuilder) -> Outcome:
         return Refusal(f"its columns are longer than {_LONGEST_COLUMN}")
     parts = real_transform(build, transform.input, height, width)
     result: Value = _magnitude(build, parts) if op.kind is Kind.COMPLEX_ABS else parts[op.kind is Kind.IMAG]
-    result = build.reshape(result, spectrum.shape)
+    # The file may mark the spectrum's sizes as dynamic, although the signal's are fixed.
+    result = build.reshape(result, (*transform.input.shape[:-2], height, width // 2 + 1))
     for move in reversed(moves):
         result = build.copy(move, [result, *move.inputs[1:]], like=result)
     return result
