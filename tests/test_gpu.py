@@ -149,6 +149,18 @@ def test_a_mask_may_overflow_to_minus_infinity(gpu, g, result_of):
     assert result_of(model, target="gpu", require="full").accelerator.fp16.overflows == []
 
 
+@pytest.mark.parametrize("like", [INT, FLOAT])
+def test_a_mask_that_is_an_input_may_be_scaled_to_the_lowest_float(gpu, g, result_of, like):
+    mask = g.mul(g.sub(1.0, g.cast(g.input(1, 1, 1, 8, like=like), like=FLOAT)), np.finfo(np.float32).min)
+    model = g.file(g.softmax(g.add(g.input(1, 2, 8, 8), mask)))
+    assert result_of(model, target="gpu", require="full").accelerator.fp16.overflows == []
+
+
+def test_scores_that_overflow_are_no_mask(gpu, g, result_of):
+    model = g.file(g.softmax(g.mul(g.input(1, 2, 8, 8), 6e4)))
+    assert [fault.op.kind for fault in result_of(model, target="gpu").accelerator.fp16.overflows] == ["MUL"]
+
+
 def test_the_example_transformer_was_refused_and_is_whole(gpu, client):
     model = (ROOT / "examples/decoder.tflite").read_bytes()
     assert client.post("/v1/inspect?target=gpu", content=model).json()["accelerator"]["verdict"] == "partial"

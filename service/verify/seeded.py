@@ -75,7 +75,9 @@ class SeededInput:
         if style is Style.ONES:
             return np.ones(shape, dtype)
         array = self._drawn(style, shape, dtype, random)
-        if style is Style.PADDED and shape and (self._may_be_a_mask or self._index_limit):
+        if style in (Style.NORMAL, Style.POSITIVE) and self._is_a_mask:
+            array = (array > 0).astype(dtype)
+        elif style is Style.PADDED and shape and (self._may_be_a_mask or self._index_limit):
             array = np.ones_like(array) if self._may_be_a_mask else array
             array[..., (2 * shape[-1] + 2) // 3 :] = 0
         elif style in (Style.CENTRED, Style.THRESHOLDS) and not grown and self.suits(style):
@@ -120,14 +122,22 @@ class SeededInput:
         takes_any_number = dtype is not None and dtype.kind in "fiu" and self.value.quant is None
         return landmarks.of_input(self.value) if takes_any_number else []
 
+    def _is_magnified_around(self, *points: int) -> bool:
+        return any((np.isin(each.points, points) & (each.spreads < _MASK_SPREAD)).all() for each in self._landmarks)
+
+    @cached_property
+    def _is_a_mask(self) -> bool:
+        """Any number but 0 and 1 would overflow here. Floats that are only scaled up may be audio, though."""
+        points = (1,) if self.value.dtype.is_float else (0, 1)
+        return self._may_be_a_mask and self._is_magnified_around(*points)
+
     @cached_property
     def _may_be_a_mask(self) -> bool:
         value, dtype = self.value, self.value.dtype.numpy
         if dtype is None or value.rank < 2:
             return False
         if dtype.kind == "f":
-            at_the_ends = (np.isin(each.points, (0, 1)) & (each.spreads < _MASK_SPREAD) for each in self._landmarks)
-            return any(found.all() for found in at_the_ends)
+            return self._is_magnified_around(0, 1)
         return dtype.kind == "b" or (dtype.kind == "i" and dtype.itemsize >= 4 and self._index_limit is None)
 
 
