@@ -45,7 +45,10 @@ class Change(Schema):
 class Totals(Schema):
     ops: int
     ops_by_kind: dict[str, int]
-    bytes: int
+    bytes: int = Field(
+        description="Before a conversion, those of your own model, unzipped and with its external data. The other "
+        "totals are then those of the conversion before any rewrite."
+    )
     multiply_adds: int = Field(
         description="For one run of each signature, with every turn of a loop. Dynamic dimensions count at the size "
         "that they were pinned to, or else at their stored size."

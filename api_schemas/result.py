@@ -61,6 +61,12 @@ class Verification(Schema):
 class Latency(Schema):
     before_ms: float
     after_ms: float
+    baseline: str = Field(
+        default="",
+        description="For a converted model, how `before_ms` was run: your file on its own runtime if the worker has "
+        "that, and else its conversion before any rewrite.",
+        examples=["on ONNX Runtime", "as first converted"],
+    )
     method: str
     noise: float | None = Field(default=None, description="The share by which groups of runs of one model differed.")
     processor: str = ""

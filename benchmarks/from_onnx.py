@@ -24,6 +24,7 @@ from service.formats import tflite
 from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
+from service.runtimes.timing import Entrant
 from service.sandbox import Failed
 from service.verify.measure import relative_norm
 from tests.servers import serving
@@ -100,8 +101,8 @@ def measured(client, source, folder):
     ]
     calls = [right_call(path, *given) if path.exists() else None for path in paths]
     found = list(map(Conversion, durations, paths, calls))
-    entrants = [(each.path, each.call) for each in (found[0], found[2]) if each.call]
-    times = Runner(MEMORY_BYTES).time(XNNPACK, entrants, SECONDS, 2, True) if len(entrants) == 2 else None
+    entrants = [Entrant(XNNPACK, each.path, each.call) for each in (found[0], found[2]) if each.call]
+    times = Runner(MEMORY_BYTES).time(entrants, SECONDS, 2, True) if len(entrants) == 2 else None
     return found, times[1].seconds / times[0].seconds if isinstance(times, list) else None
 
 

@@ -40,23 +40,25 @@ from service.targets import profiles
 @contextmanager
 def _opened(
     path: Path, options: InspectOptions, profile_file: Path | None, memory_bytes: int
-) -> Iterator[tuple[Request, Source]]:
+) -> Iterator[tuple[Request, Source, int]]:
+    """The number is the size of the model in its own format."""
     with tempfile.TemporaryDirectory() as folder:
         profile = profiles.read(profile_file) if profile_file else None
         request = Request(OptimizeOptions(**dict(options)), Path(folder), Runner(memory_bytes), profile=profile)
-        yield request, request.source(table.as_tflite(path, request.sized_options, request.folder, request.runner).path)
+        imported = table.as_tflite(path, request.sized_options, request.folder, request.runner)
+        yield request, request.source(imported.path), table.bytes_of(path, imported)
 
 
 def inspect(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> Inspection:
-    with _opened(path, options, profile_file, memory_bytes) as (request, source):
-        return _inspection(request, source)
+    with _opened(path, options, profile_file, memory_bytes) as (request, source, size):
+        return _inspection(request, source, size)
 
 
-def _inspection(request: Request, source: Source) -> Inspection:
+def _inspection(request: Request, source: Source, size: int) -> Inspection:
     missing_sizes = request.missing_sizes(source)
-    size, source = source.file.size, change_interface(request, take_outputs(request, source))
+    source = change_interface(request, take_outputs(request, source))
     translated = translate(request.with_options(verify=False), source)
     rewritten = build(translated, Recipe.first(request, translated))
     # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
@@ -117,14 +119,14 @@ def listing(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> str:
     require_listable(options)
-    with _opened(path, options, profile_file, memory_bytes) as (_, source):
+    with _opened(path, options, profile_file, memory_bytes) as (_, source, _):
         return model_text(source.model)
 
 
 def _read(path: Path, role: str, memory_bytes: int) -> tuple[Model, Totals]:
     try:
-        with _opened(path, InspectOptions(), None, memory_bytes) as (_, source):
-            return source.model, describe.totals(source.model, source.file.size)
+        with _opened(path, InspectOptions(), None, memory_bytes) as (_, source, size):
+            return source.model, describe.totals(source.model, size)
     except InvalidModel as error:
         raise InvalidModel(f"{role}: {error}") from error
 

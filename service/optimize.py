@@ -9,7 +9,7 @@ from pathlib import Path
 from api_schemas import Conversion, OptimizeOptions, Result
 from service import extras
 from service.convert import recognize, reference, table
-from service.convert.job import Imported
+from service.convert.job import Imported, Original
 from service.convert.mlir import delivery
 from service.convert.tensorflow import pipelines
 from service.engine import flow, tuning
@@ -118,9 +118,12 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
     request = request.with_pins(imported.pins)
     source = request.source(imported.path)
 
-    candidate = flow.optimized(request, source)
+    original = imported.original if isinstance(imported.expected, reference.FrameworkRun) or options.benchmark else None
+    candidate = flow.optimized(request, source, original)
 
-    result = report.of_candidate(request, source, candidate)
+    result = report.of_candidate(
+        request, source, candidate, table.bytes_of(path, imported), _baseline(imported, original)
+    )
     result.options, result.input = options, file_info(path)
     result.conversion = _conversion(request, imported, source, candidate)
     made = _as_mlir(request, candidate, result) if options.format == "mlir" else candidate.file.path
@@ -130,6 +133,12 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
     gates.require(result)
     made.replace(destination)
     return result
+
+
+def _baseline(imported: Imported, original: Original | None) -> str:
+    if original:
+        return f"on {original.runtime.name}"
+    return "" if imported.input_format in ("tflite", "tfl") else "as first converted"
 
 
 def _conversion(request: Request, imported: Imported, source: Source, candidate: Candidate) -> Conversion | None:

@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+from api_schemas import Result
 from service.errors import InvalidOption
 from service.formats import tflite
 from service.report import summary, timing
+from service.report.page import verdict
 from service.runtimes.timing import Speed, Timing, processor
 from service.verify.harness import Harness
 from tests.calls import JSON, endless_model, problem, result_url
@@ -17,7 +19,15 @@ from tests.graphs import GraphMaker, kinds
 
 @pytest.mark.parametrize(
     ("after", "noise", "start"),
-    [(0.01, 0, "1.3x faster: 13 ms"), (0.012, 0, "1.08x faster"), (0.012, 0.05, "No faster"), (0.02, 0, "Slower here")],
+    [
+        (0.01, 0, "1.3x faster: 13 ms"),
+        (0.012, 0, "1.08x faster"),
+        (0.013, 0.01, "No faster"),
+        (0.012, 0.05, "Too noisy to tell"),
+        (0.014, 0.05, "Too noisy to tell"),
+        (0.005, 0.05, "2.6x faster"),
+        (0.02, 0, "Slower here"),
+    ],
 )
 def test_the_verdict_allows_for_noise(after, noise, start):
     assert timing.latency(Speed(Timing(0.013, 0), Timing(after, noise)), True).sentence.startswith(start)
@@ -29,6 +39,21 @@ def test_a_checked_result_starts_with_its_speed(wasteful, result_of):
     assert summary.of_result(result).splitlines()[0] == result.latency.sentence
     assert "on the CPU" in result_of(wasteful, target="gpu").latency.sentence
     assert result_of(wasteful, verify=False).latency is None
+
+
+def test_a_noisy_timing_is_stored_as_no_verdict(wasteful, result_of, monkeypatch):
+    monkeypatch.setattr(Harness, "time", lambda *_: [Timing(1, 0.2), Timing(1.3, 0)])
+    result = Result.model_validate_json(result_of(wasteful, require="clean").model_dump_json())
+    assert "benchmark=true" in result.latency.sentence
+    for text in (summary.of_result(result), verdict.of_result(result).title):
+        assert text.startswith("Too noisy to tell which is faster: 1,000 ms before and 1,300 ms after")
+
+
+@pytest.mark.parametrize(("second", "grade"), [(1, "ok"), (1.05, "notice"), (1.5, "caution")])
+def test_a_loss_of_speed_counts_only_if_a_second_timing_shows_it(wasteful, result_of, monkeypatch, second, grade):
+    times = iter([1.5, second])
+    monkeypatch.setattr(Harness, "time", lambda *_: [Timing(1, 0), Timing(next(times), 0)])
+    assert result_of(wasteful).grade == grade
 
 
 def convolutions(channels=16, count=2):

@@ -1,5 +1,6 @@
 """The table of input formats, and the way from any of them to a .tflite file."""
 
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from service import extras
 from service.convert import recognize, reference
 from service.convert.job import Imported, ImportJob
 from service.convert.mlir import intake as mlir
+from service.convert.onnx import external
 from service.convert.onnx import intake as onnx
 from service.convert.reference import MakeCalls, NotCompared
 from service.convert.tensorflow import intake as tensorflow
@@ -70,6 +72,17 @@ def as_tflite(
         raise InvalidModel(f"The file is {label}, which has no .tflite form here. Optimize it with pipeline=.")
     tool_for(input_format)
     return importer(ImportJob(source, input_format, folder / "converted.tflite", options, runner, make_calls))
+
+
+def bytes_of(source: Path, imported: Imported) -> int:
+    """The size of the caller's model in its own format, without the zip that it may have come in."""
+    if imported.input_format == "tflite" or not recognize.is_zip(source):
+        return source.stat().st_size
+    if imported.original:
+        model = imported.original.path
+        return sum((model.parent / name).stat().st_size for name in (model.name, *external.locations(model)))
+    with zipfile.ZipFile(source) as archive:
+        return sum(entry.file_size for entry in archive.infolist())
 
 
 def conversion(imported: Imported, harness: Harness, tolerance: float | None) -> Conversion:

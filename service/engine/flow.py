@@ -1,5 +1,6 @@
 """The order of the steps."""
 
+from service.convert.job import Original
 from service.engine.build import Candidate, build
 from service.engine.recipe import Recipe, runtime_for, stage_names
 from service.engine.request import Request
@@ -20,8 +21,8 @@ from service.quantization import fit
 from service.targets.pipelines import BEFORE_QUANTIZING
 
 
-def optimized(request: Request, given: Source) -> Candidate:
-    """The result of the request, with all that was observed about it."""
+def optimized(request: Request, given: Source, original: Original | None = None) -> Candidate:
+    """The result of the request, with all that was observed about it. `given` may be a conversion of `original`."""
     for question in request.missing_sizes(given):
         raise InvalidOption(question)
     request.progress("rewriting")
@@ -31,7 +32,7 @@ def optimized(request: Request, given: Source) -> Candidate:
     source = change_interface(_before_quantizing(request), take_outputs(request, source))
     require_samples_run(request, source)
     candidate = _quantized(request, given, source) if mode else _for_target(request, source)
-    return measure(request, given, confirm(request, candidate))
+    return measure(request, given, confirm(request, candidate), original)
 
 
 def _before_quantizing(request: Request) -> Request:

@@ -15,6 +15,11 @@ from service.rewrite.journal import Journal, Rewrite
 from service.verify.comparison import Check
 
 
+def largest_bytes(size: int) -> int:
+    """The size that a file may grow to, unless the target or an option demands more."""
+    return size + size // 10 + 4096
+
+
 class Dropped(NamedTuple):
     rewrite: Rewrite
     reason: str
@@ -91,8 +96,7 @@ class Source:
 
     @property
     def largest_bytes(self) -> int:
-        """The size that a result may grow to, unless the target or an option demands more."""
-        return self.file.size + self.file.size // 10 + 4096
+        return largest_bytes(self.file.size)
 
     @cached_property
     def _shared(self) -> _Loaded:

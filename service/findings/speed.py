@@ -18,6 +18,10 @@ def of_result(result: Result) -> Iterator[Finding]:
     if not speed.is_slower:
         return
     longer = 1 / speed.ratio - 1
+    if times.baseline:
+        # The app needs a .tflite, so the other runtime is no choice that it has.
+        yield finding("slower", "notice", f"The result takes {longer:.0%} longer than yours {times.baseline}.")
+        return
     sentence = f"The result takes {longer:.0%} longer than yours on the server's CPU."
     cure = "quantize=auto returns no slower model." if result.options.quantize not in (None, "auto") else ""
     yield finding("slower", "caution" if longer >= _MUCH_LONGER else "notice", sentence, cure)

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from api_schemas import AcceleratorReport, Diff, GraphNode, Result, TuningRecipe
+from api_schemas import AcceleratorReport, Diff, GraphNode, Latency, Result, TuningRecipe
 from service import __version__
 from service.engine import tuning
 from service.engine.build import Candidate
 from service.engine.recipe import DEFAULT_RUNTIME
 from service.engine.request import Request
-from service.engine.source import Source
+from service.engine.source import Source, largest_bytes
 from service.files import file_info
 from service.formats.tflite.metadata import MEMORY_PLAN
+from service.ir import dims
 from service.ir.graph import Model, Op
 from service.ir.releases import parse_release
 from service.placement import plan
@@ -26,12 +27,12 @@ from service.targets.target import Target
 _MAX_WARNINGS = 100
 
 
-def of_candidate(request: Request, source: Source, candidate: Candidate) -> Result:
-    """`source` is the caller's model, as a .tflite."""
+def of_candidate(request: Request, source: Source, candidate: Candidate, given_bytes: int, baseline: str) -> Result:
+    """`source` is the caller's model, as a .tflite. `given_bytes` and `baseline` tell of it in its own format."""
     target, model, diagnosis, revisions = request.target, candidate.model, candidate.diagnosis, candidate.revisions
     verdict = accelerator.of_diagnosis(target, model, diagnosis, candidate.attempts) if diagnosis else None
     diff = Diff(
-        before=describe.totals(source.unpinned, source.file.size, source.model),
+        before=describe.totals(source.unpinned, given_bytes, source.model),
         after=describe.totals(model, candidate.file.size),
         changes=[
             change
@@ -41,7 +42,6 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         graph_before=_graph(source.unpinned, target),
         graph_after=_graph(model, target, verdict),
     )
-    speed = candidate.speed
     on_a_gpu = _miscomputed_on_a_gpu(source, candidate) if target is CPU else ()
     taken = diagnosis.answer.split if diagnosis else None
     return Result(
@@ -58,12 +58,23 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> Resu
         quantization=candidate.quantization,
         warnings=list(dict.fromkeys([*_warnings(source, candidate, diff), *on_a_gpu])),
         hints=hints.of_candidate(request, candidate),
-        latency=timing.latency(speed, not target.is_accelerator) if isinstance(speed, Speed) else None,
+        latency=_latency(request, source, candidate, baseline),
         recipe=_recipe(request, candidate) if request.options.tune or request.options.quantize else None,
         reproducible=not request.runner.limits_hit,
         seconds=0,
         diff=nodes.traced(diff),
     )
+
+
+def _latency(request: Request, source: Source, candidate: Candidate, baseline: str) -> Latency | None:
+    if not isinstance(candidate.speed, Speed):
+        return None
+    found = timing.latency(candidate.speed, not request.target.is_accelerator, baseline)
+    for shape in (value.shape for value in source.model.graphs[0].inputs):
+        if not all(isinstance(dim, int) for dim in shape[1:]):
+            found.sentence += f" An input had its placeholder size, {'x'.join(map(str, dims.example(shape)))}."
+            break
+    return found
 
 
 def _recipe(request: Request, candidate: Candidate) -> TuningRecipe:
@@ -94,8 +105,9 @@ def _graph(model: Model, target: Target, asked: AcceleratorReport | None = None)
 def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
     model, before, after = candidate.model, diff.before, diff.after
     found = [warning for revision in candidate.revisions for warning in revision.journal.warnings]
-    if after.bytes > source.largest_bytes:
-        found.insert(0, f"The file is {after.bytes / before.bytes:.2f}x as large, as the target or an option demands.")
+    if after.bytes > largest_bytes(before.bytes):
+        cause = "the target or an option" if after.bytes > source.largest_bytes else "the conversion"
+        found.insert(0, f"The file is {after.bytes / before.bytes:.2f}x as large, as {cause} demands.")
     # A rise beyond the default runtime is a finding.
     if parse_release(before.oldest_runtime) < parse_release(after.oldest_runtime) <= DEFAULT_RUNTIME:
         found.append(summary.runtime_sentence(diff))

@@ -4,18 +4,26 @@ from api_schemas import Latency
 from service.runtimes.timing import Speed, Timing, processor
 
 
-def latency(speed: Speed, is_for_the_cpu: bool) -> Latency:
-    before, after = speed.before.seconds * 1e3, speed.after.seconds * 1e3
-    where = "" if is_for_the_cpu else " on the CPU, which says nothing of the target's own speed"
-    times = f"{milliseconds(before)} before and {milliseconds(after)} after, give or take {speed.noise:.1%}"
-    return Latency(
-        before_ms=round(before, 6),
-        after_ms=round(after, 6),
+def latency(speed: Speed, is_for_the_cpu: bool, baseline: str = "") -> Latency:
+    found = Latency(
+        before_ms=round(speed.before.seconds * 1e3, 6),
+        after_ms=round(speed.after.seconds * 1e3, 6),
+        baseline=baseline,
         noise=round(speed.noise, 4),
         processor=processor(),
-        sentence=f"{verdict(speed)}{where}: {times}, on {processor()}.",
-        method="The best run of each, in turns, on one thread under XNNPACK.",
+        method="The best run of each, in turns, on one thread, with LiteRT under XNNPACK.",
     )
+    where = "" if is_for_the_cpu else " on the CPU, which says nothing of the target's own speed"
+    found.sentence = f"{comparison(found, where)}, give or take {speed.noise:.1%}, on {processor()}."
+    if speed_of(found).is_unclear:
+        found.sentence += " benchmark=true times it anew, for longer."
+    return found
+
+
+def comparison(times: Latency, where: str = "") -> str:
+    before, after = map(milliseconds, (times.before_ms, times.after_ms))
+    baseline = f", {times.baseline}," if times.baseline else ""
+    return f"{verdict(speed_of(times))}{where}: {before} before{baseline} and {after} after"
 
 
 def speed_of(times: Latency) -> Speed:
@@ -25,6 +33,8 @@ def speed_of(times: Latency) -> Speed:
 def verdict(speed: Speed) -> str:
     if speed.is_faster:
         return f"{speed.ratio:.{1 if speed.ratio >= 1.15 else 2}f}x faster"
+    if speed.is_unclear:
+        return "Too noisy to tell which is faster"
     return "Slower here" if speed.is_slower else "No faster"
 
 

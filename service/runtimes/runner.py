@@ -9,7 +9,7 @@ from typing import TypeVar
 from service import sandbox
 from service.runtimes import litert, protocol, timing
 from service.runtimes.protocol import Call, Outputs, Runtime
-from service.runtimes.timing import Timing
+from service.runtimes.timing import Entrant, Timing
 
 _T = TypeVar("_T")
 
@@ -62,9 +62,9 @@ class Runner:
         return outcome if isinstance(outcome, sandbox.Failed) else Execution(*outcome.value, outcome.log)
 
     def time(
-        self, runtime: Runtime, entrants: Sequence[tuple[Path, Call]], seconds: float, duration: float, warm: bool
+        self, entrants: Sequence[Entrant], seconds: float, duration: float, warm: bool
     ) -> list[Timing] | sandbox.Failed:
         """Time the files in turns, for about `duration`. `seconds` is the limit for a few runs of one file."""
-        work = partial(timing.in_turns, runtime, entrants, duration, warm)
-        outcome = self.call(runtime.name, work, seconds * len(entrants) + duration)
+        work = partial(timing.in_turns, entrants, duration, warm)
+        outcome = self.call(entrants[-1].runtime.name, work, seconds * len(entrants) + duration)
         return outcome if isinstance(outcome, sandbox.Failed) else outcome.value

@@ -50,6 +50,11 @@ class Speed(NamedTuple):
         return self.ratio < 1 / self._margin
 
     @property
+    def is_unclear(self) -> bool:
+        """Whether the noise could hide a difference that matters."""
+        return self.noise > _QUIET and not (self.is_faster or self.is_slower)
+
+    @property
     def added_seconds(self) -> float:
         """Zero for a difference within the noise."""
         return self.after.seconds - self.before.seconds if self.is_faster or self.is_slower else 0
@@ -57,6 +62,12 @@ class Speed(NamedTuple):
     @property
     def _margin(self) -> float:
         return 1 + max(_LEAST_DIFFERENCE, 2 * self.noise)
+
+
+class Entrant(NamedTuple):
+    runtime: Runtime
+    path: Path
+    call: Call
 
 
 @cache
@@ -70,18 +81,18 @@ def processor() -> str:
     return (name[1] if name else platform.processor() or platform.machine()) + (f" ({vectors})" if vectors else "")
 
 
-def in_turns(runtime: Runtime, entrants: Sequence[tuple[Path, Call]], duration: float, warm: bool) -> list[Timing]:
+def in_turns(entrants: Sequence[Entrant], duration: float, warm: bool) -> list[Timing]:
     """Run each file on its call, in turns: for about `duration` seconds, or longer on a busy machine.
 
     With `warm`, a quick model runs twice in a row, so that it is timed with the processor's caches to itself.
     """
 
     def loaded() -> list[Session]:
-        return [runtime.load(path) for path, _ in entrants]
+        return [each.runtime.load(each.path) for each in entrants]
 
-    calls, first = [call for _, call in entrants], loaded()
+    calls, first = [each.call for each in entrants], loaded()
     is_quick = max(map(_seconds, first, calls)) < _QUICK_SECONDS
-    reloads = is_quick and sum(path.stat().st_size for path, _ in entrants) <= _FEW_BYTES
+    reloads = is_quick and sum(each.path.stat().st_size for each in entrants) <= _FEW_BYTES
     groups = [first, *(loaded() if reloads else first for _ in range(_ROUNDS - 1))]
     best = [[float("inf")] * _ROUNDS for _ in entrants]
     deadline = time.perf_counter() + duration

@@ -11,7 +11,7 @@ from service.ir.cost import multiply_adds
 from service.ir.graph import Model
 from service.runtimes.protocol import Call, Runtime
 from service.runtimes.runner import Execution, Runner
-from service.runtimes.timing import Timing
+from service.runtimes.timing import Entrant, Timing
 from service.sandbox import Failed
 from service.verify.budget import Work, affordable
 from service.verify.feeds import Feed, Inputs, why_not_fed
@@ -68,5 +68,5 @@ class Harness:
         """The time of each file's main graph, on seeded inputs of the sizes that the file has."""
         if reason := next(filter(None, (why_not_fed(file.model) for file in files)), None):
             return Failed(reason, log="")
-        entrants = [(file.path, Inputs(file.model).calls(file.model, [Feed()])[0]) for file in files]
-        return self.runner.time(runtime, entrants, self.seconds, duration, warm)
+        entrants = [Entrant(runtime, file.path, Inputs(file.model).calls(file.model, [Feed()])[0]) for file in files]
+        return self.runner.time(entrants, self.seconds, duration, warm)

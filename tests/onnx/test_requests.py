@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
+from api_schemas import InspectOptions
 from service import cli
 from service.convert.onnx.ops import TRANSLATIONS
 from service.errors import CannotConvert, InvalidModel, InvalidOption, UnsafeGraph
+from service.inspection import inspect
 from service.ir.graph import Declared
 from service.ir.types import DType
+from service.runtimes.litert import XNNPACK
+from service.runtimes.onnx_runtime import OnnxRuntime
+from service.runtimes.runner import Runner
 from tests.calls import cache_status, problem
 from tests.graphs import kinds, run
 from tests.onnx.models import assert_agrees, convolutional, model, normal, on_onnx_runtime, with_external_data, zipped
@@ -221,6 +226,31 @@ def test_a_mismatch_names_the_first_node_that_differs(result_of, monkeypatch, tm
 def test_a_damaged_model_is_refused_with_the_cause(result_of, data, cause):
     with pytest.raises(InvalidModel, match=cause):
         result_of(data)
+
+
+def test_the_size_before_is_that_of_the_onnx_model(result_of, saved, output):
+    result = result_of(TEXT)
+    assert (result.diff.before.bytes, result.diff.after.bytes) == (len(TEXT), len(output()))
+    assert inspect(saved(TEXT), InspectOptions()).totals.bytes == len(TEXT)
+    graph, weights = with_external_data(TEXT)
+    files = {"text.onnx": graph, "weights.data": weights, "tokenizer.json": bytes(5000)}
+    assert result_of(zipped(files)).diff.before.bytes == len(graph) + len(weights)
+
+
+@pytest.mark.parametrize("options", [{}, {"io": "nhwc"}, {"quantize": "auto"}, {"passes": "dead_code"}], ids=str)
+def test_the_time_before_is_that_on_onnx_runtime(result_of, monkeypatch, options):
+    time, entrants = Runner.time, []
+    monkeypatch.setattr(
+        Runner, "time", lambda self, *args, **named: entrants.append(args[0]) or time(self, *args, **named)
+    )
+    times = result_of(convolutional(), **options).latency
+    assert (times.baseline, "before, on ONNX Runtime, and" in times.sentence) == ("on ONNX Runtime", True)
+    assert [each.runtime for each in entrants[-1]] == [OnnxRuntime(optimizes=True), XNNPACK]
+
+
+def test_a_time_at_a_placeholder_size_says_so(result_of):
+    assert "placeholder size, 1x1." in result_of(TEXT).latency.sentence
+    assert "placeholder" not in result_of(TEXT, shape=["ids:2x4"]).latency.sentence
 
 
 def test_external_data_comes_in_a_zip(result_of, output):

@@ -1,28 +1,59 @@
-"""Timing a candidate against another form of the model."""
+"""Timing a candidate against the caller's model."""
 
 from dataclasses import replace
 
+from service.convert.job import Original
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
 from service.runtimes.litert import XNNPACK
-from service.runtimes.timing import Speed
+from service.runtimes.timing import Entrant, Speed
 from service.sandbox import Failed
+from service.verify.feeds import Feed, Inputs, why_not_fed
 
-_QUICK_SECONDS, _BENCHMARK_SECONDS = 0.05, 2
+_QUICK_SECONDS, _CONFIRMING_SECONDS, _BENCHMARK_SECONDS = 0.05, 0.25, 2
+# Another framework's time includes that of its Python binding, about this much. LiteRT's does not.
+_BINDING_SECONDS = 1e-5
 
 
-def measure(request: Request, given: Source, candidate: Candidate) -> Candidate:
-    """Time the candidate against the caller's model: briefly if the check ran it, and at length for `benchmark`."""
-    if candidate.speed and not request.options.benchmark:
-        return candidate
-    checks = (revision.check for revision in candidate.revisions if revision.check)
-    has_run = any(check.of_outputs for check in checks) or bool(
-        candidate.quantization and candidate.quantization.errors
-    )
-    if not (request.options.benchmark or (request.options.verify and has_run and not given.model.custom_ops())):
+def measure(request: Request, given: Source, candidate: Candidate, original: Original | None) -> Candidate:
+    """Time briefly if the model is known to run, and at length for `benchmark`. `original` stands in for `given`."""
+    is_benchmark = request.options.benchmark
+    is_timed = candidate.speed is not None and original is None
+    if not is_benchmark and (is_timed or not _is_known_to_run(request, given, candidate, original)):
         return candidate
     request.progress("timing")
-    duration = _BENCHMARK_SECONDS if request.options.benchmark else _QUICK_SECONDS
-    times = request.harness(given, most_samples=0).time(XNNPACK, [given.file, candidate.file], duration)
-    return replace(candidate, speed=times if isinstance(times, Failed) else Speed(*times))
+    speed = _speed(request, given, candidate, original, _BENCHMARK_SECONDS if is_benchmark else _QUICK_SECONDS)
+    # A loss of speed can fail a gate, so it must hold in a longer timing too.
+    if isinstance(speed, Speed) and speed.is_slower and not (is_benchmark or original or request.target.is_accelerator):
+        speed = _speed(request, given, candidate, original, _CONFIRMING_SECONDS)
+    return replace(candidate, speed=speed)
+
+
+def _is_known_to_run(request: Request, given: Source, candidate: Candidate, original: Original | None) -> bool:
+    if not request.options.verify or given.model.custom_ops():
+        return False
+    if candidate.quantization and candidate.quantization.errors:
+        return True
+    checks = [revision.check for revision in candidate.revisions if revision.check]
+    return any(check.of_outputs for check in checks) if checks else original is not None
+
+
+def _speed(
+    request: Request, given: Source, candidate: Candidate, original: Original | None, duration: float
+) -> Speed | Failed:
+    harness, model = request.harness(given, most_samples=0), candidate.model
+    if original is None:
+        times = harness.time(XNNPACK, [given.file, candidate.file], duration)
+        return times if isinstance(times, Failed) else Speed(*times)
+    if reason := why_not_fed(given.model) or why_not_fed(model):
+        return Failed(reason, log="")
+    entrants = [
+        Entrant(original.runtime, original.path, harness.inputs.calls(given.model, [Feed()], by_signature=True)[0]),
+        Entrant(XNNPACK, candidate.file.path, Inputs(model).calls(model, [Feed()])[0]),
+    ]
+    times = request.runner.time(entrants, harness.seconds, duration, warm=True)
+    if isinstance(times, Failed):
+        return times
+    before, after = times
+    return Speed(before._replace(noise=max(before.noise, _BINDING_SECONDS / after.seconds)), after)

@@ -51,6 +51,7 @@ def of_result(result: Result) -> Iterator[Tile]:
     if times:
         speed = timing.speed_of(times)
         tile = _tile("Latency on the server's CPU", times.before_ms, times.after_ms, timing.milliseconds)
+        tile = tile._replace(before=f"{tile.before} {times.baseline}".rstrip())
         yield tile if speed.is_faster or speed.is_slower else tile._replace(change="(within the noise)", mood="faint")
     if accelerator:
         yield from (_figure(*entry) for entry in accelerator.figures.items())

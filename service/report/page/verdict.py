@@ -32,14 +32,13 @@ def _gains(result: Result) -> Iterator[str]:
     if result.accelerator:
         yield result.accelerator.sentence
     elif times := result.latency:
-        before, after = map(timing.milliseconds, (times.before_ms, times.after_ms))
-        yield f"{timing.verdict(timing.speed_of(times))}: {before} before and {after} after."
+        yield f"{timing.comparison(times)}."
     elif result.verification.status == "unchanged":
         yield summary.status_sentence(result.verification)
     else:
         yield "Its speed was not measured."
     if result.quantization:
-        yield f"The file is {result.model.bytes / result.input.bytes:.0%} of its size."
+        yield f"The file is {result.diff.after.bytes / result.diff.before.bytes:.0%} of its size."
 
 
 def _assurance(result: Result) -> list[str]:
