@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from service.formats import tflite
 from service.formats.tflite import ModelFile
+from service.formats.tflite.app_metadata import AppMetadata
 from service.ir.graph import Model, Value
 from service.ir.pin import pin
 from service.rewrite.journal import Journal, Rewrite
@@ -110,4 +111,9 @@ class Source:
 
     def _load(self) -> _Loaded:
         model = self._read()
-        return _Loaded(model, [] if model.untouchable else pin(model, self.shapes, self.is_static))
+        if model.untouchable:
+            return _Loaded(model, [])
+        metadata = AppMetadata(model)
+        if pinned := pin(model, self.shapes, self.is_static):
+            metadata.follow({})
+        return _Loaded(model, pinned)

@@ -1,12 +1,14 @@
 """io=nhwc: images enter and leave a model with their channels last."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from service.ir import shapes
 from service.ir.builder import Builder
 from service.ir.graph import Model, Op, Value
 from service.ir.interface import Note, converted
 from service.ir.kinds import Kind
+from service.ir.origin import Origin
 from service.ir.table import Trait
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -26,8 +28,8 @@ def channels_last(model: Model) -> list[Note]:
         return Builder().transpose(value, TO_FIRST if value in images else TO_LAST)
 
     ids = frozenset(value.id for value in images)
-    notes = converted(model, outer, transposed)
-    return [Note(f"{note.sentence} Its channels are now last.", transposed=ids) for note in notes]
+    notes = converted(model, outer, transposed, lambda value: Origin.rearranged(4, ([axis] for axis in TO_LAST)))
+    return [replace(note, sentence=f"{note.sentence} Its channels are now last.", transposed=ids) for note in notes]
 
 
 def _has_channels_first(value: Value) -> bool:

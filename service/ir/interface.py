@@ -1,7 +1,7 @@
 """Changes to a model's inputs and outputs that a caller asks for. Each returns what the app must now do otherwise."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from service.errors import InvalidOption
 from service.ir import dims
@@ -9,14 +9,11 @@ from service.ir.builder import Builder, CannotBuild, new_ops
 from service.ir.graph import ABSENT, Declared, Graph, Model, Value, redirect_producer, redirect_users
 from service.ir.infer import infer
 from service.ir.kinds import Kind
+from service.ir.origin import Entry, Origin
 from service.ir.text import printable, type_text
 from service.ir.types import Array, DType
 
 _RANK = 4
-
-
-Entry = slice | int | str
-"""What is taken along one axis. A string names the input that gives the position."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ class Note:
     """An output that is now a part of what it was, by id, with that part."""
     transposed: frozenset[int] = frozenset()
     """The ids of the inputs and outputs whose channels were first, and are now last."""
+    origins: Mapping[int, Origin] = field(default_factory=dict)
+    """An input or output whose axes were cut or rearranged, by id. The model's metadata follows these."""
 
 
 Conversion = Callable[[Value, Value], Value]
@@ -59,7 +58,11 @@ def flatten(model: Model) -> list[Note]:
         shape = (dims.product(value.shape[: 1 - _RANK]), *value.shape[1 - _RANK :])
         return Value(value.dtype, shape, value.quant) if value.rank > _RANK else None
 
-    return list(converted(model, outer, lambda value, like: Builder().reshape_op(value, like.shape)))
+    def origin(value: Value) -> Origin:
+        axes = range(value.rank)
+        return Origin.rearranged(value.rank, [axes[: 1 - _RANK], *([axis] for axis in axes[1 - _RANK :])])
+
+    return list(converted(model, outer, lambda value, like: Builder().reshape_op(value, like.shape), origin))
 
 
 def quantize(model: Model) -> list[Note]:
@@ -96,7 +99,12 @@ def _retyped(side: str, old: Value, new: Value) -> Note:
     return Note(f"{side} {printable(old.name)!r} is {type_text(new)}, and was {type_text(old)}.")
 
 
-def converted(model: Model, outer: Callable[[Value], Value | None], convert: Conversion) -> Iterator[Note]:
+def converted(
+    model: Model,
+    outer: Callable[[Value], Value | None],
+    convert: Conversion,
+    origin: Callable[[Value], Origin] | None = None,
+) -> Iterator[Note]:
     """Give each input and output the form that `outer` returns for it, if any, by an op that `convert` makes."""
     for graph in model.entries():
         for value in dict.fromkeys(graph.inputs + graph.outputs):
@@ -104,7 +112,7 @@ def converted(model: Model, outer: Callable[[Value], Value | None], convert: Con
             if wanted is None:
                 continue
             side = "Input" if value.producer is None else "Output"
-            yield _retyped(side, value, wanted)
+            yield replace(_retyped(side, value, wanted), origins={value.id: origin(value)} if origin else {})
             inner = Value(value.dtype, value.shape, value.quant, name=f"{value.name}_inner", id=model.new_id())
             redirect_users(value, inner)
             if value.producer is not None:

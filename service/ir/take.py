@@ -8,8 +8,9 @@ from service.ir.builder import Builder, CannotBuild, new_ops
 from service.ir.dims import Dim
 from service.ir.graph import Declared, Graph, Model, Value, redirect_producer, redirect_users
 from service.ir.infer import infer
-from service.ir.interface import Entry, Note, Selection
+from service.ir.interface import Note, Selection
 from service.ir.kinds import Kind
+from service.ir.origin import Entry, Origin
 from service.ir.text import printable, type_text
 from service.ir.types import DType
 
@@ -33,7 +34,8 @@ def take(model: Model, parts: Sequence[str], dropped: Sequence[str]) -> list[Not
             _keep_part(model, graph, value, selections[value.id])
             shown = printable(output_names(model, graph, value)[0])
             sentence = f"Output {shown!r} is its part [{index}], {type_text(value)}, and was {was}."
-            notes.append(Note(sentence, selections={value.id: selections[value.id]}))
+            origin = Origin.cut(selections[value.id].entries)
+            notes.append(Note(sentence, selections={value.id: selections[value.id]}, origins={value.id: origin}))
     model.edited = True
     infer(model)
     return notes

@@ -1,9 +1,12 @@
 """Making the changes to inputs and outputs that the options ask for, and checking them."""
 
+from collections.abc import Callable
+
 from service.engine.request import Request
 from service.engine.source import Revision, Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
+from service.formats.tflite.app_metadata import AppMetadata
 from service.ir.channels_last import channels_last
 from service.ir.graph import Model
 from service.ir.interface import Note, flatten, narrow, quantize
@@ -23,7 +26,7 @@ def take_outputs(request: Request, source: Source) -> Source:
     if source.model.untouchable:
         raise InvalidOption(f"The model's outputs cannot be changed. {source.model.untouchable[0]}.")
     model = source.load()
-    return _changed(request, source, model, take(model, options.take, options.drop), "take")
+    return _changed(request, source, model, _applied(model, lambda m: take(m, options.take, options.drop)), "take")
 
 
 def change_interface(request: Request, source: Source) -> Source:
@@ -32,10 +35,19 @@ def change_interface(request: Request, source: Source) -> Source:
     if not asked:
         return source
     model = source.load()
-    notes = [note for name in asked for note in _CHANGES[name](model)]
+    notes = [note for name in asked for note in _applied(model, _CHANGES[name])]
     if notes and model.untouchable:
         raise InvalidOption(f"io cannot change this model. {model.untouchable[0]}.")
     return _changed(request, source, model, notes, f"io={','.join(asked)}") if notes else source
+
+
+def _applied(model: Model, change: Callable[[Model], list[Note]]) -> list[Note]:
+    """Make the change, and keep the model's metadata true."""
+    metadata = AppMetadata(model)
+    if not (notes := change(model)):
+        return []
+    origins = {tensor: origin for note in notes for tensor, origin in note.origins.items()}
+    return [*notes, *map(Note, metadata.follow(origins))]
 
 
 def _changed(request: Request, source: Source, model: Model, notes: list[Note], option: str) -> Source:
@@ -47,5 +59,5 @@ def _changed(request: Request, source: Source, model: Model, notes: list[Note], 
         check = interface.check(request.harness_of(ModelFile(model, revised.path)), source.file, notes, band)
         if check.mismatch:
             raise InvalidOption(f"{option} changes this model's results: {check.mismatch}. Leave it out.")
-    sentences = [note.sentence for note in notes]
+    sentences = list(dict.fromkeys(note.sentence for note in notes))
     return revised.recording(Revision(check=check, pinned=source.pinned, interface_changes=sentences))

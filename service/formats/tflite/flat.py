@@ -41,6 +41,11 @@ class Source:
     def follow(self, at: int) -> int:
         return int(at + _U32.unpack_from(self.data, at)[0])
 
+    def text(self, at: int) -> str:
+        raw = self.span(at + 4, _U32.unpack_from(self.data, at)[0])
+        self.spend(len(raw))
+        return str(raw, "utf-8", "surrogateescape")
+
 
 class Table:
     __slots__ = ("at", "slots", "source")
@@ -83,9 +88,7 @@ class Table:
         return sum(self._vector(slot))
 
     def text(self, slot: int) -> str:
-        raw = self.raw(slot)
-        self.source.spend(len(raw))
-        return str(raw, "utf-8", "surrogateescape")
+        return self.source.text(self.target(slot)) if self.slots[slot] else ""
 
     def numbers(self, slot: int, code: str) -> tuple[Any, ...]:
         start, count = self._vector(slot)
