@@ -93,6 +93,8 @@ def _computed(op: Op, result: Value, of: Callable[[Value], Interval]) -> Interva
         return _indices(op.input.shape[-1])
     if kind is Kind.SHAPE:
         return _indices(None)
+    if _may_reduce_nothing(op):
+        return _ANY
     if kind in _STAY_INSIDE or (op.has(Trait.MOVES) and kind not in _FILLS):
         lows, highs = zip(*map(of, op.data_inputs), strict=True)
         return (max if kind is Kind.MAXIMUM else min)(lows), (min if kind is Kind.MINIMUM else max)(highs)
@@ -106,6 +108,13 @@ def _computed(op: Op, result: Value, of: Callable[[Value], Interval]) -> Interva
         (low, high), count = of(op.input), _terms(op)
         return min(low * count, 0) if low else 0, max(high * count, 0) if high else 0
     return _arithmetic(kind, of(op.inputs[0]), of(op.inputs[1]), is_integer) if kind in _ARITHMETIC else _ANY
+
+
+def _may_reduce_nothing(op: Op) -> bool:
+    """The mean, maximum or minimum of no elements is whatever the kernel starts from, such as the lowest float."""
+    if op.kind not in (Kind.MEAN, Kind.REDUCE_MAX, Kind.REDUCE_MIN) or not op.input.rank:
+        return False
+    return any(isinstance(size := op.input.shape[axis], dims.Dynamic) or size == 0 for axis in op.axes)
 
 
 def _indices(length: dims.Dim | None) -> Interval:
