@@ -9,7 +9,7 @@ from service.rules.simplify.functions import (
     softmax,
     softmax_shifts_itself,
 )
-from tests.graphs import FLOAT, INT
+from tests.graphs import FLOAT, INT, typed
 
 SPELLINGS = {
     "HARD_SWISH": lambda g, x: g.div(g.mul(g.relu6(g.add(x, 3.0)), x), 6.0),
@@ -129,6 +129,12 @@ def matches(g, steps):
 
 def test_one_hot(g):
     assert g.ops_after(one_hot, matches(g, [0, 1, 2])) == ["ONE_HOT"]
+
+
+def test_an_index_beyond_32_bits_matches_no_step(g):
+    column = g.reshape(g.input(4, like=typed("int64")), [4, 1])
+    steps = g.constant([0, 1, 2], column.dtype)
+    assert "32 bits" in g.refusal(one_hot, g.cast(g.equal(column, steps), like=FLOAT))
 
 
 def test_other_steps_are_no_one_hot(g):

@@ -1,10 +1,12 @@
 """Functions that converters spell out, back into one op."""
 
 from service.analysis import pointwise
+from service.analysis.bounds import bounds, type_limits, within
 from service.analysis.matching import LEAST_NORM, either_order, is_float, squared, uniform
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
+from service.ir.types import DType
 from service.rewrite import Outcome, Refusal, RuleBuilder, rule
 
 
@@ -119,6 +121,8 @@ def one_hot(op: Op, build: RuleBuilder) -> Outcome:
             data.ravel().tolist() == list(range(data.shape[-1]))
             and (*reshape.input.shape, data.size) == op.output.shape
         ):
+            if not within(bounds(indices), type_limits(DType.INT32)):
+                return Refusal("ONE_HOT reads only the low 32 bits of an index")
             on, off = (build.constant(number, op.output.dtype) for number in (1, 0))
             return build.op(Kind.ONE_HOT, reshape.input, build.ints(data.size), on, off, axis=-1)
     return None
