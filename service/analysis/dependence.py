@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from service.analysis import linear_layers
 from service.analysis.matching import is_float
-from service.analysis.selections import Place, Selection, sliced
+from service.analysis.selections import Place, Selection
 from service.analysis.windows import is_kept_whole, window_of
 from service.ir import dims, shapes
 from service.ir.builder import Builder
@@ -44,7 +44,7 @@ def narrowed(build: Builder, op: Op, place: Place, places: Places, operands: Seq
     if op.has(Trait.RESHAPES):
         return [build.reshape(operands[0], shape)]
     if op.has(Trait.SLICES) and (window := window_of(op.output)):
-        return [sliced(build, operands[0], window.ranges)]
+        return [build.slice(operands[0], window.ranges)]
     if op.kind is Kind.TRANSPOSE_CONV:
         operands = [build.ints(dims.example(shape)), *operands[1:]]
     return build.copy_op(op, operands).outputs

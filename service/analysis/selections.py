@@ -92,7 +92,7 @@ class Selection:
         if outer == inner == 1:
             return self._along(build, value, axis)
         if outer == 1 and isinstance(self.indices, range) and self.is_contiguous and isinstance(inner, int):
-            return sliced(build, value, {axis: range(self.indices.start * inner, self.indices.stop * inner)})
+            return build.slice(value, {axis: range(self.indices.start * inner, self.indices.stop * inner)})
         blocks = dims.product(value.shape[:axis]) * outer, self.size, inner * dims.product(value.shape[axis + 1 :])
         part = self._along(build, build.reshape(value, blocks), 1)
         return build.reshape(part, shapes.spliced(value.shape, axis, outer * part.shape[1] * inner))
@@ -102,7 +102,7 @@ class Selection:
             return build.op(Kind.GATHER, value, self.indices, axis=axis)
         if isinstance(self.indices, slice):
             return build.strided_slice(value, {axis: self.indices})
-        return sliced(build, value, {axis: self.indices})
+        return build.slice(value, {axis: self.indices})
 
     def _of_constant(self, build: Builder, constant: Value, place: Place) -> Value:
         kept = np.arange(dims.example(constant.shape)[place.axis])
@@ -121,15 +121,3 @@ def _nibbles(constant: Value) -> Array:
     assert constant.buffer is not None
     packed = np.frombuffer(constant.buffer.bytes, np.uint8)
     return np.stack([packed & 15, packed >> 4], 1).ravel()[: constant.size].reshape(dims.example(constant.shape))
-
-
-def sliced(build: Builder, value: Value, ranges: dict[int, range]) -> Value:
-    """As `Builder.slice`, but a batch stays resizable: LiteRT holds only a SLICE to its declared shape."""
-    return build.slice(value, ranges) if value.is_static else cropped(build, value, ranges)
-
-
-def cropped(build: Builder, value: Value, ranges: dict[int, range]) -> Value:
-    """A STRIDED_SLICE, which takes the other axes whole even if an app resizes them."""
-    ranges = {axis: part for axis, part in ranges.items() if part != range(dims.example(value.shape)[axis])}
-    parts = {axis: slice(part.start, part.stop if part.stop >= 0 else None, part.step) for axis, part in ranges.items()}
-    return build.strided_slice(value, parts) if parts else value

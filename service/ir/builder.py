@@ -43,6 +43,10 @@ def new_ops(results: Iterable[Value]) -> list[Op]:
     return list(found)
 
 
+def _fits_a_constant_shape(shape: Sequence[Dim]) -> bool:
+    return sum(isinstance(dim, dims.Dynamic) for dim in shape) <= 1 and 0 not in shape
+
+
 class Builder:
     def constant(self, data: npt.ArrayLike, dtype: DType | None = None, quant: Quant | None = None) -> Value:
         array = np.asarray(data, None if dtype is None else dtype.numpy)
@@ -109,7 +113,7 @@ class Builder:
     def reshape_op(self, value: Value, shape: Sequence[Dim]) -> Value:
         """A RESHAPE, even if it changes nothing."""
         target = [dim if isinstance(dim, int) else -1 for dim in shape]
-        if target.count(-1) > 1 or 0 in target:
+        if not _fits_a_constant_shape(shape):
             raise CannotBuild("a constant shape can hold one dynamic dimension at most, and no empty one")
         if value.quant is not None and value.quant.per_axis:
             raise CannotBuild("the tensor is quantized per axis")
@@ -122,6 +126,18 @@ class Builder:
         if result.buffer is None and dims.may_be_equal(result.shape, tuple(shape)):
             result.shape = tuple(shape)
         return result
+
+    def expand_dims(self, value: Value, axis: int) -> Value:
+        """With a new axis of size 1: by a RESHAPE if a constant shape can say it."""
+        if _fits_a_constant_shape(value.shape):
+            return self.reshape(value, (*value.shape[:axis], 1, *value.shape[axis:]))
+        return self.op(Kind.EXPAND_DIMS, value, self.ints(axis))
+
+    def squeeze(self, value: Value, axis: int) -> Value:
+        """Without an axis of size 1: by a RESHAPE if a constant shape can say it."""
+        if _fits_a_constant_shape(value.shape):
+            return self.reshape(value, (*value.shape[:axis], *value.shape[axis + 1 :]))
+        return self.op(Kind.SQUEEZE, value, squeeze_dims=(axis,))
 
     def shape_of(self, value: Value) -> Value:
         return self.op(Kind.SHAPE, value, like=Value(DType.INT32), out_type=DType.INT32)
@@ -159,6 +175,15 @@ class Builder:
         steps = self.ints([ranges[axis].step if axis in ranges else 1 for axis in axes])
         open_ends = sum(1 << axis for axis in axes if ends[axis] < 0)
         return self.op(Kind.STRIDED_SLICE, value, begin, self.ints(ends), steps, end_mask=open_ends)
+
+    def cropped(self, value: Value, ranges: dict[int, range]) -> Value:
+        """As `slice`, but always a STRIDED_SLICE."""
+        parts = {
+            axis: slice(part.start, part.stop if part.stop >= 0 else None, part.step)
+            for axis, part in ranges.items()
+            if part.step < 0 or len(part) != value.shape[axis]
+        }
+        return self.strided_slice(value, parts) if parts else value
 
     def strided_slice(self, value: Value, parts: Mapping[int, builtins.slice]) -> Value:
         """It takes the other axes whole even if an app resizes them, whereas LiteRT holds a SLICE to its shape."""

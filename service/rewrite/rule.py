@@ -33,6 +33,10 @@ class RuleBuilder(Builder):
         self.memo: dict[Any, Any] = {}
         """Scratch space that lasts for one sweep over the graph."""
 
+    def slice(self, value: Value, ranges: dict[int, range]) -> Value:
+        """LiteRT holds a SLICE to its declared shape, so a tensor that an app may resize gets a STRIDED_SLICE."""
+        return super().slice(value, ranges) if value.is_static else self.cropped(value, ranges)
+
 
 @dataclass(frozen=True, eq=False)
 class Rule:

@@ -6,7 +6,7 @@ TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
 BLIND_OPS = {
     "MUL": lambda g, x: g.mul(x, g.weights(4, 1, 1)),
     "PAD": lambda g, x: g.pad(x, [(0, 0), (0, 0), (1, 2), (0, 1)]),
-    "SLICE": lambda g, x: g.slice(x, [0, 1, 0, 2], [-1, 2, -1, 3]),
+    "STRIDED_SLICE": lambda g, x: g.slice(x, [0, 1, 0, 2], [-1, 2, -1, 3]),
     "CONCATENATION": lambda g, x: g.concatenation(x, x, axis=-3),
     "MEAN": lambda g, x: g.mean(x, [-1], keep_dims=True),
 }

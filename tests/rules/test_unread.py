@@ -114,3 +114,9 @@ def test_a_slice_and_a_gather_on_a_dynamic_axis_settle(g):
     y = g.strided_slice(g.gather(g.input(None, 6), [0], axis=0), [0, 0], [0, 1], [1, 1], begin_mask=3, end_mask=1)
     model, journal = rewritten(g.file(y), [compute_what_is_gathered, compute_what_is_sliced])
     assert (journal.warnings, kinds(model)) == ([], ["STRIDED_SLICE", "GATHER"])
+
+
+def test_a_slice_that_may_be_empty_stays_after_the_layer(g):
+    layer = g.conv(g.input(1, None, 4, WIDTH), WIDTH, size=1)
+    rest = g.strided_slice(layer, [0, 30], [0, 0], [1, 1], end_mask=3)
+    assert "may be empty" in g.refusal(compute_what_is_sliced, rest)

@@ -4,7 +4,6 @@ import numpy as np
 
 from service.analysis import linear_layers
 from service.analysis.matching import stored
-from service.analysis.selections import sliced
 from service.ir import dims, shapes
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
@@ -21,11 +20,11 @@ def _frames_side_by_side(op: Op, build: RuleBuilder, frames: Value) -> Value:
     steps = (extent - 1) // stride + windows
     padded = build.pad(frames, [(0, 0), (before, max(steps * stride - before - count, 0)), (0, 0), (0, 0)])
     # With each stride's frames in one row, a tap's frames are a slice without steps, which every back end takes.
-    rows = sliced(build, padded, {1: range(steps * stride)})
+    rows = build.slice(padded, {1: range(steps * stride)})
     rows = build.reshape(rows, (frames.shape[0], steps, stride * pixels, channels))
     places = (divmod(at, stride) for at in range(0, extent, op.options["dilation_d_factor"]))
     parts = [
-        sliced(build, rows, {1: range(step, step + windows), 2: range(turn * pixels, (turn + 1) * pixels)})
+        build.slice(rows, {1: range(step, step + windows), 2: range(turn * pixels, (turn + 1) * pixels)})
         for step, turn in places
     ]
     return build.concatenate(parts, 3)

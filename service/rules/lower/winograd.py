@@ -9,7 +9,6 @@ from service.analysis import linear_layers
 from service.analysis.affine import finite
 from service.analysis.matching import is_float
 from service.analysis.minimal_filtering import Filtering, minimal_filtering
-from service.analysis.selections import cropped
 from service.ir import dims, shapes
 from service.ir.builder import CannotBuild
 from service.ir.graph import Op, Value
@@ -69,7 +68,7 @@ def winograd_convolution(op: Op, build: RuleBuilder) -> Outcome:
         tiled = _joined(build, [_each_image_as(build, line, line_shape) for line in lines])
     covered = _each_image_as(build, tiled, (rows.tiles * rows.outputs, columns.tiles * columns.outputs, len(weights)))
     wanted = dims.example(op.output.shape)
-    return cropped(build, covered, {axis: range(wanted[axis]) for axis in (_ROWS, _COLUMNS)})
+    return build.cropped(covered, {axis: range(wanted[axis]) for axis in (_ROWS, _COLUMNS)})
 
 
 def _each_image_as(build: RuleBuilder, images: Value, shape: tuple[int, ...]) -> Value:

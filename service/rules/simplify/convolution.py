@@ -83,7 +83,7 @@ def dilated_convolution(last: Op, build: RuleBuilder) -> Outcome:
         return Refusal("the convolution has a stride or padding of its own")
     source = first.input
     if len(axes) == 1:
-        source = build.reshape(source, (*source.shape[: 3 - axes[0]], 1, *source.shape[3 - axes[0] :]))
+        source = build.expand_dims(source, 3 - axes[0])
     # Cropping the result is the same as padding the input less.
     margins = np.subtract(shapes.pairs(first.inputs[2], len(block)), shapes.pairs(last.inputs[2], len(block)))
     if margins.min() < 0:
@@ -94,4 +94,5 @@ def dilated_convolution(last: Op, build: RuleBuilder) -> Outcome:
         name = f"dilation_{'hw'[axis - 1]}_factor"
         dilations[name] = conv.options[name] * step
     operands = [build.pad(source, paddings), *conv.inputs[1:]]
-    return build.reshape(build.copy(conv, operands, None, **dilations), last.output.shape)
+    dilated = build.copy(conv, operands, None, **dilations)
+    return dilated if len(axes) == 2 else build.squeeze(dilated, 3 - axes[0])

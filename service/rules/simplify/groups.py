@@ -8,7 +8,6 @@ import numpy as np
 
 from service.analysis import linear_layers
 from service.analysis.matching import is_float, stored
-from service.analysis.selections import cropped
 from service.analysis.windows import is_kept_whole, window_of
 from service.ir import dims
 from service.ir.graph import Op, Value
@@ -90,7 +89,7 @@ def join_groups(op: Op, build: RuleBuilder) -> Outcome:
     for row, column in product(range(stride), repeat=2):
         taps = filters[:, row::stride, column::stride][:, ::-1, ::-1]
         reach = {axis: range(most_taps[axis] - taps.shape[axis], dims.example(padded.shape)[axis]) for axis in starts}
-        offsets.append(_grouped_convolution(build, first, cropped(build, padded, reach), taps, bias))
+        offsets.append(_grouped_convolution(build, first, build.cropped(padded, reach), taps, bias))
     whole = build.concatenate(offsets, _CHANNELS)
     whole = build.op(Kind.DEPTH_TO_SPACE, whole, block_size=stride) if stride > 1 else whole
-    return cropped(build, whole, {axis: range(start, start + result[axis]) for axis, start in starts.items()})
+    return build.cropped(whole, {axis: range(start, start + result[axis]) for axis, start in starts.items()})

@@ -1,13 +1,13 @@
 """Rows and channels that nothing reads are not computed."""
 
 from service.analysis.read_regions import ReadRegion
-from service.analysis.selections import Selection, sliced
+from service.analysis.selections import Selection
 from service.analysis.windows import Window, window_of
 from service.ir import dims, shapes
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
-from service.rewrite import Outcome, RuleBuilder, rule
+from service.rewrite import Outcome, Refusal, RuleBuilder, rule
 
 
 def _windows_read(source: Value) -> dict[Value, Window] | None:
@@ -50,11 +50,20 @@ def _along_fixed_axis(build: RuleBuilder, source: Value, windows: dict[Value, Wi
         return None
     part = region.selected(ops)
     return {
-        value: build.reshape(
-            sliced(build, part, window.ranges | {axis: _within(window.along(axis), read)}), value.shape
-        )
+        value: build.reshape(build.slice(part, window.ranges | {axis: _within(window.along(axis), read)}), value.shape)
         for value, window in windows.items()
     }
+
+
+def _may_take_nothing(op: Op, entry: slice | int) -> bool:
+    """Whether the op gives an empty result for some axis that has elements. An index out of range is an error."""
+    if isinstance(entry, int):
+        return False
+    if entry.stop is None:
+        return (entry.start or 0) > 0
+    if op.kind is Kind.SLICE:
+        return bool(entry.stop == entry.start)
+    return bool(entry.start or entry.stop <= 0)
 
 
 def _along_dynamic_axis(build: RuleBuilder, op: Op) -> Outcome:
@@ -70,6 +79,8 @@ def _along_dynamic_axis(build: RuleBuilder, op: Op) -> Outcome:
     size = op.input.shape[axis]
     if isinstance(size, int) or part.step != 1:
         return None
+    if _may_take_nothing(op, entries[axis]):
+        return Refusal("the slice may be empty, which not every op before it takes")
     return _selected(build, op, axis, Selection(size, part), op.output.rank != op.input.rank or op.kind is Kind.SLICE)
 
 
