@@ -11,9 +11,10 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _LONGEST_NAME = 60
+_BROADCAST = "broadcast"
 _serial = itertools.count()
 
 
@@ -22,6 +23,19 @@ class Symbol:
     name: str
     examples: tuple[int, int] = field(compare=False)
     """Its size when the inputs have their stored shapes, and when their dynamic dimensions are larger."""
+    label: str = field(default="", compare=False)
+    arguments: tuple[Dim, ...] = field(default=(), compare=False, repr=False)
+    """The dimensions that it is derived from, by the function with that label."""
+    step: tuple[int, int] | None = field(default=None, compare=False)
+    """The offset and the divisor, if it is `(argument + offset) // divisor`, as after a pad or a strided window."""
+    rising: Callable[[int], int] | None = field(default=None, compare=False, repr=False)
+    """Its size for each size of its source, if it has only one and never falls as that grows."""
+    limits: tuple[int, int] | None = field(default=None, compare=False)
+    """The least and the most that it can be."""
+
+    @property
+    def sources(self) -> list[Symbol]:
+        return [symbol for dim in self.arguments for symbol in _parts(dim)[1]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ class Dynamic:
         factor, symbols = _parts(other)
         if factor == 0 or symbols == self.symbols:
             return _monomial(self.factor + factor, self.symbols)
-        return derived("add", operator.add, self, other)
+        return _stepped(self, other, 1) if isinstance(other, int) else derived("add", operator.add, self, other)
 
     __rmul__ = __mul__
     __radd__ = __add__
@@ -53,7 +67,11 @@ class Dynamic:
 
     def __floordiv__(self, other: Dim) -> Dim:
         exact = quotient(self, other)
-        return derived("div", _floor_div, self, other) if exact is None else exact
+        if exact is not None:
+            return exact
+        if isinstance(other, int) and other > 0:
+            return _stepped(self, 0, other)
+        return derived("div", _floor_div, self, other)
 
     def __rfloordiv__(self, other: int) -> Dim:
         return derived("div", _floor_div, other, self)
@@ -76,21 +94,78 @@ def _monomial(factor: int, symbols: Iterable[Symbol]) -> Dim:
     return Dynamic(factor, ordered) if factor and ordered else factor
 
 
-def unknown(stored: int = 1, larger: int | None = None) -> Dynamic:
+def _sole_symbol(dim: Dim) -> Symbol | None:
+    factor, symbols = _parts(dim)
+    return symbols[0] if factor == len(symbols) == 1 else None
+
+
+def own_symbols(dim: Dim, other: Dim) -> list[Symbol]:
+    """The symbols of `dim` that do not cancel against those of `other`."""
+    return list((Counter(_parts(dim)[1]) - Counter(_parts(other)[1])).elements())
+
+
+def unknown(stored: int = 1, larger: int | None = None, limits: tuple[int, int] | None = None) -> Dynamic:
     """A size that is tied to no other."""
     stored = max(stored, 1)
-    return Dynamic(1, (Symbol(f"?{next(_serial)}", (stored, stored + 2 if larger is None else larger)),))
+    examples = stored, stored + 2 if larger is None else larger
+    return Dynamic(1, (Symbol(f"?{next(_serial)}", examples, limits=limits),))
 
 
 def derived(label: str, function: Callable[..., int], *dims: Dim) -> Dim:
     """`function` of some dimensions. The same label and dimensions give the same result."""
     if all(isinstance(dim, int) for dim in dims):
         return function(*dims)
+    return Dynamic(1, (_derived_symbol(label, function, dims),))
+
+
+def _derived_symbol(label: str, function: Callable[..., int], dims: tuple[Dim, ...]) -> Symbol:
     name = f"{label}{dims}"
     if len(name) > _LONGEST_NAME:
         name = hashlib.sha256(name.encode()).hexdigest()[:24]
     stored, larger = (function(*example(dims, grown)) for grown in (False, True))
-    return Dynamic(1, (Symbol(name, (stored, larger)),))
+    return Symbol(name, (stored, larger), label, dims)
+
+
+def rising(label: str, function: Callable[[int], int], dim: Dynamic, step: tuple[int, int] | None = None) -> Dim:
+    """As `derived`, for a function that never falls. It is a number if the limits of `dim` leave no choice."""
+    symbol = replace(_derived_symbol(label, function, (dim,)), step=step)
+    source, *others = dim.symbols
+    if others or dim.factor < 0:
+        return Dynamic(1, (symbol,))
+
+    def of_source(size: int) -> int:
+        return function(dim.factor * size)
+
+    limits = (of_source(source.limits[0]), of_source(source.limits[1])) if source.limits else None
+    if limits and limits[0] == limits[1]:
+        return limits[0]
+    return Dynamic(1, (replace(symbol, rising=of_source, limits=limits),))
+
+
+def _stepped(dim: Dynamic, offset: int, divisor: int) -> Dim:
+    """`(dim + offset) // divisor`, in one form for all the ways to the same size."""
+    common = math.gcd(dim.factor, divisor)
+    dim, offset, divisor = Dynamic(dim.factor // common, dim.symbols), offset // common, divisor // common
+    if (offset, divisor) == (0, 1):
+        return dim
+    if divisor == 1 and dim.factor > 1 and offset % dim.factor == 0:
+        return dim.factor * _stepped(Dynamic(1, dim.symbols), offset // dim.factor, 1)
+    symbol = _sole_symbol(dim)
+    if symbol and symbol.step and isinstance(source := symbol.arguments[0], Dynamic):
+        first_offset, first_divisor = symbol.step
+        return _stepped(source, first_offset + offset * first_divisor, first_divisor * divisor)
+    return rising(f"step{offset, divisor}", lambda size: (size + offset) // divisor, dim, (offset, divisor))
+
+
+def broadcast(a: Dynamic, b: Dynamic) -> Dim:
+    """What two sizes broadcast to, in one form for any order and any repeats."""
+    sizes = {*_broadcast_from(a), *_broadcast_from(b)}
+    return derived(_BROADCAST, max, *sorted(sizes, key=repr)) if len(sizes) > 1 else a
+
+
+def _broadcast_from(dim: Dynamic) -> tuple[Dim, ...]:
+    symbol = _sole_symbol(dim)
+    return symbol.arguments if symbol and symbol.label == _BROADCAST else (dim,)
 
 
 def quotient(a: Dim, b: Dim) -> Dim | None:

@@ -76,7 +76,7 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim | None:
     if a == 1:
         return b
     if isinstance(a, Dynamic) and isinstance(b, Dynamic):
-        return dims.derived("max", max, *sorted((a, b), key=repr))
+        return dims.broadcast(a, b)
     return a if isinstance(b, Dynamic) else b if isinstance(a, Dynamic) else None
 
 
@@ -242,9 +242,17 @@ def _strided_index(op: Op) -> Index:
 
 
 def _sliced_dim(dim: Dim, part: slice) -> Dim:
-    if not part.start and part.stop is None and part.step == 1:
-        return dim
-    return dims.derived(str(part), lambda size: len(range(*part.indices(size))), dim)
+    start, step = int(part.start or 0), int(part.step)
+    if part.stop is None and 0 <= start < step:
+        return (dim + (step - 1 - start)) // step
+
+    def length(size: int) -> int:
+        return len(range(*part.indices(max(size, 0))))
+
+    may_shrink = step < 0 or (start < 0 and part.stop is not None and part.stop >= 0)
+    if isinstance(dim, int) or may_shrink:
+        return dims.derived(str(part), length, dim)
+    return dims.rising(str(part), length, dim)
 
 
 def sliced(op: Op) -> Shape:

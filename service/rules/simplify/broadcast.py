@@ -34,7 +34,8 @@ def implicit_broadcast(op: Op, build: RuleBuilder) -> Outcome:
         if source is None or (op.kind is Kind.PRELU and index == 0):
             continue
         operands = [*op.inputs[:index], source, *op.inputs[index + 1 :]]
-        if shapes.broadcast(*(operand.shape for operand in operands)) == op.output.shape:
+        others = [operand.shape for operand in (*op.inputs[:index], *op.inputs[index + 1 :])]
+        if op.output.shape in (shapes.broadcast(*others), shapes.broadcast(source.shape, *others)):
             return build.copy(op, operands)
         refusal = None if value.made_by(Trait.RESHAPES) else Refusal("the other operand does not have the full shape")
     return refusal
