@@ -91,6 +91,7 @@ SIMPLIFY = [
     joins.interleaved_slices,
     joins.nested_concatenation,
     slices.sibling_slices,
+    slices.first_rows,
     slices.once_before_split,
     joins.merge_pads,
     broadcast.implicit_broadcast,

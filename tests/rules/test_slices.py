@@ -1,4 +1,10 @@
-from service.rules.simplify.slices import once_before_split, sibling_slices, slice_of_concatenation, slice_of_slice
+from service.rules.simplify.slices import (
+    first_rows,
+    once_before_split,
+    sibling_slices,
+    slice_of_concatenation,
+    slice_of_slice,
+)
 
 
 def test_slice_of_slice(g):
@@ -54,3 +60,16 @@ def test_parts_with_weights_of_their_own(g):
         *(g.dense(step, 5) for step in g.unpack(g.input(2, 3, 4), 1)),
         unlike=lambda g: [g.tanh(step) for step in g.unpack(g.input(2, 3, 4), 1)],
     )
+
+
+def rows_of(g, indices):
+    table = g.concatenation(g.input(None, 3), g.weights(8, 3), axis=0)
+    return [g.strided_slice(table, [at], [at + 1], [1], shrink_axis_mask=1) for at in indices]
+
+
+def test_first_rows(g):
+    assert g.ops_after(first_rows, *rows_of(g, [2, 0, 1, 4])) == ["CONCATENATION", "STRIDED_SLICE", "UNPACK"]
+
+
+def test_rows_far_apart_stay(g):
+    assert "too few" in g.refusal(first_rows, *rows_of(g, [0, 1, 2, 8]))

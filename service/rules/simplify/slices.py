@@ -10,10 +10,11 @@ from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.rewrite import Outcome, RuleBuilder, rule
+from service.rewrite import Outcome, Refusal, RuleBuilder, rule
 
 _SPLIT_TYPES = (DType.FLOAT32, DType.INT32, DType.INT16, DType.INT8, DType.UINT8)
 _LEAST_SHARE_USED = 0.75
+_FEWEST_ROWS = 4
 
 
 @rule(Trait.SLICES)
@@ -83,6 +84,33 @@ def sibling_slices(op: Op, build: RuleBuilder) -> Outcome:
         return None
     made = build.unpack(source, axis) if drops else build.split(source, axis, [len(piece) for piece in pieces])
     return {parts[piece]: value for piece, value in zip(pieces, made, strict=True) if piece in parts}
+
+
+def _sole_index(op: Op) -> tuple[int, int] | None:
+    """The axis and the index, if the op takes one index, drops that axis, and takes the other axes whole."""
+    if op.kind is not Kind.STRIDED_SLICE or not op.plain or any(value.data is None for value in op.inputs[1:]):
+        return None
+    cuts = [(axis, entry) for axis, entry in enumerate(shapes.index(op)) if entry != slice(None, None, 1)]
+    if len(cuts) != 1:
+        return None
+    ((axis, index),) = cuts
+    return (axis, index) if isinstance(index, int) and index >= 0 else None
+
+
+@rule(Kind.STRIDED_SLICE)
+def first_rows(op: Op, build: RuleBuilder) -> Outcome:
+    """Slices that each take one of the first rows along a dynamic axis become one slice and an UNPACK."""
+    source, own = op.input, _sole_index(op)
+    if own is None or own[1] != 0 or isinstance(source.shape[own[0]], int) or source.dtype not in _SPLIT_TYPES:
+        return None
+    axis = own[0]
+    rows = {found[1]: user.output for user in source.users if (found := _sole_index(user)) and found[0] == axis}
+    count = max(rows) + 1
+    if len(rows) < max(_FEWEST_ROWS, _LEAST_SHARE_USED * count):
+        return Refusal("too few of the rows are read") if len(rows) > 1 else None
+    head = build.cropped(source, {axis: range(count)})
+    made = build.several(Kind.UNPACK, [head], [head] * count, {"num": count, "axis": axis}).outputs
+    return {value: made[index] for index, value in rows.items()}
 
 
 @rule(Trait.SPLITS)
