@@ -85,12 +85,23 @@ def test_a_dynamic_count_of_copies(g):
     )
 
 
-def pooled(g, x):
-    return g.max_pool_2d(g.padv2(x, [(0, 0), (1, 1), (1, 1), (0, 0)], -1e30), padding=Padding.VALID)
+def pooled(g, x, **options):
+    return g.max_pool_2d(g.padv2(x, [(0, 0), (1, 1), (1, 1), (0, 0)], -1e30), padding=Padding.VALID, **options)
 
 
 def test_pad_with_zeros(g):
     assert "PADV2" not in g.ops_after(pad_with_zeros, pooled(g, g.relu(g.input(1, 4, 4, 2))))
+
+
+def test_pad_with_zeros_at_any_image_size(g):
+    assert g.ops_after(pad_with_zeros, pooled(g, g.relu(g.input(1, None, None, 2)))) == ["RELU", "PAD", "MAX_POOL_2D"]
+
+
+def test_a_window_over_an_empty_image_sees_the_filler(g):
+    def small_windows(g, height):
+        return pooled(g, g.relu(g.input(1, height, 4, 2)), filter_height=2)
+
+    g.assert_stays(pad_with_zeros, small_windows(g, None), unlike=lambda g: small_windows(g, 4))
 
 
 def test_zeros_would_beat_negative_elements(g):
