@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 
-from service.formats import tflite
-from service.ir.batch import assume_any_batch, assume_declared_batch
 from service.ir.kinds import Kind
 from service.rewrite import rule
-from tests.graphs import INT, GraphMaker, assert_same_results
+from tests.graphs import INT, assert_same_results
 
 
 def flattened(g, x):
@@ -49,22 +47,3 @@ def test_a_lost_batch_leads_the_report(g, result_of, change_target):
     assert "can be resized to a batch of 2, and the result cannot" in caution
     asked_for = result_of(model, static=True)
     assert (asked_for.grade, [each.text for each in asked_for.findings]) == ("notice", [caution])
-
-
-def is_dynamic_after(batch, target, *steps):
-    g = GraphMaker()
-    x = g.input(batch, 6)
-    model = tflite.read_bytes(g.file(g.exp(x), g.reshape(x, target)))
-    for step in steps:
-        step(model)
-    return not model.graphs[0].outputs[0].is_static
-
-
-def test_a_model_that_fixes_its_batch_itself():
-    assert is_dynamic_after(1, [-1, 2, 3], assume_any_batch)
-    assert not is_dynamic_after(1, [1, 2, 3], assume_any_batch)
-
-
-def test_the_declared_batch_comes_back():
-    assert not is_dynamic_after(1, [-1, 2, 3], assume_any_batch, assume_declared_batch)
-    assert is_dynamic_after(None, [-1, 2, 3], assume_any_batch, assume_declared_batch)

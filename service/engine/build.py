@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
 
 from api_schemas import Choice, Quantization
 from service import targets
@@ -11,7 +10,7 @@ from service.engine.diagnosis import Diagnosis
 from service.engine.recipe import Recipe, demanded_bytes
 from service.engine.source import Dropped, Revision, Source
 from service.formats.tflite import ModelFile
-from service.ir import batch
+from service.ir import resizing
 from service.ir.form import form
 from service.ir.graph import Model, Op
 from service.placement.placer import Placer
@@ -96,21 +95,25 @@ def _devices(recipe: Recipe) -> list[Target]:
 
 
 def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
+    def chosen_stages() -> Iterator[driver.Stage]:
+        for more in (_fp16_stages, _companion_stages, _chosen_stages):
+            for stage in more(source, recipe):
+                # These were chosen by runs at the sizes that the file declares.
+                resizing.assume_declared_sizes(model)
+                yield stage
+
     def stages() -> Iterator[driver.Stage]:
-        chosen = chain(*(more(source, recipe) for more in (_fp16_stages, _companion_stages, _chosen_stages)))
+        chosen = chosen_stages()
         for rules, context in _stages(source, recipe, model):
             if any(rule.guards_results for rule in rules):
-                # Timings and safeguards are both about the sizes that the runtime is given.
-                batch.assume_declared_batch(model)
                 yield from chosen
             yield rules, context
-        batch.assume_declared_batch(model)
         yield from chosen
 
-    if recipe.keeps_batch:
-        batch.assume_any_batch(model)
+    if recipe.stays_resizable:
+        resizing.assume_any_sizes(model)
     journal = driver.run_stages(model, stages())
-    batch.assume_declared_batch(model)
+    resizing.assume_declared_sizes(model)
     return journal
 
 

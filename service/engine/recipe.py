@@ -44,8 +44,8 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     runtime: Release
     reround: bool
     unroll: bool
-    keeps_batch: bool
-    """Whether rewrites must hold for any batch where the file declares a batch of 1."""
+    stays_resizable: bool
+    """Whether rewrites must hold at every size that an app can give the inputs, declared or not."""
     lowering_bytes: int
     """The most bytes of constants that one lowering may add."""
     may_grow: bool = True
@@ -76,7 +76,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
             runtime=runtime_for(options.runtime, source.model),
             reround=options.reround,
             unroll=options.unroll,
-            keeps_batch=not (request.is_static or source.pinned or options.devices),
+            stays_resizable=not (request.is_static or source.pinned or options.devices),
             lowering_bytes=demanded_bytes(size) if target.is_accelerator else source.largest_bytes - size,
         ).banning(disabled)
 

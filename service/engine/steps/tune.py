@@ -106,7 +106,7 @@ class _Tuner:
 
 def _for_a_trial(recipe: Recipe) -> Recipe:
     """A part of the model has ids of its own, so only the bans that hold everywhere mean anything to it."""
-    return recipe.changed(banned=tuple(site for site in recipe.banned if site[1] == EVERYWHERE), keeps_batch=False)
+    return recipe.changed(banned=tuple(site for site in recipe.banned if site[1] == EVERYWHERE), stays_resizable=False)
 
 
 def _within(offers: Sequence[dict[Choice, _Gain]], spare_bytes: float) -> tuple[Choice, ...]:
