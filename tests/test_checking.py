@@ -155,7 +155,7 @@ def test_samples_that_reach_no_comparison_fail_the_requirement(g, checked):
     x.name = "x"
     model = g.file(g.relu(g.add(g.custom("First", x), -0.5)))
     assert checked(model, require=["verified"])[0].status == "verified"
-    with pytest.raises(RequirementNotMet, match="the samples did not run"):
+    with pytest.raises(RequirementNotMet, match="No comparison ran on the samples"):
         checked(model, {"x": np.ones(8)}, require=["verified"])
 
 
