@@ -122,6 +122,22 @@ def test_an_error_that_only_noise_excuses_is_explained_and_is_no_check(g, result
     assert "too noisy to check well" in result.cautions[0]
 
 
+@rule(Kind.SIN)
+def off_by_a_rounding(op, build):
+    """Wrong in the sixth digit."""
+    return None if build.model.edited else build.op(Kind.MUL, build.copy(op), build.number(1.000005))
+
+
+def test_a_rewrite_that_holds_is_not_verified_if_the_outputs_are_far_off(g, result_of, change_target, monkeypatch):
+    monkeypatch.setattr(Gauge, "noise", lambda *arrays: 1.0)
+    change_target("cpu", pipeline=[[off_by_a_rounding]])
+    result = result_of(g.file(g.cos(g.mul(g.sin(g.input(64)), 3e4))))
+    check = result.verification
+    assert (check.status, check.unchecked_rewrites, check.largest_error > 0.05) == ("partial", 0, True)
+    assert result.findings[0].code == "noisy-outputs"
+    assert "Every rewrite was checked" not in summary.of_result(result)
+
+
 @dataclass(frozen=True)
 class OnTheCpu:
     """The CPU in the accelerator's place, with a fault of the test's choosing in what it returns."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from api_schemas import DroppedRewrite, Verification
 from service.engine.build import Candidate
@@ -43,7 +44,7 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
     tolerances = [each.tolerance for each in ([worst] if worst else checks)]
     used_samples = any(each.used_samples for check in checks for each in check.comparisons)
     return Verification(
-        status="unchecked" if not any(covered) else "partial" if unchecked else "verified",
+        status=_status(covered),
         runtime=PLAIN.fingerprint(),
         checked=list(dict.fromkeys(checked)),
         not_checked=list(dict.fromkeys(not_checked)),
@@ -54,6 +55,12 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         used_samples=used_samples or bool(quantization and quantization.test_samples and quantization.errors),
         dropped=dropped,
     )
+
+
+def _status(covered: list[bool]) -> Literal["verified", "partial", "unchecked"]:
+    if not any(covered):
+        return "unchecked"
+    return "verified" if all(covered) else "partial"
 
 
 def of_outputs(candidate: Candidate) -> list[Difference]:
