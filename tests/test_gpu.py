@@ -156,6 +156,17 @@ def test_a_mask_that_is_an_input_may_be_scaled_to_the_lowest_float(gpu, g, resul
     assert result_of(model, target="gpu", require="full").accelerator.fp16.overflows == []
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda g: g.select_v2(np.tri(4, dtype=bool), g.input(2, 4, 4), g.input(2, 4, 4)),
+        lambda g: g.batch_matmul(g.input(2, 3, 4, 5), g.weights(3, 5, 6)),
+    ],
+)
+def test_the_forms_for_the_classic_delegate_are_right_on_the_accelerator(gpu, g, result_of, graph):
+    assert result_of(g.file(graph(g)), target="gpu", require="full").accelerator.classic.verdict == "whole"
+
+
 def test_scores_that_overflow_are_no_mask(gpu, g, result_of):
     model = g.file(g.softmax(g.mul(g.input(1, 2, 8, 8), 6e4)))
     assert [fault.op.kind for fault in result_of(model, target="gpu").accelerator.fp16.overflows] == ["MUL"]

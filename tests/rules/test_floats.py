@@ -8,6 +8,7 @@ from service.rules.lower.floats import (
     cast_through_float,
     compare_in_float,
     comparison_for_each_reader,
+    computed_condition,
     float_round_trip,
     integers_in_float,
     logic_in_float,
@@ -126,3 +127,15 @@ def test_arg_max_by_comparison_takes_the_first_of_a_tie(g, axis):
 def test_an_index_that_fp16_does_not_hold(g):
     y = g.arg_max(g.input(1, 3000), 1, like=INT, output_type=DType.INT32)
     assert "fp16" in g.refusal(arg_max_by_comparison, y)
+
+
+def test_a_computed_condition_lets_no_nan_through(g):
+    y = g.select_v2([True, False, True], g.input(2, 3), g.log(g.input(2, 3)))
+    assert not any(op.inputs[0].is_weight for op in g.after(computed_condition, y).ops())
+
+
+def test_a_constant_condition_needs_a_choice_of_the_whole_shape(g):
+    def chosen(g, *shape):
+        return g.select_v2([True, False, True], g.input(*shape), 0.0)
+
+    g.assert_stays(computed_condition, chosen(g, 2, 1), unlike=lambda g: chosen(g, 2, 3))

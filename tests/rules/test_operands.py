@@ -1,7 +1,10 @@
+import pytest
+
 from service.formats.tflite import write_bytes
 from service.ir.kinds import Kind
 from service.ir.types import DType
 from service.rules.lower.operands import (
+    broadcasting_select,
     computed_twin,
     constant_of_full_rank,
     count_from_the_front,
@@ -120,3 +123,9 @@ def test_an_output_listed_twice_under_one_name(g):
 
 def test_outputs_with_tensors_of_their_own(g):
     g.assert_stays(own_tensor_for_each_output, g.neg(g.input(2)), unlike=lambda g: g.input(2))
+
+
+@pytest.mark.parametrize("conditions", [(3, 3), (3,), ()])
+def test_broadcasting_select(g, conditions):
+    y = g.select(g.input(*conditions, like=BOOL), g.input(3, 3), g.input(3, 3))
+    assert g.ops_after(broadcasting_select, y)[-1] == "SELECT_V2"

@@ -5,14 +5,15 @@ import numpy as np
 from service.analysis.bounds import bounds, within
 from service.analysis.matching import is_float
 from service.analysis.whole_numbers import EXACT_IN_FP16, as_float, flags, from_float, is_small, matches
-from service.ir import dims
+from service.ir import dims, shapes
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 from service.rewrite import Outcome, Refusal, RuleBuilder, lowering, rule
+from service.rules.lower.rank import RANK
 
-_FLOAT = Value(DType.FLOAT32)
+_FLOAT, _BOOL = Value(DType.FLOAT32), Value(DType.BOOL)
 _SELECTS = (Kind.SELECT, Kind.SELECT_V2)
 _ON_ZEROS_AND_ONES = {
     Kind.LOGICAL_AND: Kind.MINIMUM,
@@ -100,6 +101,26 @@ def cast_by_selection(op: Op, build: RuleBuilder) -> Outcome:
     return flags(build, op.input) if is_of_booleans else None
 
 
+@lowering(Kind.SELECT_V2)
+def computed_condition(op: Op, build: RuleBuilder) -> Outcome:
+    """A constant condition comes from comparing zeros and ones with thresholds that all of them pass, or none.
+
+    A product with a mask would be shorter, but would let an infinity or a NaN through from the other choice.
+    """
+    condition = op.inputs[0].data
+    source = next((each for each in op.data_inputs if not each.is_weight and each.shape == op.output.shape), None)
+    if condition is None or source is None or not is_float(source) or source.size < 2:
+        return None
+    # GPUs read a constant that varies along its first axis correctly only at rank 4.
+    rank = max(source.rank, RANK)
+    choices = {each: build.reshape(each, shapes.padded(each.shape, rank)) for each in op.data_inputs if each.size > 1}
+    zeros_and_ones = flags(build, build.op(Kind.GREATER, choices[source], build.number(0), like=_BOOL))
+    thresholds = build.constant(np.where(np.array(condition, ndmin=rank), -1, 2), DType.FLOAT32)
+    computed = build.op(Kind.GREATER, zeros_and_ones, thresholds, like=_BOOL)
+    chosen = build.copy(op, [computed, *(choices.get(each, each) for each in op.data_inputs)])
+    return build.reshape(chosen, op.output.shape)
+
+
 @lowering(Kind.ONE_HOT)
 def one_hot_by_comparison(op: Op, build: RuleBuilder) -> Outcome:
     """ONE_HOT compares each index with all that it could be."""
@@ -134,7 +155,7 @@ def arg_max_by_comparison(op: Op, build: RuleBuilder) -> Outcome:
     count = shape[op.axis]
     if count > EXACT_IN_FP16[1]:
         return _TOO_LARGE
-    is_less = build.op(Kind.LESS, x, build.reduce(Kind.REDUCE_MAX, x, [op.axis]), like=Value(DType.BOOL))
+    is_less = build.op(Kind.LESS, x, build.reduce(Kind.REDUCE_MAX, x, [op.axis]), like=_BOOL)
     # A mask of the others lifts their indices above every real one. fp16 may round those, but never down that far.
     lifted = build.op(Kind.SELECT_V2, is_less, build.number(EXACT_IN_FP16[1]), build.number(0))
     indices = np.arange(count).reshape([-1 if axis == op.axis else 1 for axis in range(x.rank)])

@@ -1,6 +1,7 @@
 """Convolutions that run slowly as they are, in forms that have fast kernels."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,10 @@ _MOST_PIECES = 6
 _MOST_GROUPS = 64
 # Integer kernels take input channels and make output channels this many at a time, however few there are.
 _DEPTH_AT_ONCE, _OUTPUTS_AT_ONCE = 8, 16
-_UNDILATED = {"dilation_h_factor": 1, "dilation_w_factor": 1}
+POINTWISE: dict[str, Any] = {
+    "padding": Padding.VALID,
+    **dict.fromkeys(("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"), 1),
+}
 
 
 def _stored_weights(op: Op) -> tuple[Array, Quant | None]:
@@ -163,8 +167,9 @@ def upsample_by_depth(op: Op, build: RuleBuilder) -> Outcome:
         quant = Quant.of(quant.scales * block**2)
     filters = linear_layers.restored(build, op.inputs[1], build.constant(spread.reshape(-1, 1, 1, depth), quant=quant))
     bias = linear_layers.bias_constant(build, op, filters, np.tile(linear_layers.real_bias(op), block**2))
-    options = {"padding": Padding.VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": op.activation}
-    deep = build.op(Kind.CONV_2D, source, filters, bias, like=op.output, **options, **_UNDILATED)
+    deep = build.op(
+        Kind.CONV_2D, source, filters, bias, like=op.output, fused_activation_function=op.activation, **POINTWISE
+    )
     return build.op(Kind.DEPTH_TO_SPACE, deep, block_size=block)
 
 
@@ -194,11 +199,9 @@ def as_pointwise_convolution(op: Op, build: RuleBuilder) -> Value:
     # A hybrid kernel rounds each image by its own scale, as FULLY_CONNECTED does each row.
     is_hybrid = is_float(op.input) and filters.quant is not None
     image = build.reshape(op.input, (rows, 1, 1, depth) if is_hybrid else (1, 1, rows, depth))
-    options = {"padding": Padding.VALID, "stride_h": 1, "stride_w": 1, "fused_activation_function": op.activation}
     bias = linear_layers.bias_operand(op) or linear_layers.bias_constant(build, op, filters, np.zeros(units))
-    return build.reshape(
-        build.op(Kind.CONV_2D, image, filters, bias, like=op.output, **options, **_UNDILATED), op.output.shape
-    )
+    options = {**POINTWISE, "fused_activation_function": op.activation}
+    return build.reshape(build.op(Kind.CONV_2D, image, filters, bias, like=op.output, **options), op.output.shape)
 
 
 @lowering(Kind.TRANSPOSE_CONV)

@@ -69,6 +69,14 @@ def constant_of_full_rank(op: Op, build: RuleBuilder) -> Outcome:
     return build.copy(op, operands)
 
 
+@lowering(Kind.SELECT)
+def broadcasting_select(op: Op, build: RuleBuilder) -> Outcome:
+    """A SELECT becomes a SELECT_V2, which can work in other shapes. A list of conditions picks along the first axis."""
+    condition = op.inputs[0]
+    aligned = build.reshape(condition, (*condition.shape, *[1] * (op.output.rank - condition.rank)))
+    return build.op(Kind.SELECT_V2, aligned, *op.data_inputs, like=op.output)
+
+
 @lowering(Kind.ARG_MAX, Kind.TOPK_V2)
 def fill_up_channels(op: Op, build: RuleBuilder) -> Outcome:
     """ARG_MAX and TOPK_V2 get a multiple of four channels, the added ones such that they are never picked."""

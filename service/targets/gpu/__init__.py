@@ -84,7 +84,11 @@ LOWERINGS = [
 
 
 _FOR_CLASSIC = [
+    products.constant_batch_as_layer,
     products.explicit_transpose,
+    products.batch_of_one,
+    operands.broadcasting_select,
+    floats.computed_condition,
     floats.one_hot_by_comparison,
     operands.true_depth_multiplier,
     operands.computed_twin,

@@ -95,7 +95,7 @@ def _broadcasts_both(op: Op) -> bool:
 def _has_odd_choices(op: Op) -> bool:
     def is_odd(choice: Value) -> bool:
         broadcasts = choice.shape not in (op.output.shape, (), (1,))
-        return broadcasts or (choice.rank == 2 and not choice.is_weight)
+        return broadcasts or (choice.rank == 2 and choice.is_weight)
 
     return any(map(is_odd, op.data_inputs))
 
@@ -125,7 +125,7 @@ def _has_masks(op: Op) -> bool:
 _REFUSED: list[Form] = [
     ((Kind.ADD, Kind.MUL), _adds_across_ranks, "operands of these different ranks"),
     ((Kind.MUL,), _broadcasts_both, "factors that both broadcast"),
-    (_SELECTS, _has_odd_choices, "choices that broadcast or are matrices"),
+    (_SELECTS, _has_odd_choices, "choices that broadcast or are constant matrices"),
     ((Kind.ONE_HOT,), _has_odd_places, "a ONE_HOT other than of a list, along axis -1"),
     ((Trait.SLICES, Trait.PADS), lambda op: op.input.rank < 3, "slices and pads below rank 3"),
     ((Trait.REDUCES, Trait.PADS, Kind.RESHAPE, Kind.TILE), _has_computed_settings, "computed axes or sizes"),
@@ -184,8 +184,18 @@ def _broadcasts_first_over_channels(op: Op) -> bool:
     return not any(_constants(op)) and op.input.shape[-1:] != op.output.shape[-1:]
 
 
-def _has_odd_constant_choice(op: Op) -> bool:
-    return op.inputs[0].is_weight or any(value.size > 1 and value.rank != RANK for value in _constants(op))
+def _has_a_short_constant_choice(op: Op) -> bool:
+    """The first choice must have rank 4, and the second may have rank 3."""
+    choices = zip(op.data_inputs, (RANK, RANK - 1), strict=True)
+    return any(value.is_weight and value.size > 1 and value.rank < least for value, least in choices)
+
+
+def _has_one_computed_number(op: Op) -> bool:
+    return any(value.size == 1 and not value.is_weight for value in op.data_inputs)
+
+
+def _has_twin_operands(op: Op) -> bool:
+    return op.inputs[-2] is op.inputs[-1] and not op.inputs[-1].is_weight and op.kind not in (Kind.ADD, Kind.MUL)
 
 
 def _has_odd_slopes(op: Op) -> bool:
@@ -208,10 +218,12 @@ _STOPPING: list[Form] = [
     ((Trait.PURE,), _has_sizes_from_data, "sizes that are computed while the model runs"),
     ((Kind.CONCATENATION,), lambda op: op.output.rank != RANK and any(_constants(op)), "a constant below rank 4"),
     (_ARITHMETIC, _has_batched_constant, "a constant of rank 4 whose first axis is not 1"),
-    (_ARITHMETIC, lambda op: op.inputs[0] is op.inputs[1] and op.kind not in (Kind.ADD, Kind.MUL), "twin operands"),
+    ((*_ARITHMETIC, *_SELECTS, Kind.BATCH_MATMUL), _has_twin_operands, "twin operands"),
     ((Kind.MUL,), _broadcasts_first_over_channels, "a first factor that broadcasts over the channels"),
     ((Trait.PURE,), _reads_a_tensor_twice, "an op that reads a tensor and a copy of it"),
-    (_SELECTS, _has_odd_constant_choice, "a constant condition, or a constant choice below rank 4"),
+    (_SELECTS, lambda op: op.inputs[0].is_weight, "a constant condition"),
+    (_SELECTS, _has_a_short_constant_choice, "a constant choice of so low a rank"),
+    (_SELECTS, _has_one_computed_number, "a computed choice of one element"),
     ((Kind.GATHER,), lambda op: op.input.is_weight, "a GATHER from a constant table"),
     ((Kind.BATCH_MATMUL,), _has_odd_constant_matrix, "a constant on the left, or one that is no matrix"),
     ((Kind.STRIDED_SLICE,), lambda op: op.input.rank != RANK, "a STRIDED_SLICE of rank 3"),
@@ -238,6 +250,10 @@ def _misaligns_operands(op: Op) -> bool:
     return any(_as_stored(v.shape) != _as_stored(shapes.padded(v.shape, op.output.rank)) for v in computed)
 
 
+def _misplaces_a_choice(op: Op) -> bool:
+    return any(value.rank == 3 and value.shape[0] != 1 for value in _constants(op))
+
+
 def _multiplies_bare_matrices(op: Op) -> bool:
     left, right = op.inputs
     return not right.is_weight and (left.rank == 2 or left.shape[:-2] != right.shape[:-2])
@@ -248,6 +264,7 @@ _MISCOMPUTED: list[Form] = [
     ((Kind.BATCH_MATMUL,), _multiplies_bare_matrices, "computed matrices without the same batch axes"),
     (_ARITHMETIC, faults.misplaces_a_constant, "a constant that varies along the first axis or has another rank"),
     ((*_ARITHMETIC, *_SELECTS), _misaligns_operands, "computed operands of different ranks"),
+    (_SELECTS, _misplaces_a_choice, "a constant choice of rank 3 that varies along the first axis"),
     ((Kind.MEAN,), _misplaces_an_axis, "a MEAN that drops these axes"),
     ((Trait.PADS,), lambda op: op.input.rank < RANK, "a pad of rank 3"),
     ((Kind.CUMSUM,), faults.is_odd_cumsum, "a CUMSUM with options, or along the first or a negative axis"),
