@@ -55,9 +55,11 @@ def within(inner: Interval, outer: Interval) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
-def bounds(value: Value) -> Interval:
+def bounds(value: Value, largest_size: int = 2**31 - 1) -> Interval:
     @cache
     def of(value: Value, depth: int) -> Interval:
+        if value.made_by(Kind.SHAPE):
+            return 0, largest_size
         return _bounds(value, (lambda operand: of(operand, depth - 1)) if depth else None)
 
     return of(value, _LOOK_BACK)
@@ -91,11 +93,8 @@ def _computed(op: Op, result: Value, of: Callable[[Value], Interval]) -> Interva
         return _indices(op.input.shape[op.axis] if op.inputs[1].data is not None else None)
     if kind is Kind.TOPK_V2 and result is not op.output:
         return _indices(op.input.shape[-1])
-    if kind is Kind.SHAPE:
-        return _indices(None)
     if _may_reduce_nothing(op):
         return _ANY
-    if kind in _STAY_INSIDE or (op.has(Trait.MOVES) and kind not in _FILLS):
         lows, highs = zip(*map(of, op.data_inputs), strict=True)
         return (max if kind is Kind.MAXIMUM else min)(lows), (min if kind is Kind.MINIMUM else max)(highs)
     if kind is Kind.PAD and op.optional(2) is None:
