@@ -3,11 +3,12 @@
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
+from service.analysis.bounds import bounds, type_limits, within
 from service.ir import dims, fold
 from service.ir.builder import Builder, CannotBuild
 from service.ir.dims import Shape
@@ -20,11 +21,14 @@ Operand = Value | float | Sequence[int] | Array
 """Anything but a `Value` becomes a constant."""
 FLOAT, INT32, INT64, BOOL = DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL
 LARGEST_INT32 = 2**31 - 1
+_LONGEST_AXIS = 2**30 - 1
+"""A documented limit, so that the sum of two sizes fits int32."""
 _LARGEST_GROWN_CONSTANT = 1 << 14
+_DEEPEST_NARROWING = 16
 # LiteRT takes these for quantized types, or has no kernels for them.
 _WIDENED = dict.fromkeys((DType.INT8, DType.UINT8, DType.INT16, DType.UINT16), INT32) | {DType.UINT32: INT64}
 _WITHOUT_INT64 = (Kind.DIV, Kind.FLOOR_DIV, Kind.POW, Kind.RANGE)
-_ON_SIZES = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.REDUCE_PROD, *_WITHOUT_INT64)
+_WRAP_AROUND = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.REDUCE_PROD)
 _NEVER_OVERFLOW = (Kind.DIV, Kind.FLOOR_DIV, Kind.FLOOR_MOD, Kind.RANGE, Kind.MAXIMUM, Kind.MINIMUM, Kind.SELECT_V2)
 _KEEP_COUNTS = (
     *(Trait.RESHAPES, Trait.SLICES, Kind.CONCATENATION, Kind.GATHER, Kind.CAST),
@@ -92,20 +96,31 @@ def op(kind: Kind, *given: Operand, dtype: DType | None = None, shape: Shape = (
     [result] = several(kind, operands, [Value(working if result_type is None else result_type, shape)], **options)
     if result.buffer is None and Trait.MOVES not in spec.traits:
         _require_kernel(kind, working)
+    if kind in _WRAP_AROUND and _is_small_size(result):
+        result = cast(result, INT32)
     return cast(result, own) if result_type is None else result
 
 
 def _working_type(kind: Kind, dtype: DType, data: Sequence[Value]) -> DType:
     moves = Trait.MOVES in TABLE[kind].traits
     if dtype is INT64 and any(value.buffer is None for value in data) and all(map(fits_int32, data)):
-        are_sizes = kind in _ON_SIZES and all(value.contents is not None for value in data)
-        return INT32 if moves or are_sizes or kind in _NEVER_OVERFLOW else dtype
+        return INT32 if moves or kind in _NEVER_OVERFLOW else dtype
     return dtype if moves else _WIDENED.get(dtype, dtype)
+
+
+def _is_small_size(value: Value) -> bool:
+    """Whether it is an int64 that follows from tensors' sizes, and that provably fits int32."""
+    return value.dtype is INT64 and value.known is not None and within(bounds(value, _LONGEST_AXIS), type_limits(INT32))
 
 
 def _require_kernel(kind: Kind, dtype: DType) -> None:
     if dtype in (DType.FLOAT64, DType.UINT64) or (dtype is INT64 and kind in _WITHOUT_INT64):
         raise CannotBuild(f"LiteRT has no {kind.name} for {dtype.label}")
+
+
+def saturated(x: Value) -> Value:
+    """Integers as int32, with the nearest end of its range for those beyond."""
+    return cast(x if fits_int32(x) else clip(cast(x, INT64), -LARGEST_INT32, LARGEST_INT32), INT32)
 
 
 def fits_int32(value: Value) -> bool:
@@ -135,7 +150,25 @@ def cast(x: Value, dtype: DType) -> Value:
         return x
     if (widening := x.made_by(Kind.CAST)) and x.dtype is INT64 and widening.input.dtype is INT32:
         return cast(widening.input, dtype)
+    if dtype is INT32 and x.dtype is INT64:
+        return _narrowed(x)
     return several(Kind.CAST, [x], [Value(dtype)])[0]
+
+
+def _narrowed(wide: Value) -> Value:
+    """The low 32 bits. Those of a sum or a product follow from the operands' own, so sizes need no int64 for them."""
+
+    @cache
+    def low_bits(x: Value, depth: int) -> Value:
+        if (widening := x.made_by(Kind.CAST)) and widening.input.dtype is INT32:
+            return widening.input
+        step = x.made_by(*_WRAP_AROUND, Trait.RESHAPES, Trait.SLICES, Kind.CONCATENATION, Kind.GATHER)
+        if step is None or x.known is None or not depth:
+            return several(Kind.CAST, [x], [Value(INT32)])[0]
+        operands = [low_bits(each, depth - 1) if each in step.data_inputs else each for each in step.inputs]
+        return several(step.kind, operands, [Value(INT32, x.shape)], **step.options)[0]
+
+    return low_bits(wide, _DEEPEST_NARROWING)
 
 
 def _binary(kind: Kind, on_numbers: Callable[[Any, Any], Any], neutral: int | None, a: Any, b: Any) -> Any:

@@ -73,11 +73,16 @@ def _computed(op: Op, like: Value) -> Value | None:
 
 
 def _layer(op: Op, source: Value, like: Value) -> Value | None:
-    """LiteRT's kernels take weights without a zero point, with one scale or one for each unit."""
+    """LiteRT's kernels take weights without a zero point, with one scale or one for each unit.
+
+    Nor may a weight be -128. Kernels for ARM add two products in 16 bits, which holds only down to -127.
+    """
     unpack, bias = op.inputs[1].made_by(Kind.DEQUANTIZE), linear_layers.bias_operand(op)
     weights = unpack.input if unpack else op.inputs[1]
     quant, is_constant = weights.quant, weights.data is not None and (bias is None or bias.is_weight)
     if not is_constant or quant is None or source.quant is None or any(quant.zero_points):
+        return None
+    if weights.data is not None and weights.data.min() < -127:
         return None
     scales = np.multiply(source.quant.scales[0], quant.scales)
     if quant.per_axis and quant.axis != linear_layers.channel_axis(op):

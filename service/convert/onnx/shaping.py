@@ -13,12 +13,15 @@ from service.convert.onnx.emit import (
     add,
     build,
     cast,
-    clip,
-    fits_int32,
+    equal,
+    maximum,
     op,
     product,
+    saturated,
     several,
+    sub,
     tensor,
+    where,
 )
 from service.ir import dims, shapes
 from service.ir.builder import CannotBuild
@@ -48,15 +51,18 @@ def fixed(given: Sequence[Size | Dim], what: str) -> list[int]:
     return numbers
 
 
-def entries(listed: Value) -> list[Size]:
-    """Each element of a short list of integers. Those that are constant stay so, even beside computed ones."""
+def entries(listed: Value, are_limits: bool = False) -> list[Size]:
+    """Each element of a short list of integers. Those that are constant stay so, even beside computed ones.
+
+    Sizes fit int32 if the model runs at all. Limits, such as the end of a slice, need not.
+    """
     if listed.data is not None:
         return list(np.clip(listed.data, -LARGEST_INT32, LARGEST_INT32).ravel().tolist())
     [count] = fixed([dims.product(listed.shape)], "the length of a list of sizes")
     if parts := _parts(listed, count):
-        return [entry for part in parts for entry in entries(part)]
-    is_narrow = listed.known is not None or fits_int32(listed)
-    flat = reshape(cast(listed if is_narrow else clip(listed, -LARGEST_INT32, LARGEST_INT32), INT32), [count])
+        return [entry for part in parts for entry in entries(part, are_limits)]
+    is_narrow = listed.known is not None and not are_limits
+    flat = reshape(cast(listed, INT32) if is_narrow else saturated(listed), [count])
     found = [flat] if count == 1 else [op(Kind.SLICE, flat, [at], [1]) for at in range(count)]
     return [each if each.data is None else int(each.data.item()) for each in found]
 
@@ -65,6 +71,8 @@ def _parts(listed: Value, count: int) -> Sequence[Value]:
     """The lists of integers whose elements, in order, are those of `listed`."""
     op = listed.producer
     if op is None or not op.data_inputs or op.input.dtype not in (INT32, INT64):
+        return ()
+    if op.input.dtype is INT64 and listed.dtype is not INT64:
         return ()
     is_joined = op.kind is Kind.CONCATENATION and listed.rank == 1
     return op.data_inputs if is_joined or op.kind is Kind.CAST or (op.has(Trait.RESHAPES) and count > 1) else ()
@@ -179,6 +187,9 @@ def cut(x: Value, axis: int, start: Size, stop: Size = LARGEST_INT32, step: int 
             counts = [each if isinstance(each, int) else -1 for each in shapes.spliced(x.shape, axis, len(kept))]
             return op(Kind.SLICE, x, begin, counts)
         stop = min(stop, dim) if stop >= 0 else -LARGEST_INT32
+    if stop == 0 and step > 0:
+        # XNNPACK takes a STRIDED_SLICE's end of 0 for an open one.
+        return op(Kind.SLICE, x, [0] * x.rank, [0 if at == axis else -1 for at in range(x.rank)])
     is_open = isinstance(stop, int) and stop == (LARGEST_INT32 if step > 0 else -LARGEST_INT32)
     others = (1 << x.rank) - 1 - (1 << axis)
 
@@ -211,6 +222,14 @@ def pad(x: Value, widths: Sequence[tuple[Size, Size]], filler: Operand = 0) -> V
     return several(Kind.PADV2, [x, paddings, reshape(value, [])], [Value(x.dtype, grown)])[0]
 
 
+def broadcast_size(a: Size, b: Size) -> Size:
+    if isinstance(a, int):
+        return b if a == 1 else a
+    if isinstance(b, int):
+        return a if b == 1 else b
+    return a if as_shape([a]) == as_shape([b]) else where(equal(a, 1), b, a)
+
+
 def broadcast_to(x: Value, parts: Sequence[Size]) -> Value:
     shape = as_shape(parts)
     if shape == x.shape:
@@ -226,10 +245,23 @@ def iota(count: Size) -> Value:
     return op(Kind.RANGE, 0, scalar(count), 1, shape=as_shape([count]))
 
 
-def from_the_front(indices: Value, count: Operand) -> Value:
+def from_the_front(indices: Value, count: Value) -> Value:
     """ONNX counts a negative index from the end, and LiteRT refuses it."""
     narrow = cast(indices, INT32)
-    return narrow if bounds(narrow)[0] >= 0 or not narrow.size else op(Kind.FLOOR_MOD, narrow, count)
+    least, largest = bounds(narrow)
+    if least >= 0 or 0 in narrow.shape:
+        return narrow
+    if largest < 0:
+        return op(Kind.ADD, narrow, count)
+    # FLOOR_MOD refuses a zero even where there are no indices.
+    return op(Kind.FLOOR_MOD, narrow, maximum(count, 1))
+
+
+def backwards(x: Value, axis: int = 0) -> Value:
+    if all(isinstance(dim, int) and dim for dim in x.shape[axis + 1 :]):
+        return op(Kind.REVERSE_V2, x, [axis])
+    # REVERSE_V2 crashes if a later axis is empty.
+    return gather(x, sub(sub(size(x, axis), 1), iota(size(x, axis))), axis)
 
 
 def gather(x: Value, indices: Operand, axis: int) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from service.convert.onnx import loading
+from service.convert.onnx import loading, selections
 from service.convert.onnx.emit import FLOAT, build
 from service.convert.onnx.node import Node, working_type
 from service.convert.onnx.ops import TRANSLATIONS
@@ -44,6 +44,7 @@ class Walk:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         self._opset, self._folder = loading.opset_of(model), folder
         self._on_integers: dict[Value, Value] = {}
+        self._selected: set[Value] = set()
         self.refused: dict[tuple[str, str], dict[str, None]] = {}
         """The names of the nodes that were not translated, by op type and reason."""
         for node in (node for node in loading.nodes(model.graph) if not _is_known(node, self._opset)):
@@ -109,9 +110,16 @@ class Walk:
             return ()
         try:
             inputs = [self._read(scope, name) if name else None for name in node.input]
-            given = Node(inputs, self._attributes(node, scope), node.output, self._opset, self._on_integers)
+            follows_selection = not self._selected.isdisjoint(inputs)
+            attributes = self._attributes(node, scope)
+            given = Node(inputs, attributes, node.output, self._opset, self._on_integers, follows_selection)
+            count = len(self._selected)
             made = TRANSLATIONS[node.op_type](given)
-            return [made] if isinstance(made, Value) else made
+            results = [made] if isinstance(made, Value) else made
+            selects_inside = len(self._selected) > count
+            if follows_selection or selects_inside or node.op_type in selections.SELECTING:
+                self._selected.update(value for value in results if value.buffer is None)
+            return results
         except _Skipped:
             pass
         except CannotBuild as error:

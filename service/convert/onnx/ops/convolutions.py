@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from service.analysis.matching import real
-from service.convert.onnx import shaping, windows
+from service.convert.onnx import selections, shaping, windows
 from service.convert.onnx.emit import FLOAT, LARGEST_INT32, add, mul, several, tensor
 from service.convert.onnx.node import Node, translates
 from service.convert.onnx.shaping import cut, move_axis, transpose
@@ -41,6 +41,7 @@ def _dilations(spans: list[Window]) -> dict[str, int]:
 
 
 @translates("Conv")
+@selections.by_image
 def convolution(node: Node) -> Value:
     filters, (units, depth, *taps) = _filters(node)
     bias, groups = node.optional(2) or tensor(np.zeros(units), FLOAT), node["group"]
@@ -96,6 +97,7 @@ def _reach(size: shaping.Size, span: Window) -> shaping.Size:
 
 
 @translates("ConvTranspose")
+@selections.by_image
 def transposed_convolution(node: Node) -> Value:
     filters, (_, units, *taps) = _filters(node)
     zeros = tensor(np.zeros(units * node["group"]), FLOAT)

@@ -47,7 +47,8 @@ def non_max_suppression(node: Node) -> Value:
     if node["center_point_box"]:
         centres, extents = shaping.split(boxes, -1, [2, 2])
         boxes = shaping.concatenate([sub(centres, mul(extents, 0.5)), add(centres, mul(extents, 0.5))], -1)
-    most = minimum(shaping.entries(node.optional(2) or tensor(0))[0], shaping.size(scores, 2))
+    [asked] = shaping.entries(node.optional(2) or tensor(0), are_limits=True)
+    most = minimum(maximum(asked, 0), shaping.size(scores, 2))
     # LiteRT suppresses at the threshold, and ONNX only above it.
     overlap = minimum(add(mul(node.optional(3) or tensor(0, FLOAT), 1 + 2**-22), 1e-30), 1)
     limits = [scalar(most), reshape(overlap, []), reshape(node.optional(4) or tensor(-np.inf, FLOAT), [])]

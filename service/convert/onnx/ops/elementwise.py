@@ -21,11 +21,13 @@ from service.convert.onnx.emit import (
     equal,
     exp,
     fits_int32,
+    floor_div,
     greater,
     is_count,
     less,
     log,
     maximum,
+    minimum,
     mul,
     negative,
     op,
@@ -164,8 +166,23 @@ TRANSLATIONS.update({name: partial(_of_the_inputs, formula) for name, formula in
 
 
 def _truncated_remainder(x: Value, y: Value) -> Value:
-    size = op(Kind.FLOOR_MOD, absolute(x), absolute(y))
-    return where(less(x, 0), negative(size), size)
+    if x.dtype.is_float:
+        size = op(Kind.FLOOR_MOD, absolute(x), absolute(y))
+        return where(less(x, 0), negative(size), size)
+    floored = op(Kind.FLOOR_MOD, x, y)
+    if is_count(x) and is_count(y):
+        return floored
+    # The least integer has no absolute value.
+    has_other_sign = where(less(x, 0), greater(floored, 0), less(floored, 0))
+    return where(has_other_sign, sub(floored, y), floored)
+
+
+def quotient(x: Value, y: Value) -> Value:
+    """That of integers is rounded towards zero."""
+    if x.dtype in (INT64, DType.UINT32) and not (fits_int32(x) and fits_int32(y)):
+        return cast(_long_division(cast(x, INT64), cast(y, INT64)), x.dtype)
+    # Shape inference follows a FLOOR_DIV.
+    return op(Kind.FLOOR_DIV if is_count(x) and is_count(y) else Kind.DIV, x, y)
 
 
 def _long_division(x: Value, y: Value) -> Value:
@@ -179,11 +196,7 @@ def _long_division(x: Value, y: Value) -> Value:
 
 @translates("Div")
 def divide(node: Node) -> Value:
-    x, y = node.x, node.input(1)
-    if x.dtype in (INT64, DType.UINT32) and not (fits_int32(x) and fits_int32(y)):
-        return cast(_long_division(cast(x, INT64), cast(y, INT64)), x.dtype)
-    # Shape inference follows a FLOOR_DIV.
-    return op(Kind.FLOOR_DIV if is_count(x) and is_count(y) else Kind.DIV, x, y)
+    return quotient(node.x, node.input(1))
 
 
 @translates("Mod")
@@ -192,11 +205,25 @@ def remainder(node: Node) -> Value:
     return _truncated_remainder(x, y) if node["fmod"] else op(Kind.FLOOR_MOD, x, y)
 
 
+def _by_squaring(x: Value, exponent: Value) -> Value:
+    """LiteRT raises no int64 to a power. Beyond 63, and below 0, only the powers of 0, 1 and -1 are int64."""
+    if exponent.data is not None and exponent.rank == 0 and 0 < exponent.data < 64:
+        return reduce(partial(op, Kind.MUL), [x] * int(exponent.data))
+    bits = cast(minimum(absolute(exponent), add(op(Kind.FLOOR_MOD, exponent, 2), 62)), INT32)
+    square, factors = where(less(exponent, 0), where(equal(absolute(x), 1), x, 0), x), []
+    for bit in range(6):
+        factors.append(where(equal(op(Kind.FLOOR_MOD, floor_div(bits, 1 << bit), 2), 1), square, 1))
+        square = mul(square, square)
+    return reduce(partial(op, Kind.MUL), factors)
+
+
 @translates("Pow")
 def power(node: Node) -> Value:
     x, exponent = node.x, node.input(1)
     if exponent.dtype.is_float and not x.dtype.is_float:
         return cast(op(Kind.POW, cast(x, FLOAT), cast(exponent, FLOAT)), x.dtype)
+    if x.dtype is INT64:
+        return _by_squaring(x, cast(exponent, INT64))
     return op(Kind.POW, x, cast(exponent, x.dtype))
 
 
@@ -249,6 +276,9 @@ def elu(node: Node) -> Value:
     y = op(Kind.ELU, x) if alpha == 1 else add(op(Kind.RELU, x), mul(op(Kind.ELU, op(Kind.MINIMUM, x, 0)), alpha))
     scaled: Value = mul(y, node.attributes.get("gamma", 1))
     return scaled
+
+
+translates("Celu")(lambda node: mul(op(Kind.ELU, div(node.x, node["alpha"])), node["alpha"]))
 
 
 @translates("Shrink")

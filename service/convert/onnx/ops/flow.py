@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from service.convert.onnx import control, shaping
-from service.convert.onnx.emit import BOOL, INT64, add, less, op, several, tensor
+from service.convert.onnx import control, selections, shaping
+from service.convert.onnx.emit import BOOL, INT64, add, less, maximum, op, several, tensor
 from service.convert.onnx.node import Node, translates
-from service.convert.onnx.shaping import cut, move_axis, reshape, squeeze, unsqueeze
+from service.convert.onnx.shaping import backwards, cut, move_axis, reshape, squeeze, unsqueeze
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
 from service.ir.kinds import Kind
@@ -66,19 +66,18 @@ def scanned(step: Step, state: list[Value], sequences: list[Value]) -> tuple[lis
         following, results = step(own, [shaping.gather(each, turn, 0) for each in sequences])
         return [add(turn, 1), *following, *map(lambda each, item: _stored(each, item, turn), rows, results)]
 
-    _, samples = step(state, [shaping.gather(each, 0, 0) for each in sequences])
-    empty = [_empty_rows(item, length, [item]) for item in samples]
+    # LiteRT prepares the body even for no turns, so there must be room for one.
+    room = maximum(length, 1)
+    _, samples = step(state, [shaping.gather(selections.filled(each, [0]), 0, 0) for each in sequences])
+    empty = [_empty_rows(item, room, [item, *state, *sequences]) for item in samples]
     ended = control.loop(lambda carried: [less(carried[0], shaping.scalar(length))], body, [tensor(0), *state, *empty])
-    return list(ended[1 : 1 + len(state)]), list(ended[1 + len(state) :])
+    results = [selections.trimmed(rows, {0: length}) for rows in ended[1 + len(state) :]]
+    return list(ended[1 : 1 + len(state)]), results
 
 
 def _stored(rows: Value, item: Value, turn: Value) -> Value:
     place = shaping.vector([reshape(turn, [1]), *[0] * item.rank])
     return several(Kind.DYNAMIC_UPDATE_SLICE, [rows, unsqueeze(item, [0]), place], [rows])[0]
-
-
-def backwards(sequence: Value) -> Value:
-    return op(Kind.REVERSE_V2, sequence, [0])
 
 
 @translates("Scan")

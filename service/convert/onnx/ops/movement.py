@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from service.convert.onnx import shaping
+from service.convert.onnx import selections, shaping
 from service.convert.onnx.emit import (
     FLOAT,
     INT32,
@@ -15,7 +15,10 @@ from service.convert.onnx.emit import (
     cast,
     clip,
     equal,
+    fits_int32,
     floor_div,
+    greater,
+    is_count,
     maximum,
     minimum,
     mul,
@@ -28,6 +31,7 @@ from service.convert.onnx.emit import (
     where,
 )
 from service.convert.onnx.node import Node, translates, working_type
+from service.convert.onnx.ops.elementwise import quotient
 from service.convert.onnx.shaping import Size, cut, entries, reshape, size, sizes, transpose, vector
 from service.ir import shapes
 from service.ir.builder import CannotBuild
@@ -64,13 +68,44 @@ def arange(node: Node) -> Value:
     numbers = [limit.data for limit in limits if limit.data is not None]
     if len(numbers) == len(limits):
         first, end, spacing = numbers
-        count = max(math.ceil((float(end) - first) / spacing), 0)
+        if first.dtype.kind == "f":
+            count = max(math.ceil((float(end) - first) / spacing), 0)
+        else:
+            count = len(range(first, end, spacing))
         return tensor(first + np.arange(count, dtype=first.dtype) * spacing, node.x.dtype)
-    # No tensor of LiteRT's has more elements than int32 counts.
-    start, stop, step = (cast(limit, INT32) if limit.dtype is INT64 else limit for limit in limits)
-    if step.data is not None and stop.known is None:
-        stop = (maximum if step.data > 0 else minimum)(stop, start)
-    return cast(op(Kind.RANGE, start, stop, step, shape=unknown_shape(1)), node.x.dtype)
+    start, stop, step = limits
+    if start.dtype is INT64 and not all(map(fits_int32, limits)):
+        return _wide_range(start, stop, step)
+    # LiteRT refuses steps that lead away from the end.
+    if step.data is None:
+        stop = where(greater(step, 0), maximum(stop, start), minimum(stop, start))
+    elif step.data < 0:
+        stop = minimum(stop, start)
+    elif not _is_at_most(start, stop):
+        stop = maximum(stop, start)
+    narrow = (cast(limit, INT32) if limit.dtype is INT64 else limit for limit in (start, stop, step))
+    return cast(op(Kind.RANGE, *narrow, shape=unknown_shape(1)), node.x.dtype)
+
+
+def _is_at_most(start: Value, stop: Value) -> bool:
+    """Whether that is so at all sizes, as from 0 to a size or from `past` to `past + size`."""
+    if start.data is not None and start.data <= 0 and is_count(stop):
+        return True
+    total = cast(stop, INT32).made_by(Kind.ADD) if stop.known is not None else None
+    if total is None or start.contents is None:
+        return False
+    orders = total.inputs, total.inputs[::-1]
+    return any(a.contents is not None and a.contents.item() == start.contents.item() and is_count(b) for a, b in orders)
+
+
+def _wide_range(start: Value, stop: Value, step: Value) -> Value:
+    """The numbers may need int64, which LiteRT's RANGE lacks. Their count does not."""
+    count = stop if start.data == 0 else sub(stop, start)
+    if step.data != 1:
+        count = quotient(add(count, sub(step, clip(step, -1, 1))), step)
+    turns = shaping.iota(reshape(cast(count if is_count(count) else maximum(count, 0), INT32), [1]))
+    steps = cast(turns, INT64) if step.data == 1 else mul(cast(turns, INT64), step)
+    return steps if start.data == 0 else op(Kind.ADD, steps, start)
 
 
 @translates("Reshape")
@@ -123,7 +158,7 @@ def split(node: Node) -> list[Value]:
 
 @translates("Slice")
 def sliced(node: Node) -> Value:
-    x, starts, stops = node.x, entries(node.input(1)), entries(node.input(2))
+    x, starts, stops = node.x, entries(node.input(1), are_limits=True), entries(node.input(2), are_limits=True)
     axes, steps = node.numbers(3, "axes") or range(len(starts)), node.numbers(4, "steps") or [1] * len(starts)
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
         # Going backwards from before the first element, ONNX still takes that element.
@@ -135,16 +170,9 @@ def sliced(node: Node) -> Value:
 
 @translates("Expand")
 def expand(node: Node) -> Value:
-    def larger(own: Size, asked: Size) -> Size:
-        if isinstance(own, int):
-            return asked if own == 1 else own
-        if isinstance(asked, int):
-            return own if asked == 1 else asked
-        return own if shaping.as_shape([own]) == shaping.as_shape([asked]) else where(equal(own, 1), asked, own)
-
     own, asked = sizes(node.x), entries(node.input(1))
     padded = ([*[1] * (max(len(own), len(asked)) - len(each)), *each] for each in (own, asked))
-    return shaping.broadcast_to(node.x, list(map(larger, *padded)))
+    return shaping.broadcast_to(node.x, list(map(shaping.broadcast_size, *padded)))
 
 
 @translates("Tile")
@@ -186,13 +214,14 @@ def _inside(places: Value, count: Size, mode: str) -> Value:
     if mode == "edge":
         return clip(places, 0, sub(count, 1))
     if mode == "wrap":
-        return op(Kind.FLOOR_MOD, places, count)
+        return op(Kind.FLOOR_MOD, places, maximum(count, 1))
     period = maximum(mul(sub(count, 1), 2), 1)
     turn = op(Kind.FLOOR_MOD, places, period)
     return op(Kind.MINIMUM, turn, sub(period, turn))
 
 
 @translates("DepthToSpace")
+@selections.by_image
 def depth_to_space(node: Node) -> Value:
     x, block = shaping.move_axis(node.x, 1, -1), node["blocksize"]
     if node["mode"] == "CRD":
@@ -202,6 +231,7 @@ def depth_to_space(node: Node) -> Value:
 
 
 @translates("SpaceToDepth")
+@selections.by_image
 def space_to_depth(node: Node) -> Value:
     x = op(Kind.SPACE_TO_DEPTH, shaping.move_axis(node.x, 1, -1), block_size=node["blocksize"])
     if node["mode"] == "CRD":
@@ -217,7 +247,7 @@ def _diagonals(x: Value) -> Value:
 
 @translates("Trilu")
 def triangle(node: Node) -> Value:
-    [offset] = entries(node.optional(1) or tensor(0))
+    [offset] = entries(node.optional(1) or tensor(0), are_limits=True)
     kept = op(Kind.GREATER_EQUAL if node["upper"] else Kind.LESS_EQUAL, _diagonals(node.x), offset)
     return where(kept, node.x, 0)
 

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from service.convert.onnx import shaping, windows
+from service.convert.onnx import selections, shaping, windows
 from service.convert.onnx.emit import FLOAT, LARGEST_INT32, absolute, cast, mul, op, tensor
 from service.convert.onnx.node import Node, translates
 from service.convert.onnx.windows import Window
@@ -51,6 +51,7 @@ def _axis_by_axis(combine: Callable[[Value, Value], Value], x: Value, spans: lis
 
 
 @translates("MaxPool")
+@selections.by_image
 def max_pool(node: Node) -> Value:
     def compute(x: Value, spans: list[Window]) -> Value:
         is_same = all(each.is_same for each in spans) and any(each.is_padded for each in spans)
@@ -74,6 +75,7 @@ def _mean_with_zeros(x: Value, spans: list[Window]) -> Value:
 
 
 @translates("AveragePool")
+@selections.by_image
 def average_pool(node: Node) -> Value:
     declared = windows.of(node, node["kernel_shape"])
 
@@ -97,6 +99,7 @@ def average_pool(node: Node) -> Value:
 
 
 @translates("LpPool")
+@selections.by_image
 def lp_pool(node: Node) -> Value:
     means = windows.channels_last(op(Kind.POW, absolute(node.x), node["p"]), _windows(node), _mean_with_zeros)
     return op(Kind.POW, mul(means, float(np.prod(node["kernel_shape"]))), 1 / node["p"])

@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import NamedTuple
 
-from service.convert.onnx import shaping
+from service.convert.onnx import selections, shaping
 from service.convert.onnx.emit import FLOAT, add, mul, op, reduced, several
 from service.convert.onnx.node import Node, translates
 from service.convert.onnx.shaping import reshape, sizes, squeeze, transpose, unsqueeze
@@ -25,17 +25,19 @@ def dense(x: Value, weights: Value, bias: Value | None = None) -> Value:
     return result
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value, may_be_empty: bool = False) -> Value:
     if a.dtype is not FLOAT:
         raise CannotBuild(f"LiteRT has no matrix product for {a.dtype.label}")
     if a.rank == 1:
-        return squeeze(matmul(unsqueeze(a, [0]), b), [-1 if b.rank == 1 else -2])
+        return squeeze(matmul(unsqueeze(a, [0]), b, may_be_empty), [-1 if b.rank == 1 else -2])
     if b.rank == 1:
-        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
-    return dense(a, transpose(b, [1, 0])) if b.is_weight and b.rank == 2 else op(Kind.BATCH_MATMUL, a, b)
+        return squeeze(matmul(a, unsqueeze(b, [1]), may_be_empty), [-1])
+    if b.is_weight and b.rank == 2:
+        return dense(a, transpose(b, [1, 0]))
+    return selections.multiplied(a, b, matmul) if may_be_empty else op(Kind.BATCH_MATMUL, a, b)
 
 
-translates("MatMul")(lambda node: matmul(node.x, node.input(1)))
+translates("MatMul")(lambda node: matmul(node.x, node.input(1), node.follows_selection))
 
 
 @translates("Gemm")
@@ -46,7 +48,9 @@ def gemm(node: Node) -> Value:
     weights, shift = b if node["transB"] else shaping.move_axis(b, -1, -2), c and mul(c, node["beta"])
     if shift and shift.is_weight and shift.shape in (weights.shape[:1], (1, weights.shape[0])) and node["alpha"] == 1:
         return dense(a, weights, reshape(shift, [-1]))
-    result: Value = add(mul(dense(a, weights), node["alpha"]), shift or 0)
+    may_be_empty = node.follows_selection and not weights.is_weight
+    y = matmul(a, transpose(weights, [1, 0]), may_be_empty) if may_be_empty else dense(a, weights)
+    result: Value = add(mul(y, node["alpha"]), shift or 0)
     return result
 
 
@@ -65,7 +69,7 @@ class _Term(NamedTuple):
         return _Term(transpose(value, [left.index(letter) for letter in order]), order)
 
 
-def _contracted(a: _Term, b: _Term, later: str) -> _Term:
+def _contracted(a: _Term, b: _Term, later: str, may_be_empty: bool) -> _Term:
     """The product of two terms, summed over the letters that nothing later has."""
     a, b = a.keeping(later + b.letters), b.keeping(later + a.letters)
     shared = [letter for letter in a.letters if letter in b.letters]
@@ -74,7 +78,9 @@ def _contracted(a: _Term, b: _Term, later: str) -> _Term:
     left, right = a.keeping(batch + rows + depth).value, b.keeping(batch + depth + columns).value
     each = [1] * len(batch)
     result = matmul(
-        shaping.merged(left, *each, len(rows), len(depth)), shaping.merged(right, *each, len(depth), len(columns))
+        shaping.merged(left, *each, len(rows), len(depth)),
+        shaping.merged(right, *each, len(depth), len(columns)),
+        may_be_empty,
     )
     parts = [*sizes(result)[:-2], *sizes(left)[len(batch) :][: len(rows)], *sizes(right)[len(batch + depth) :]]
     return _Term(reshape(result, parts), batch + rows + columns)
@@ -94,6 +100,7 @@ def einsum(node: Node) -> Value:
     wanted = wanted.replace("...", "".join(digit for digit in _UNNAMED_AXES if digit in used))
 
     def joined(so_far: _Term, index: int) -> _Term:
-        return _contracted(so_far, terms[index], wanted + "".join(term.letters for term in terms[index + 1 :]))
+        later = wanted + "".join(term.letters for term in terms[index + 1 :])
+        return _contracted(so_far, terms[index], later, node.follows_selection)
 
     return reduce(joined, range(1, len(terms)), terms[0]).keeping(wanted).value

@@ -9,9 +9,9 @@ import numpy as np
 from service.convert.onnx import shaping
 from service.convert.onnx.emit import FLOAT, INT32, add, cast, clip, less, mul, op, sub, tensor, where
 from service.convert.onnx.node import Node, translates
-from service.convert.onnx.ops.flow import backwards, scanned
+from service.convert.onnx.ops.flow import scanned
 from service.convert.onnx.ops.products import dense
-from service.convert.onnx.shaping import cut, move_axis, split, squeeze
+from service.convert.onnx.shaping import backwards, cut, move_axis, split, squeeze
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
 from service.ir.kinds import Kind
@@ -99,6 +99,10 @@ def _direction(node: Node, cell: _Cell, usual: list[str], x: Value, index: int) 
 
     is_reversed = index == 1 or node["direction"] == "reverse"
     state, [outputs] = scanned(step, initial, list(map(backwards, sequences)) if is_reversed else sequences)
+    # ONNX leaves the last state of an empty sequence open, and ONNX Runtime gives zeros.
+    has_steps = less(0, lengths or shaping.vector([shaping.size(x, 0)]))
+    if (node.optional(5) or node.optional(6)) and (has_steps.data is None or not has_steps.data.all()):
+        state = [where(shaping.along(has_steps, 0, 2), each, 0) for each in state]
     return [backwards(outputs) if is_reversed else outputs, *state]
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from service.convert.onnx import shaping
+from service.convert.onnx import selections, shaping
 from service.convert.onnx.emit import (
     BOOL,
     FLOAT,
@@ -63,6 +64,9 @@ def _reduce(reduction: _Reduction, node: Node) -> Value:
         raise CannotBuild("its input is empty")
     has_axes = node.optional(1) is None or node.input(1).size
     axes = (has_axes and node.numbers(1, "axes")) or ([] if node["noop_with_empty_axes"] else range(x.rank))
+    if reduction is _mean and node.follows_selection:
+        # ONNX leaves the mean of nothing open. LiteRT gives NaN, and ONNX Runtime zero.
+        x = selections.filled(x, axes)
     return reduction(x, sorted(shapes.from_front(axis, x.rank) for axis in axes), bool(node["keepdims"]))
 
 
@@ -71,8 +75,9 @@ translates("GlobalAveragePool")(lambda node: _mean(node.x, range(2, node.x.rank)
 translates("GlobalMaxPool")(lambda node: reduced(Kind.REDUCE_MAX, node.x, range(2, node.x.rank)))
 
 
-def _along_last(kind: Kind, node: Node, **options: float) -> Value:
-    return move_axis(op(kind, move_axis(node.x, node.axis, -1), dtype=None, shape=(), **options), -1, node.axis)
+def _along_last(kind: Kind, node: Node, **options: Any) -> Value:
+    y = selections.along(node, move_axis(node.x, node.axis, -1), -1, partial(op, kind, **options))
+    return move_axis(y, -1, node.axis)
 
 
 translates("Softmax")(lambda node: _along_last(Kind.SOFTMAX, node, beta=1.0))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.convert.onnx import shaping
+from service.convert.onnx import selections, shaping
 from service.convert.onnx.emit import (
     FLOAT,
     INT32,
@@ -50,30 +50,37 @@ class _Axis(NamedTuple):
     new: int
     scale: float
 
-    def places(self, mode: str) -> Array:
+    def places(self, mode: str, dtype: type[np.floating] = np.float64) -> Array:
         """Where each new element lies among the old ones."""
-        steps = np.arange(self.new, dtype=np.float64)
+        steps, scale = np.arange(self.new, dtype=dtype), dtype(self.scale)
         if mode == "align_corners" or (mode == "pytorch_half_pixel" and self.new == 1):
             return steps * (self.old - 1) / max(self.new - 1, 1)
         if mode in ("asymmetric", "tf_half_pixel_for_nn"):
-            return (steps + 0.5 * (mode != "asymmetric")) / self.scale
+            return (steps + 0.5 * (mode != "asymmetric")) / scale
         if "half_pixel" not in mode:
             raise CannotBuild(f"LiteRT has no form of {mode}")
-        shift = (self.old - self.new / self.scale) / 2 if mode == "half_pixel_symmetric" else 0
-        return shift + (steps + 0.5) / self.scale - 0.5
+        shift = (self.old - self.new / scale) / 2 if mode == "half_pixel_symmetric" else 0
+        return shift + (steps + 0.5) / scale - 0.5
 
     def nearest(self, mode: str, rounding: str) -> Array:
+        """In float32, as on ONNX Runtime. Where a place lies on a border, its last bit picks the element."""
         kind, shift = _ROUNDINGS[rounding]
-        places = (np.floor if kind is Kind.FLOOR else np.ceil)(np.round(self.places(mode), 9) + shift)
+        places = (np.floor if kind is Kind.FLOOR else np.ceil)(self.places(mode, np.float32) + shift)
         return np.asarray(np.clip(places, 0, self.old - 1), np.int32)
+
+    def nearest_on_litert(self, mode: str) -> Array:
+        """Its kernel multiplies by the inverse of the scale, which rounds otherwise."""
+        ends = int(mode == "align_corners" and self.new > 1)
+        inverse = np.float32(self.old - ends) / np.float32(self.new - ends)
+        places = (np.arange(self.new, dtype=np.float32) + 0.5 * (mode == "half_pixel")) * inverse
+        return np.minimum(np.floor(places.astype(float) + 0.5 * (mode == "align_corners")), self.old - 1)
 
     def is_sampled_by(self, node: Node, mode: str) -> bool:
         """Whether LiteRT's op, in this mode, gives what the node does."""
-        native = self._replace(scale=self.new / self.old)
         if node["mode"] == "nearest":
-            rounding = "floor" if mode == "asymmetric" else "round_prefer_ceil"
             wanted = self.nearest(node[_COORDINATES], node["nearest_mode"])
-            return self.new % self.old == 0 and np.array_equal(native.nearest(mode, rounding), wanted)
+            return self.new % self.old == 0 and np.array_equal(self.nearest_on_litert(mode), wanted)
+        native = self._replace(scale=self.new / self.old)
         is_plain = node["mode"] == "linear" and not (node["antialias"] and self.scale < 1)
         return is_plain and np.allclose(native.places(mode), self.places(node[_COORDINATES]))
 
@@ -137,8 +144,12 @@ def _natively(node: Node, x: Value, targets: Mapping[int, _Target], mode: str) -
     new = [targets[axis].size if axis in targets else shaping.size(x, axis) for axis in range(2, x.rank)]
     plane = move_axis(x, 1, -1) if x.rank == 4 else shaping.unsqueeze(move_axis(x, 1, -1), [1])
     kind, parts = Kind.RESIZE_NEAREST_NEIGHBOR if node["mode"] == "nearest" else Kind.RESIZE_BILINEAR, [1, *new][-2:]
-    shape = (plane.shape[0], *shaping.as_shape(parts), plane.shape[3])
-    y = op(kind, plane, shaping.vector(parts), dtype=None, shape=shape, **_OPTIONS[mode])
+
+    def resized(images: Value) -> Value:
+        shape = (images.shape[0], *shaping.as_shape(parts), images.shape[3])
+        return op(kind, images, shaping.vector(parts), dtype=None, shape=shape, **_OPTIONS[mode])
+
+    y = selections.along(node, plane, 0, resized)
     return move_axis(y if x.rank == 4 else shaping.squeeze(y, [1]), -1, 1)
 
 
@@ -149,7 +160,11 @@ def _native_mode(node: Node, targets: Mapping[int, _Target]) -> str | None:
         return None
     if node["mode"] == "linear" and mode in _OPTIONS and not node["antialias"]:
         return str(mode)
-    return "asymmetric" if (node["mode"], mode, node["nearest_mode"]) == ("nearest", "asymmetric", "floor") else None
+    if (node["mode"], mode, node["nearest_mode"]) != ("nearest", "asymmetric", "floor") or not all(scales):
+        return None
+    # It multiplies by the inverse of the scale. Where that is rounded down, it must keep off the elements' borders.
+    is_rounded_down = any(scale and float(np.float32(1 / scale)) < 1 / scale for scale in scales)
+    return "half_pixel" if is_rounded_down else "asymmetric"
 
 
 def _computed_places(mode: str, old_size: Size, target: _Target) -> Value:
@@ -184,14 +199,18 @@ def _gathered(node: Node, x: Value, axis: int, target: _Target) -> Value:
 
 def _at_any_size(node: Node, x: Value, targets: Mapping[int, _Target]) -> Value:
     mode = _native_mode(node, targets) if _is_image(x, targets) else None
+    if mode is None:
+        # With the channels last, a gather copies whole pixels.
+        y = move_axis(x, 1, -1) if _is_image(x, targets) else x
+        for axis, target in targets.items():
+            y = _gathered(node, y, axis - _is_image(x, targets), target)
+        return move_axis(y, -1, 1) if _is_image(x, targets) else y
     for axis, target in targets.items():
-        if mode is None:
-            x = _gathered(node, x, axis, target)
-        elif target.scale is None and node[_COORDINATES] == "pytorch_half_pixel":
+        if target.scale is None and node[_COORDINATES] == "pytorch_half_pixel":
             # In this mode a single element is the first, not the middle one.
             [stop] = shaping.entries(where(equal(target.size, 1), 1, LARGEST_INT32, INT32))
             x = shaping.cut(x, axis, 0, stop)
-    return _natively(node, x, targets, mode) if mode else x
+    return _natively(node, x, targets, mode)
 
 
 def _at_fixed_sizes(node: Node, x: Value, targets: Mapping[int, _Target]) -> Value:
@@ -213,8 +232,9 @@ def _at_fixed_sizes(node: Node, x: Value, targets: Mapping[int, _Target]) -> Val
 @translates("Resize")
 def resize(node: Node) -> Value:
     x, targets = node.x if node["mode"] == "nearest" else cast(node.x, FLOAT), _targets(node)
-    # Sizes that come from a shape list the batch and the channels too, as they are.
-    is_kept = {axis for axis, (size, _) in targets.items() if isinstance(size, Value) and size.known is not None}
-    targets = {axis: each for axis, each in targets.items() if axis > 1 or axis not in is_kept}
-    is_fixed = all(isinstance(x.shape[axis], int) and isinstance(size, int) for axis, (size, _) in targets.items())
-    return cast((_at_fixed_sizes if is_fixed else _at_any_size)(node, x, targets), node.x.dtype)
+    # The batch and the channels go apart, so that LiteRT's op can still do the other axes.
+    for axes in (range(2), range(2, x.rank)):
+        if own := {axis: targets[axis] for axis in axes if axis in targets}:
+            is_fixed = all(isinstance(x.shape[axis], int) and isinstance(size, int) for axis, (size, _) in own.items())
+            x = (_at_fixed_sizes if is_fixed else _at_any_size)(node, x, own)
+    return cast(x, node.x.dtype)
