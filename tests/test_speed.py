@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from api_schemas import Result
+from service.engine.steps.measure import with_binding_as_noise
 from service.errors import InvalidOption
 from service.formats import tflite
 from service.report import summary, timing
@@ -39,6 +40,15 @@ def test_a_checked_result_starts_with_its_speed(wasteful, result_of):
     assert summary.of_result(result).splitlines()[0] == result.latency.sentence
     assert "on the CPU" in result_of(wasteful, target="gpu").latency.sentence
     assert result_of(wasteful, verify=False).latency is None
+
+
+@pytest.mark.parametrize(
+    ("before_ms", "after_ms", "said"),
+    [(0.035, 0.002, "Too noisy"), (0.2, 0.17, "Too noisy"), (2, 1, "2.0x faster"), (0.035, 0.1, "Slower")],
+)
+def test_the_cost_of_calling_another_framework_is_no_gain(before_ms, after_ms, said):
+    speed = with_binding_as_noise(Speed(Timing(before_ms / 1e3, 0), Timing(after_ms / 1e3, 0)))
+    assert timing.verdict(speed).startswith(said)
 
 
 def test_a_noisy_timing_is_stored_as_no_verdict(wasteful, result_of, monkeypatch):

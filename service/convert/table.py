@@ -80,7 +80,7 @@ def bytes_of(source: Path, imported: Imported) -> int:
         return source.stat().st_size
     if imported.original:
         model = imported.original.path
-        return sum((model.parent / name).stat().st_size for name in (model.name, *external.locations(model)))
+        return model.stat().st_size + sum((model.parent / name).stat().st_size for name in external.locations(model))
     with zipfile.ZipFile(source) as archive:
         return sum(entry.file_size for entry in archive.infolist())
 

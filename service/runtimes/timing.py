@@ -61,7 +61,7 @@ class Speed(NamedTuple):
 
     @property
     def _margin(self) -> float:
-        return 1 + max(_LEAST_DIFFERENCE, 2 * self.noise)
+        return 1 + max(_LEAST_DIFFERENCE, 2 * self.noise) if self.noise < 1 else float("inf")
 
 
 class Entrant(NamedTuple):

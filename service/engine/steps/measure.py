@@ -13,7 +13,7 @@ from service.verify.feeds import Feed, Inputs, why_not_fed
 
 _QUICK_SECONDS, _CONFIRMING_SECONDS, _BENCHMARK_SECONDS = 0.05, 0.25, 2
 # Another framework's time includes that of its Python binding, about this much. LiteRT's does not.
-_BINDING_SECONDS = 1e-5
+_BINDING_SECONDS = 3e-5
 
 
 def measure(request: Request, given: Source, candidate: Candidate, original: Original | None) -> Candidate:
@@ -53,7 +53,12 @@ def _speed(
         Entrant(XNNPACK, candidate.file.path, Inputs(model).calls(model, [Feed()])[0]),
     ]
     times = request.runner.time(entrants, harness.seconds, duration, warm=True)
-    if isinstance(times, Failed):
-        return times
-    before, after = times
-    return Speed(before._replace(noise=max(before.noise, _BINDING_SECONDS / after.seconds)), after)
+    return times if isinstance(times, Failed) else with_binding_as_noise(Speed(*times))
+
+
+def with_binding_as_noise(speed: Speed) -> Speed:
+    """The binding can only make the result look better, so a loss needs no such allowance."""
+    if speed.ratio <= 1:
+        return speed
+    share = _BINDING_SECONDS / max(speed.before.seconds - _BINDING_SECONDS, _BINDING_SECONDS)
+    return speed._replace(before=speed.before._replace(noise=max(speed.before.noise, share)))
