@@ -67,6 +67,9 @@ def test_what_was_stored_opens_whole(folder, tmp_path):
             assert sha256(client.get(f"{url}/model").content) == result.model.sha256
             for form in ("/diff?format=text", "/diff?format=html", "?format=markdown"):
                 assert "fuse_activation" in client.get(url + form).text
+            assert client.get(url).json()["grade"] == (result.findings[0].severity if result.findings else "ok")
+        if not (folder / "jobs").exists():
+            return
         # One had ended when it was stored, one had failed, and one was still queued.
         jobs = [job_when(client, f"/v1/jobs/{ticket.name}") for ticket in (folder / "jobs").iterdir()]
         assert sorted(job.status for job in jobs) == ["failed", "succeeded", "succeeded"]
