@@ -8,6 +8,7 @@ from service.engine.request import Request
 from service.engine.source import Source
 from service.findings import accelerator, checking, grading, interface, quantization, speed
 from service.findings.codes import finding
+from service.report import timing
 from service.report.bundle import Part
 
 
@@ -32,7 +33,7 @@ def of_bundle(parts: Sequence[Part]) -> Iterator[Finding]:
 
 
 def migrated(result: Result) -> Result:
-    """A result of a release before findings gets those that its figures show, and one for each other caution."""
+    """An earlier release's result gets the findings that its figures show, and one for each other caution."""
     if result.grade is None:
         shown, cautions = list(of_result(result)), result.cautions
         said = {each.text for each in shown}
@@ -40,4 +41,6 @@ def migrated(result: Result) -> Result:
             result, [*(finding("earlier-caution", "caution", text) for text in cautions if text not in said), *shown]
         )
         result.cautions = cautions
+    if result.latency and not result.latency.sentence:
+        result.latency.sentence = f"{timing.comparison(result.latency)}."
     return result

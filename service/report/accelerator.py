@@ -1,7 +1,6 @@
 """A back end's diagnosis in the API's terms, with advice for each op at fault."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
@@ -15,11 +14,12 @@ from service.ir.types import DType
 from service.report.diff import describe
 from service.report.verification import excusing_noise, informative, noise_clause, noisiest
 from service.rewrite.journal import OpNote
-from service.targets.target import Target
+from service.targets.target import Advice, Target
 from service.verify.backend import Answer, Backend, Fp16Answer, State
-from service.verify.comparison import Difference
+from service.verify.differences import Difference
 
 _VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
+_CONTROL_FLOW = (Kind.WHILE, Kind.IF)
 _MOST_LISTED = 200
 # The gravest first.
 _OUTLOOKS = {
@@ -28,8 +28,7 @@ _OUTLOOKS = {
     "partial": "leave {} to the CPU",
     "whole": "take every op",
 }
-_OPTION = re.compile(r"\b[a-z_]+=\w+")
-_FP16_CURE = "Scale it down before this op, or have the app ask for float32 (enforce_f32)."
+_FP16_CURE = Advice("Scale it down before this op, or have the app ask for float32 (enforce_f32).")
 
 
 def of_diagnosis(target: Target, model: Model, diagnosis: Diagnosis, attempts: int) -> AcceleratorReport:
@@ -96,14 +95,6 @@ def _on_companion(target: Target, model: Model) -> ClassicReport | None:
     )
 
 
-def _fp16_trouble(found: Fp16Answer) -> str:
-    if not found.answer.differences:
-        return "it gave no numbers"
-    if not math.isfinite(found.error):
-        return "an output is not finite"
-    return f"it is off by {found.error:.2g}" if found.answer.wrong_outputs else "numbers overflow"
-
-
 def _in_fp16(model: Model, found: Fp16Answer) -> HalfPrecision:
     return HalfPrecision(
         largest_error=_largest_error(found.answer.differences),
@@ -130,10 +121,7 @@ def _sentence(model: Model, diagnosis: Diagnosis, backend: Backend) -> str:
         if noisy := noisiest(answer.differences):
             return f"{backend.title} takes the whole model, but it is too noisy to check well: {noise_clause(noisy)}."
         if diagnosis.fp16 and not diagnosis.fp16.holds:
-            trouble = _fp16_trouble(diagnosis.fp16)
-            return (
-                f"{backend.title} takes the whole model and is right in float32, but in fp16, its default, {trouble}."
-            )
+            return f"{backend.title} takes the whole model, and is found right in float32 but not in fp16, its default."
         return backend.success
     if answer.state is State.PARTIAL:
         kinds = ", ".join(dict.fromkeys([each.kind for each in answer.refusals] or [op.label for op in faults]))
@@ -151,41 +139,39 @@ def _rescue_sentence(before: Answer | None, after: Answer) -> str:
     return ""
 
 
-def _advice(op: Op, target: Target, is_wrong: bool) -> str:
+def _advice(op: Op, target: Target, is_wrong: bool) -> Advice:
     if advice := target.advice(op):
         return advice
     tensors = op.inputs + op.outputs
     outer = [value for value in tensors if value.is_output or (value.producer is None and value.buffer is None)]
+    types = {value.dtype for value in tensors}
+    for applies, option, effect in [
+        (op.kind in _VARIABLES, "io=state", "makes the variables inputs and outputs"),
+        (any(value.dtype is DType.INT64 for value in outer), "io=narrow", "makes int64 inputs and outputs int32"),
+        (any(value.rank > 4 for value in outer), "io=flatten", "gives inputs and outputs rank 4"),
+        (recurrent.can_unroll(op), "io=state", "unrolls it, with its state as inputs and outputs"),
+    ]:
+        if applies:
+            return Advice(f"{option} {effect}.", option)
+    is_dynamic = not all(value.is_static for value in op.outputs)
     cures = [
-        (op.kind in _VARIABLES, "io=state makes the variables inputs and outputs."),
-        (any(value.dtype is DType.INT64 for value in outer), "io=narrow makes int64 inputs and outputs int32."),
-        (any(value.rank > 4 for value in outer), "io=flatten gives inputs and outputs rank 4."),
-        (recurrent.can_unroll(op), "io=state unrolls it, with its state as inputs and outputs."),
         (op.kind is Kind.CUSTOM, "Do this step in the app, or export it with built-in ops."),
-        (
-            op.kind in (Kind.WHILE, Kind.IF),
-            "Export it without control flow, or with a fixed count of at most 64 turns.",
-        ),
-        (any(value.dtype is DType.INT16 for value in tensors), "Export this step with 8-bit activations, or in float."),
-        (any(value.dtype is DType.INT64 for value in tensors), "Use int32 in the source model."),
-        (
-            not all(value.is_static for value in op.outputs),
-            "Fix its sizes: with shape=, or in the source if they depend on data.",
-        ),
+        (op.kind in _CONTROL_FLOW, "Export it without control flow, or with a fixed count of at most 64 turns."),
+        (DType.INT16 in types, "Export this step with 8-bit activations, or in float."),
+        (DType.INT64 in types, "Use int32 in the source model."),
+        (is_dynamic, "Fix its sizes: with shape=, or in the source if they depend on data."),
         (op.has(Trait.PURE) and is_wrong, "Compute this step another way, or on the CPU."),
     ]
-    return next(
-        (cure for applies, cure in cures if applies), "Export this step with other ops, or leave it to the CPU."
-    )
+    otherwise = "Export this step with other ops, or leave it to the CPU."
+    return Advice(next((cure for applies, cure in cures if applies), otherwise))
 
 
-def _described(model: Model, reasons: Mapping[Op, str], advice: Callable[[Op], str]) -> list[OpAtFault]:
+def _described(model: Model, reasons: Mapping[Op, str], advice: Callable[[Op], Advice]) -> list[OpAtFault]:
     def home(op: Op) -> Graph:
         return next(graph for graph in model.graphs if op in graph.ops)
 
     def described(op: Op, reason: str) -> OpAtFault:
-        cure, info = advice(op), describe.op_info(OpNote.of(op))
-        option = next(iter(_OPTION.findall(cure)), None)
+        (cure, option), info = advice(op), describe.op_info(OpNote.of(op))
         return OpAtFault(subgraph=home(op).id, op=info, reason=reason, advice=cure, option=option)
 
     return [described(op, reason) for op, reason in islice(reasons.items(), _MOST_LISTED)]

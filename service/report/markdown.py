@@ -43,7 +43,7 @@ def _rewrites(result: Result) -> list[str]:
 def of_result(name: str, result: Result) -> str:
     before, after, accelerator = result.diff.before, result.diff.after, result.accelerator
     sentences = [
-        *([summary.latency_sentence(result.latency)] if result.latency else []),
+        *([result.latency.sentence] if result.latency else []),
         *summary.unsaid(result, summary.accelerator_sentences(accelerator) if accelerator else []),
         *summary.step_sentences(result),
         *summary.check_sentences(result),

@@ -106,8 +106,8 @@ def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
     model, before, after = candidate.model, diff.before, diff.after
     found = [warning for revision in candidate.revisions for warning in revision.journal.warnings]
     if after.bytes > largest_bytes(before.bytes):
-        cause = "the target or an option" if after.bytes > source.largest_bytes else "the conversion"
-        found.insert(0, f"The file is {after.bytes / before.bytes:.2f}x as large, as {cause} demands.")
+        cause = "as the target or an option demands" if after.bytes > source.largest_bytes else "from its conversion"
+        found.insert(0, f"The file is {after.bytes / before.bytes:.2f}x as large, {cause}.")
     # A rise beyond the default runtime is a finding.
     if parse_release(before.oldest_runtime) < parse_release(after.oldest_runtime) <= DEFAULT_RUNTIME:
         found.append(summary.runtime_sentence(diff))

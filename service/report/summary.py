@@ -7,7 +7,6 @@ from api_schemas import (
     AcceleratorReport,
     Diff,
     Inspection,
-    Latency,
     OpAtFault,
     Partition,
     Placement,
@@ -50,19 +49,10 @@ def _by_name(tensors: list[TensorInfo]) -> list[str]:
     return _tensors({tensor.name or f"%{tensor.id}": tensor for tensor in tensors})
 
 
-def latency_sentence(times: Latency) -> str:
-    """A result that was stored before timings had a sentence gets a plain one."""
-    return times.sentence or f"{times.before_ms:.3g} ms before and {times.after_ms:.3g} ms after. {times.method}"
-
-
 def grade_clause(result: Result) -> str:
     """The grade in words, to be followed by the findings. Empty if there are none."""
     count = len(result.findings)
     return _CALLS.get(result.grade or "", "").format(things="one thing" if count == 1 else f"{count} things")
-
-
-def finding_lines(result: Result) -> list[str]:
-    return _section(grade_clause(result), [each.text for each in result.findings])
 
 
 def unsaid(result: Result, lines: Iterable[str]) -> list[str]:
@@ -216,8 +206,8 @@ def notes(result: Result) -> dict[str, list[str]]:
 def of_result(result: Result) -> str:
     check = result.verification
     lines = [
-        *finding_lines(result),
-        *([latency_sentence(result.latency)] if result.latency else []),
+        *_section(grade_clause(result), [each.text for each in result.findings]),
+        *([result.latency.sentence] if result.latency else []),
         *(totals_lines(result.diff) if check.status != "unchanged" else []),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *(line for title, lines in notes(result).items() for line in _section(title, lines)),

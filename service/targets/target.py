@@ -1,14 +1,22 @@
 """What a target is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from api_schemas import DeviceCosts
+from service.ir.graph import Op
 from service.ir.table import MANY
 from service.rewrite.context import Opinion, no_objection
 from service.rewrite.driver import Pipeline
 from service.rewrite.rule import Rule
 from service.verify.backend import Backend
+
+
+class Advice(NamedTuple):
+    sentence: str
+    option: str | None = None
+    """The one that follows the advice, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Target:
     """Why the target cannot run an op, if it cannot."""
     rejects: Opinion = no_objection
     dislikes: Opinion = no_objection
-    advice: Opinion = no_objection
+    advice: Callable[[Op], Advice | None] = lambda op: None
     """What the user could do about an op at fault, where that is particular to the target."""
     is_accelerator: bool = False
     """It runs graphs of static shapes, so dimensions are pinned, and the file may grow."""

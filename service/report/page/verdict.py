@@ -56,7 +56,7 @@ def _assurance(result: Result) -> list[str]:
 def _details(result: Result) -> Iterator[str]:
     if result.accelerator:
         yield from summary.accelerator_sentences(result.accelerator)
-        yield summary.latency_sentence(result.latency) if result.latency else "Its speed was not measured."
+        yield result.latency.sentence if result.latency else "Its speed was not measured."
     yield from measurements.lines(result)[:1]
     yield from summary.step_sentences(result)
     rewrites = [] if result.verification.status == "unchanged" else [_rewrites(result.diff)]

@@ -66,7 +66,7 @@ def of_result(name: str, result: Result) -> View:
     measured = {
         "Checked": result.verification.checked,
         "Accelerator": [accelerator.adapter] if accelerator and accelerator.adapter else [],
-        "Timed": [summary.latency_sentence(result.latency), result.latency.method] if result.latency else [],
+        "Timed": [result.latency.sentence, result.latency.method] if result.latency else [],
     }
     elsewhere = (summary.HINTS, summary.DEVICES, quantization.ALTERNATIVES)
     notes = {title: lines for title, lines in summary.notes(result).items() if title not in elsewhere} | measured

@@ -11,7 +11,7 @@ from service.rules.lower import copies, gather, kernels, rank, substitutes
 from service.rules.simplify import cleanup, fold
 from service.targets.ethos_u.backend import Vela
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
-from service.targets.target import Target
+from service.targets.target import Advice, Target
 
 _ON_EVERY_NPU = """
 ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D ELU EXP EXPAND_DIMS FULLY_CONNECTED
@@ -72,12 +72,12 @@ def _refuses(kinds: set[Kind], op: Op) -> str | None:
     return None
 
 
-def _advice(op: Op) -> str | None:
+def _advice(op: Op) -> Advice:
     if op.kind in (Kind.QUANTIZE, Kind.DEQUANTIZE) and (op.input.producer is None or op.output.is_output):
-        return "io=quantize makes float inputs and outputs integer."
+        return Advice("io=quantize makes float inputs and outputs integer.", "io=quantize")
     if any(value.dtype.is_float for value in op.inputs + op.outputs):
-        return "Quantize this step, as quantize=int8 does for a float model."
-    return "Export this step with other ops, or leave it to the CPU."
+        return Advice("Quantize this step, as quantize=int8 does for a float model.", "quantize=int8")
+    return Advice("Export this step with other ops, or leave it to the CPU.")
 
 
 def for_npu(npu: str) -> Target:

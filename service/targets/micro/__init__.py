@@ -23,7 +23,7 @@ from service.rules.schedule import memory
 from service.rules.simplify import cleanup, fold
 from service.targets.micro.backend import CUSTOM_KERNELS, MicroBackend
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
-from service.targets.target import Target
+from service.targets.target import Advice, Target
 
 _NAMES = """
 ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO
@@ -95,10 +95,12 @@ def _takes_type(op: Op, dtype: DType) -> bool:
     return dtype is not DType.FLOAT16 and (dtype is not DType.UINT8 or converts)
 
 
-def _advice(op: Op) -> str | None:
+def _advice(op: Op) -> Advice | None:
     if any(value.dtype is DType.UINT8 for value in op.inputs):
-        return "Export the model with int8 in place of uint8."
-    return "Register a kernel for it with AddCustom, or do this step in the app." if op.kind is Kind.CUSTOM else None
+        return Advice("Export the model with int8 in place of uint8.")
+    if op.kind is Kind.CUSTOM:
+        return Advice("Register a kernel for it with AddCustom, or do this step in the app.")
+    return None
 
 
 MICRO = Target(
