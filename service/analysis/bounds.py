@@ -113,7 +113,7 @@ def _may_reduce_nothing(op: Op) -> bool:
     """The mean, maximum or minimum of no elements is whatever the kernel starts from, such as the lowest float."""
     if op.kind not in (Kind.MEAN, Kind.REDUCE_MAX, Kind.REDUCE_MIN) or not op.input.rank:
         return False
-    return any(isinstance(size := op.input.shape[axis], dims.Dynamic) or size == 0 for axis in op.axes)
+    return any(dims.may_be_zero(op.input.shape[axis]) for axis in op.axes)
 
 
 def _indices(length: dims.Dim | None) -> Interval:

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 
 _LONGEST_NAME = 60
@@ -166,6 +166,22 @@ def broadcast(a: Dynamic, b: Dynamic) -> Dim:
 def _broadcast_from(dim: Dynamic) -> tuple[Dim, ...]:
     symbol = _sole_symbol(dim)
     return symbol.arguments if symbol and symbol.label == _BROADCAST else (dim,)
+
+
+def may_be_zero(dim: Dim, nonzero: Container[Symbol] = ()) -> bool:
+    """Sizes with limits count as positive: resizing what a file declares as fixed leaves no tensor empty."""
+    factor, symbols = _parts(dim)
+    return factor == 0 or any(_least(symbol, nonzero) < 1 for symbol in symbols)
+
+
+def _least(symbol: Symbol, nonzero: Container[Symbol]) -> int:
+    if symbol.limits or symbol in nonzero:
+        return 1
+    if symbol.rising:
+        return max(symbol.rising(_least(symbol.sources[0], nonzero)), 0)
+    if symbol.label == _BROADCAST:
+        return int(not any(may_be_zero(dim, nonzero) for dim in symbol.arguments))
+    return 0
 
 
 def quotient(a: Dim, b: Dim) -> Dim | None:

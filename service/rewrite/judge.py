@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from service.ir import dims
+from service.ir import dims, empty
 from service.ir.cost import BYTES_PER_OP
 from service.ir.graph import Op
 from service.ir.releases import need_of, release_text
@@ -33,6 +33,7 @@ def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
         or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context) or _to_readers(edit, context))
         or _to_growth(rule, edit, context)
         or _to_versions(edit, context)
+        or _to_empty_tensors(edit)
     )
 
 
@@ -67,6 +68,11 @@ def _to_lost_axes(edit: Edit) -> Refusal | None:
     if any(map(_ranked_by_one_number, edit.added)) and not any(map(_ranked_by_one_number, edit.removed)):
         return Refusal("XNNPACK would drop the axes that only a constant of one element has")
     return None
+
+
+def _to_empty_tensors(edit: Edit) -> Refusal | None:
+    op = empty.newly_failing([op for op in edit.added if not op.is_clone], edit.graph.ops)
+    return None if op is None else Refusal(f"it would make a {op.kind.name}, which fails if a dynamic size is 0")
 
 
 def _to_vetoes(edit: Edit, context: Context) -> Refusal | None:

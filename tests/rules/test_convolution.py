@@ -13,7 +13,12 @@ def padded(g, x, before=1, after=1):
 
 
 def test_pad_into_same(g):
-    assert g.ops_after(pad_into_same, g.conv(padded(g, g.input(1, None, None, 3)), 2, **VALID)) == ["CONV_2D"]
+    features = g.conv(g.input(1, None, None, 3), 3, stride_h=2, stride_w=2)
+    assert g.ops_after(pad_into_same, g.conv(padded(g, features), 2, **VALID)) == ["CONV_2D", "CONV_2D"]
+
+
+def test_only_the_padded_image_is_never_empty(g):
+    assert "size is 0" in g.refusal(pad_into_same, g.conv(padded(g, g.input(1, None, 4, 3)), 2, **VALID))
 
 
 def test_a_quantized_pad_adds_the_zero_point(g):

@@ -83,6 +83,10 @@ def test_softmax(g):
     assert g.ops_after(softmax, share(g, shifted(g, g.input(None, 5)))) == ["SOFTMAX"]
 
 
+def test_softmax_crashes_on_rows_of_no_elements(g):
+    assert "size is 0" in g.refusal(softmax, share(g, shifted(g, g.input(2, None))))
+
+
 def test_without_the_shift_it_overflows(g):
     assert "overflows" in g.refusal(softmax, share(g, g.input(2, 5)))
 

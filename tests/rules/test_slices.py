@@ -73,3 +73,9 @@ def test_first_rows(g):
 
 def test_rows_far_apart_stay(g):
     assert "too few" in g.refusal(first_rows, *rows_of(g, [0, 1, 2, 8]))
+
+
+def test_unpack_takes_no_empty_batch(g):
+    x = g.input(None, 2)
+    columns = [g.strided_slice(x, [0, at], [0, at + 1], [1, 1], end_mask=1, shrink_axis_mask=2) for at in range(2)]
+    assert "size is 0" in g.refusal(sibling_slices, *columns)
