@@ -10,10 +10,10 @@ _DIVISIONS = (Kind.DIV, Kind.FLOOR_DIV, Kind.FLOOR_MOD)
 
 
 def cannot_fail(op: Op) -> bool:
-    return op.plain and _takes_any_contents(op) and _takes_any_sizes(op)
+    return op.plain and takes_any_contents(op) and _takes_any_sizes(op)
 
 
-def _takes_any_contents(op: Op) -> bool:
+def takes_any_contents(op: Op) -> bool:
     if op.kind in TOTAL_ON_FLOATS and is_float(op.input):
         return True
     if op.kind in _DIVISIONS:

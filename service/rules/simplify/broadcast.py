@@ -1,5 +1,6 @@
 """Copies that an op's own broadcasting makes needless."""
 
+from service.analysis.failures import takes_any_contents
 from service.ir import dims, shapes
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
@@ -35,9 +36,14 @@ def implicit_broadcast(op: Op, build: RuleBuilder) -> Outcome:
             continue
         operands = [*op.inputs[:index], source, *op.inputs[index + 1 :]]
         others = [operand.shape for operand in (*op.inputs[:index], *op.inputs[index + 1 :])]
-        if op.output.shape in (shapes.broadcast(*others), shapes.broadcast(source.shape, *others)):
-            return build.copy(op, operands)
-        refusal = None if value.made_by(Trait.RESHAPES) else Refusal("the other operand does not have the full shape")
+        is_reshaped = value.made_by(Trait.RESHAPES) is not None
+        if op.output.shape not in (shapes.broadcast(*others), shapes.broadcast(source.shape, *others)):
+            refusal = None if is_reshaped else Refusal("the other operand does not have the full shape")
+            continue
+        made = build.copy_op(op, operands)
+        if is_reshaped or index == 0 or takes_any_contents(made) or not any(map(dims.may_be_zero, value.shape)):
+            return made.output
+        refusal = Refusal("the op would check a divisor or an exponent of which there may be no copy")
     return refusal
 
 
