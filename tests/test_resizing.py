@@ -59,6 +59,15 @@ def test_a_pad_and_a_window_give_the_size_back(g):
     assert g.conv(g.pad(x, BORDER), 3, padding=1).shape == x.shape
 
 
+def test_weights_that_are_an_input_may_have_any_number_of_rows(g):
+    assert input_shapes(g, g.fully_connected(g.input(2, 5), g.input(3, 5))) == "[?,5] [?,5]"
+
+
+def test_what_a_custom_op_declares_holds_only_for_the_declared_input(g):
+    (result,) = assumed(g, g.custom("Unknown", g.input(None, 6))).graphs[0].outputs
+    assert dims.shape_text(result.shape) == "[?,?]"
+
+
 def test_the_declared_sizes_come_back(g):
     model = assumed(g, g.exp(g.input(None, 6)))
     assume_declared_sizes(model)

@@ -22,7 +22,7 @@ def infer(model: Model) -> None:
     _Inference(model).run()
 
 
-def infer_op(op: Op) -> None:
+def infer_op(op: Op, may_be_resized: bool = False) -> None:
     """Give one op's outputs their shapes and, where they are small and known, their contents."""
     op.plain = False
     inferred = None
@@ -35,7 +35,7 @@ def infer_op(op: Op) -> None:
     for index, value in enumerate(op.outputs):
         if value is not ABSENT:
             value.known = None
-            _assign(value, _declared_result(op, value) if inferred is None else inferred[index])
+            _assign(value, _declared_result(op, value, may_be_resized) if inferred is None else inferred[index])
     if op.defect or op.ordered:
         return
     op.plain = _is_ordinary(op) and (inferred is not None or op.spec.axis == "")
@@ -109,10 +109,21 @@ def declared_shape(value: Value) -> MaybeShape:
     return tuple(dims.unknown(size) if min(size, signed) < 0 else size for size, signed in pairs)
 
 
-def _declared_result(op: Op, value: Value) -> MaybeShape:
+def _is_freer_than_declared(value: Value, shape: Shape) -> bool:
+    declared = declared_shape(value) if value.declared else None
+    if declared is None or len(declared) != len(shape):
+        return dims.static(shape) is None
+    return any(isinstance(old, int) and not isinstance(new, int) for old, new in zip(declared, shape, strict=True))
+
+
+def _declared_result(op: Op, value: Value, may_be_resized: bool) -> MaybeShape:
     shape, declared = declared_shape(value), value.declared
-    if shape is None or declared is None or -1 in declared.signature:
+    if shape is None or declared is None:
         return shape
+    if -1 in declared.signature:
+        # The file's fixed sizes hold only for the operands that the file declares.
+        is_stale = may_be_resized and any(_is_freer_than_declared(operand, operand.shape) for operand in op.inputs)
+        return _forgotten(shape) if is_stale else shape
     if op.kind is Kind.SQUEEZE and not all(operand.is_static for operand in op.inputs):
         return None
     # Old converters wrote 1 for every size that they did not know, and gave no sign of it.
@@ -144,6 +155,7 @@ class _Inference:
         self.model = model
         self.callers = Counter(callee for op in model.ops() for callee in op.graphs)
         self.callers.update(model.entries())
+        self.may_be_resized = any(_is_freer_than_declared(value, shape) for value, shape in model.assumed.items())
         self.assumed: dict[Graph, list[MaybeShape]] = {}
         self.loose: set[dims.Dim] = set()
         self.active: list[Graph] = []
@@ -182,7 +194,7 @@ class _Inference:
         stateful = any(value.variable or value.dtype is DType.RESOURCE for value in op.inputs + op.outputs)
         op.ordered = op.ordered or stateful or not op.has(Trait.PURE)
         if not op.graphs:
-            infer_op(op)
+            infer_op(op, self.may_be_resized)
             return
         results = self._call(op) if op.has(Trait.CALLS) and _fits_its_callees(op) else None
         if results is None:

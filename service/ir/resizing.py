@@ -51,7 +51,7 @@ class _Axis:
     """One that the file declares as fixed, with the sizes that it can have."""
 
     stored: int
-    least: int = 0
+    least: int = 1
     most: int = _SIZES[-1]
     same_as: "_Axis | None" = None
 
@@ -119,6 +119,10 @@ def _as_stored(values: Iterable[Value]) -> _Pairs:
         yield from zip(value.shape, dims.example(value.shape), strict=True)
 
 
+def _last_as_stored(value: Value) -> _Pairs:
+    return zip(value.shape[-1:], dims.example(value.shape[-1:]), strict=True)
+
+
 def _broadcast(operands: Iterable[Shape]) -> _Pairs:
     """Shrinking an axis to 1 so that it broadcasts does not count as resizing."""
     seen: dict[int, Dim] = {}
@@ -138,7 +142,9 @@ def _equal_sizes(op: Op) -> _Pairs:
     if op.has(Trait.ELEMENTWISE) or kind in (Kind.ADD_N, Kind.ATAN2, Kind.SELECT):
         yield from _broadcast(value.shape for value in (op.data_inputs if kind is Kind.SELECT else op.inputs))
         return
-    if kind not in _TAKE_ANY_INDICES:
+    if kind is Kind.FULLY_CONNECTED and op.optional(2) is None:
+        yield from _last_as_stored(op.inputs[1])
+    elif kind not in _TAKE_ANY_INDICES:
         yield from _as_stored(value for value in op.inputs if value is not ABSENT and value not in op.data_inputs)
     if op.has(Trait.RESHAPES):
         yield dims.product(source), dims.product(result)
@@ -147,7 +153,7 @@ def _equal_sizes(op: Op) -> _Pairs:
     elif kind is Kind.TRANSPOSE_CONV:
         yield from _as_stored([op.input]) if op.output.is_static else [(source[-1], op.inputs[1].shape[-1])]
     elif op.has(Trait.LINEAR):
-        yield from zip(source[-1:], dims.example(source[-1:]), strict=True)
+        yield from _last_as_stored(op.input)
     elif kind is Kind.BATCH_MATMUL:
         other = op.inputs[1].shape
         yield source[-2 if op.options["adj_x"] else -1], other[-1 if op.options["adj_y"] else -2]
