@@ -1,7 +1,9 @@
 """Running the float model once on some inputs, and measuring other forms of it against that."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,13 +17,51 @@ from service.quantization import measures, outputs
 from service.quantization.outputs import Part
 from service.quantization.padding import padding_mask
 from service.runtimes.litert import PLAIN, XNNPACK, XNNPACK_FP16
-from service.runtimes.protocol import Call, Outputs, Runtime
+from service.runtimes.protocol import Call, Runtime
 from service.sandbox import Failed
+from service.verify.baseline import recorded_once
+from service.verify.compare import Metric, Pair, compare
 from service.verify.feeds import Feed, translated
 from service.verify.harness import Harness
+from service.verify.subjects import Function
 
+_M = TypeVar("_M")
 Measures = list[OutputMeasure]
 _MOST_DEVIATIONS, _MOST_EXAMPLES = 1 << 16, 8
+
+
+@dataclass(frozen=True)
+class _ByParts(Metric[_M]):
+    model: Model
+    parts: dict[str | None, list[tuple[int, Part]]]
+    """For each signature."""
+
+    def rows(self, pairs: Iterable[Pair]) -> Iterator[tuple[Part, Array, Array | None]]:
+        for call, stored, got, _ in pairs:
+            wanted, padding = _real(self.model, call, stored), _padding(self.model, call)
+            for index, part in self.parts[call.signature]:
+                if (want := part.rows(wanted[index], padding)) is not None:
+                    has_its_shape = got[index].shape == wanted[index].shape
+                    yield part, want, part.rows(got[index], padding) if has_its_shape else None
+
+
+class _Accuracy(_ByParts[OutputMeasure]):
+    def measure(self, pairs: Iterable[Pair], subject: str) -> Measures:
+        tallies: dict[Part, measures.Tally] = {}
+        for part, want, got in self.rows(pairs):
+            tallies.setdefault(part, measures.Tally(part)).add(want, got)
+        return [tally.measure(in_fp16=subject == XNNPACK_FP16.name) for tally in tallies.values()]
+
+
+class _Deviation(_ByParts[Array]):
+    def measure(self, pairs: Iterable[Pair], subject: str) -> list[Array]:
+        pieces: dict[Part, list[tuple[Array, Array]]] = {}
+        for part, want, got in self.rows(pairs):
+            old, new = measures.comparable(part, want, 0 * want if got is None else got)
+            stride = old.size // _MOST_DEVIATIONS | 1
+            pieces.setdefault(part, []).append((old.real.ravel()[::stride], (new - old).real.ravel()[::stride]))
+        joined = (np.concatenate(own, 1, dtype=np.float64) for own in pieces.values())
+        return [gaps / (np.linalg.norm(sizes) + 1e-30) for sizes, gaps in joined]
 
 
 class FloatReference:
@@ -30,92 +70,72 @@ class FloatReference:
     def __init__(self, harness: Harness, feeds: Sequence[Feed], in_fp16: bool = False) -> None:
         self._harness, self._model, self._in_fp16 = harness, harness.original.model, in_fp16
         self._calls = harness.inputs.calls(self._model, feeds)
-        self._runtime: Runtime = XNNPACK
-        run = harness.run(XNNPACK, harness.original, self._calls)
-        if isinstance(run, Failed):
-            self._runtime, run = PLAIN, harness.run(PLAIN, harness.original, self._calls)
-        self.failure = run if isinstance(run, Failed) else None
+        self._expected = recorded_once(harness, harness.original, self._calls, allowance=0)
+
+    @property
+    def failure(self) -> Failed | None:
         """Why the float model does not run, if it does not."""
-        self._expected = [] if isinstance(run, Failed) else run.outputs
-        self._parts = {
-            call.signature: _parts(self._model, call, self._examples(call.signature))
-            for call in {call.signature: call for call in self._calls}.values()
-        }
-        self._paddings = [_padding(self._model, call) for call in self._calls]
+        return self._expected if isinstance(self._expected, Failed) else None
 
     @property
     def is_padded(self) -> bool:
-        return any(mask is not None and not mask.all() for mask in self._paddings)
+        masks = (_padding(self._model, call) for call in self._calls)
+        return any(mask is not None and not mask.all() for mask in masks)
 
     @property
     def has_answers(self) -> bool:
         """Whether any output holds scores or indices, which can agree."""
-        discrete = any(array.dtype.kind not in "fc" for arrays in self._expected[:1] for array in arrays)
-        return discrete or any(part.scores for each in self._parts.values() for _, part in each)
+        return any(part.has_answers for own in self._parts.values() for _, part in own)
 
     def measure(self, file: ModelFile) -> Measures | Failed:
         """The file's inputs and outputs may be integers, where the float model's are not."""
-        found = []
-        for runtime in (self._runtime, *[XNNPACK_FP16] * self._in_fp16):
-            actual = self._run(runtime, file)
-            if isinstance(actual, Failed):
-                return actual
-            tallies: dict[Part, measures.Tally] = {}
-            for part, want, got in self._rows(file.model, actual):
-                tallies.setdefault(part, measures.Tally(part)).add(want, got)
-            found += [tally.measure(runtime is XNNPACK_FP16) for tally in tallies.values()]
-        return found
+        found = self._compared(file, _Accuracy)
+        if isinstance(found, Failed) or not self._in_fp16:
+            return found
+        in_fp16 = self._compared(file, _Accuracy, XNNPACK_FP16)
+        return in_fp16 if isinstance(in_fp16, Failed) else found + in_fp16
 
     def deviation(self, file: ModelFile) -> Array | Failed:
         """The file's errors as one vector, whose squared norm is about the sum of all parts' squared errors."""
-        actual = self._run(self._runtime, file)
-        if isinstance(actual, Failed):
-            return actual
-        pieces: dict[Part, list[tuple[Array, Array]]] = {}
-        for part, want, got in self._rows(file.model, actual):
-            old, new = measures.comparable(part, want, got if got is not None and got.shape == want.shape else 0 * want)
-            stride = old.size // _MOST_DEVIATIONS | 1
-            pieces.setdefault(part, []).append((old.real.ravel()[::stride], (new - old).real.ravel()[::stride]))
-        pairs = (np.concatenate(own, 1, dtype=np.float64) for own in pieces.values())
-        joined = np.concatenate([[], *(gaps / (np.linalg.norm(sizes) + 1e-30) for sizes, gaps in pairs)])
-        return np.asarray(np.clip(np.nan_to_num(joined, nan=1), -1, 1))
+        found = self._compared(file, _Deviation)
+        if isinstance(found, Failed):
+            return found
+        return np.asarray(np.clip(np.nan_to_num(np.concatenate([[], *found]), nan=1), -1, 1))
+
+    def _compared(
+        self, file: ModelFile, metric: type[_ByParts[_M]], runtime: Runtime | None = None
+    ) -> list[_M] | Failed:
+        """By default the file runs on the kernels that the float model ran on."""
+        if isinstance(expected := self._expected, Failed):
+            return expected
+        runtime = runtime or (PLAIN if expected.name == PLAIN.name else XNNPACK)
+        subject = self._harness.subject(runtime, file).adapted(lambda model: self._as_float(file.model, model))
+        calls = [replace(call, output_templates=own) for call, own in zip(self._calls, expected.outputs, strict=True)]
+        evidence = compare(expected, subject, calls, metric(self._model, self._parts))
+        return evidence.failure or list(evidence.measures)
+
+    def _as_float(self, model: Model, function: Function) -> Function:
+        def run(call: Call) -> list[Array]:
+            pairs = zip(call.output_templates, call.output_values(model), strict=True)
+            templates = [np.empty_like(array, value.dtype.numpy) for array, value in pairs]
+            own = replace(translated(call, self._model, model), output_templates=templates)
+            return _real(model, call, function(own))
+
+        return run
+
+    @cached_property
+    def _parts(self) -> dict[str | None, list[tuple[int, Part]]]:
+        calls = {call.signature: call for call in self._calls}
+        return {key: _parts(self._model, call, self._examples(key)) for key, call in calls.items()}
 
     def _examples(self, signature: str | None) -> list[Array]:
         """For each output, a stack of what the first runs gave, as far as that has one shape."""
-        runs = [own for call, own in zip(self._calls, self._expected, strict=False) if call.signature == signature]
+        assert not isinstance(self._expected, Failed)
+        recorded = zip(self._calls, self._expected.outputs, strict=True)
         return [
             np.stack([each for each in own if each.shape == own[0].shape][:_MOST_EXAMPLES])
-            for own in zip(*runs, strict=True)
+            for own in zip(*(arrays for call, arrays in recorded if call.signature == signature), strict=True)
         ]
-
-    def _run(self, runtime: Runtime, file: ModelFile) -> Outputs | Failed:
-        if self.failure:
-            return self.failure
-        calls = [translated(call, self._model, file.model) for call in self._calls]
-        if runtime is XNNPACK_FP16:
-            calls = [
-                replace(
-                    call,
-                    output_templates=[
-                        np.empty_like(a, v.dtype.numpy)
-                        for a, v in zip(own, call.output_values(file.model), strict=True)
-                    ],
-                )
-                for call, own in zip(calls, self._expected, strict=True)
-            ]
-        run = self._harness.run(runtime, file, calls)
-        return run if isinstance(run, Failed) else run.outputs
-
-    def _rows(self, model: Model, actual: Outputs) -> Iterator[tuple[Part, Array, Array | None]]:
-        for call, padding, wanted, got in zip(self._calls, self._paddings, self._expected, actual, strict=True):
-            wanted, got = _real(self._model, call, wanted), _real(model, call, got)
-            for index, part in self._parts[call.signature]:
-                if (want := part.rows(wanted[index], padding)) is not None:
-                    yield (
-                        part,
-                        want,
-                        part.rows(got[index], padding) if got[index].shape == wanted[index].shape else None,
-                    )
 
 
 def _parts(model: Model, call: Call, examples: Sequence[Array]) -> list[tuple[int, Part]]:
@@ -126,9 +146,7 @@ def _parts(model: Model, call: Call, examples: Sequence[Array]) -> list[tuple[in
             name = output_names(model, model.graphs[0], value)[0] or f"output {index}"
         else:
             name = f"{call.signature}/{call.output_names[index]}"
-        found += [
-            (index, part) for part in outputs.parts_of(value, printable(name), examples[index] if examples else None)
-        ]
+        found += [(index, part) for part in outputs.parts_of(value, printable(name), examples[index])]
     return found
 
 

@@ -48,6 +48,11 @@ class Part:
     scores: Scores | None = None
     axis: int = -1
     """That of the classes, or else the last."""
+    is_discrete: bool = False
+
+    @property
+    def has_answers(self) -> bool:
+        return self.is_discrete or self.scores is not None
 
     def rows(self, array: Array, padding: Array | None) -> Array | None:
         """The part's numbers with a row for each position that counts, or None if the array has other sizes."""
@@ -62,9 +67,10 @@ class Part:
 
 
 def parts_of(output: Value, name: str, examples: Array | None) -> Iterator[Part]:
-    """The whole output first. `examples` is a stack of what the float model gave there, if it runs."""
+    """The whole output first. `examples` is a stack of what the float model gave there, if that is known."""
     scores, axis = _scores(output, name)
-    yield Part(name, scores=scores, axis=axis)
+    is_discrete = output.quant is None and (output.dtype.numpy is None or output.dtype.numpy.kind not in "fc")
+    yield Part(name, scores=scores, axis=axis, is_discrete=is_discrete)
     if (found := parts.of(output)) is not None and len(found.sources) > 1:
         yield from _concatenated(found, name, has_scores=scores is not None)
     elif examples is not None and examples.dtype.kind == "f" and scores not in _OF_PROBABILITY:
