@@ -18,8 +18,12 @@ class OutputMeasure(Schema):
     output: str
     part: str = Field(description="Empty for the whole output.", examples=["[:,:,4:84]"])
     error: float = Field(description="The relative error. For indices, the share that differs.")
+    error_bound: float | None = Field(
+        default=None, description="With 95% confidence, the error on more such inputs is no larger. One run gives none."
+    )
     cosine: float | None
     agreement: float | None = Field(description="For scores, the share of answers with the same best class.")
+    agreement_bound: float | None = Field(default=None, description="With 95% confidence, it is no smaller.")
     answers: int = Field(description="How many rows of scores, or indices, `agreement` rests on.")
     kl_divergence: float | None = Field(description="For scores: the mean, in nats.")
     fp16_arithmetic: bool = Field(description="Whether XNNPACK computed in fp16 for this measure.")

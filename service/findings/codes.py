@@ -24,6 +24,8 @@ Code = Literal[
     "quantization-error",
     "quantization-unmeasured",
     "made-up-inputs",
+    "budget-missed",
+    "too-few-samples",
     "placeholder-size",
     "input-pinned",
     "interface-changed",

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from api_schemas import OptimizeOptions, OutputMeasure
+from service.quantization.confidence import most_share
 from service.sandbox import Failed
 
 _DEFAULT_ERROR, _DEFAULT_AGREEMENT = 0.05, 0.95
 _MARGIN = 1.08
+_CLEAR_MISS = 1.5
 
 
 class Budget(NamedTuple):
@@ -17,8 +19,13 @@ class Budget(NamedTuple):
 
     @staticmethod
     def of(options: OptimizeOptions) -> "Budget":
-        given = Budget(options.max_error, options.min_agreement)
+        given = Budget.given(options)
         return Budget(_DEFAULT_ERROR, _DEFAULT_AGREEMENT) if options.quantize == "auto" and not given.is_set else given
+
+    @staticmethod
+    def given(options: OptimizeOptions) -> "Budget":
+        """What the caller named, without the defaults."""
+        return Budget(options.max_error, options.min_agreement)
 
     @property
     def is_set(self) -> bool:
@@ -49,3 +56,16 @@ class Budget(NamedTuple):
                 changed += math.sqrt(changed * each.agreement / max(each.answers, 1)) if with_margin else 0
                 shares.append(round(changed / max(1 - self.min_agreement, 1e-9), 9))
         return max(shares)
+
+    def is_clearly_missed(self, found: OutputMeasure) -> bool:
+        """Whether the part misses it by more than the choice of samples would explain."""
+        if self.max_error is not None and found.error > _CLEAR_MISS * self.max_error:
+            return True
+        if self.min_agreement is None or found.agreement is None:
+            return False
+        return most_share(found.agreement, max(found.answers, 1)) < self.min_agreement
+
+    def used_at_worst(self, found: OutputMeasure) -> float:
+        """The share of it that the part may use on further samples, by its bounds."""
+        error = math.inf if found.error_bound is None else found.error_bound
+        return self.used([found.model_copy(update={"error": error, "agreement": found.agreement_bound})])

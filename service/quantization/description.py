@@ -52,13 +52,17 @@ def named(quantizer: Quantizer, plan: Plan) -> dict[str, str]:
 
 
 def alternatives(
-    quantizer: Quantizer, trials: Sequence[Trial], chosen: Trial, options: Mapping[str, object]
+    quantizer: Quantizer, trials: Sequence[Trial], chosen: Trial, measures: Measures, options: Mapping[str, object]
 ) -> list[Alternative]:
-    """The trials that no other beats in size, error and speed at once. `options` are those that a recipe keeps."""
-    sound = [trial for trial in trials if trial is chosen or not isinstance(trial.held_out, Failed)]
+    """The trials that no other beats in size, error and speed at once.
+
+    `measures` are the chosen one's on the held-out samples, and `options` are those that a recipe keeps.
+    """
+    measured = {trial: measures if trial is chosen else quantizer.held_out.measure(trial.file) for trial in trials}
+    sound = {trial: found for trial, found in measured.items() if not isinstance(found, Failed)}
 
     def figures(trial: Trial) -> tuple[float, ...]:
-        return trial.file.size, worst(trial.held_out), -trial.speed.ratio if trial.speed else 0
+        return trial.file.size, worst(sound[trial]), -trial.speed.ratio if trial.speed else 0
 
     def is_beaten(trial: Trial) -> bool:
         others = (figures(other) for other in sound if figures(other) != figures(trial))
@@ -69,8 +73,8 @@ def alternatives(
         Alternative(
             bytes=trial.file.size,
             speedup=round(trial.speed.ratio, 3) if trial.speed else None,
-            error=worst(trial.held_out),
-            agreement=None if isinstance(trial.held_out, Failed) else least_agreement(trial.held_out),
+            error=worst(sound[trial]),
+            agreement=least_agreement(sound[trial]),
             precisions=_counted(trial.plan),
             oldest_runtime=release_text(oldest_runtime(trial.file.model.ops())),
             is_result=trial is chosen,

@@ -1,11 +1,14 @@
 """How far one part of an output is from the float model's, in the figures that a person ships by."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
 
 import numpy as np
 
 from api_schemas import OutputMeasure
 from service.ir.types import Array
+from service.quantization import confidence
 from service.quantization.outputs import Part, Scores
 from service.verify.measure import finite_mask
 
@@ -44,7 +47,6 @@ class Tally:
 
     part: Part
     is_lost: bool = False
-    is_discrete: bool = False
     sizes: list[Array] = field(default_factory=list)
     gaps: list[Array] = field(default_factory=list)
     cosines: list[float] = field(default_factory=list)
@@ -55,7 +57,6 @@ class Tally:
         if got is None or got.shape != want.shape or got.dtype.kind != want.dtype.kind:
             self.is_lost = True
         elif want.dtype.kind not in "fc":
-            self.is_discrete = True
             self.agreements.append((want == got).ravel())
         elif np.any(finite_mask(want) & ~finite_mask(got)):
             self.is_lost = True
@@ -77,30 +78,43 @@ class Tally:
         self.divergences.append((np.exp(before) * (before - after)).sum(1))
 
     def measure(self, in_fp16: bool) -> OutputMeasure:
-        agreements, divergences = (np.concatenate([np.empty(0), *each]) for each in (self.agreements, self.divergences))
-        agreement = float(agreements.mean()) if agreements.size else None
+        answers = sum(each.size for each in self.agreements)
+        made = partial(
+            OutputMeasure, output=self.part.output, part=self.part.name, answers=answers, fp16_arithmetic=in_fp16
+        )
         if self.is_lost:
-            agreement = 0.0 if self.part.scores or self.is_discrete else None
-        return OutputMeasure(
-            output=self.part.output,
-            part=self.part.name,
-            error=TOTAL_LOSS
-            if self.is_lost
-            else 1 - (agreement or 0)
-            if agreements.size and self.is_discrete
-            else self._error(),
-            cosine=0 if self.is_lost else min(float(np.mean(self.cosines)), 1) if self.cosines else None,
+            none = 0.0 if self.part.has_answers else None
+            return made(error=TOTAL_LOSS, cosine=0, agreement=none, agreement_bound=none, kl_divergence=None)
+        agreement, agreement_bound = self._agreement(answers) if answers else (None, None)
+        if self.part.is_discrete and agreement is not None and agreement_bound is not None:
+            error, error_bound = 1 - agreement, 1 - agreement_bound
+        else:
+            error, error_bound = self._error()
+        return made(
+            error=error,
+            error_bound=error_bound if len(self.sizes or self.agreements) > 1 else None,
+            cosine=min(fmean(self.cosines), 1) if self.cosines else None,
             agreement=agreement,
-            answers=len(agreements),
-            kl_divergence=max(float(divergences.mean()), 0) if divergences.size and not self.is_lost else None,
-            fp16_arithmetic=in_fp16,
+            agreement_bound=agreement_bound,
+            kl_divergence=max(float(np.concatenate(self.divergences).mean()), 0) if answers and self.sizes else None,
         )
 
-    def _error(self) -> float:
-        """The larger of two: the error by the norm of all numbers hides weak rows, and the mean of rows strong ones."""
+    def _agreement(self, answers: int) -> tuple[float, float]:
+        """With its bound. The answers of one run tend to change together, so the spread between runs counts too."""
+        agreement = sum(int(each.sum()) for each in self.agreements) / answers
+        changed = [1 - float(each.mean()) for each in self.agreements if each.size]
+        by_runs = 1 - confidence.most_mean(changed) if len(changed) > 1 else 1
+        return agreement, max(min(confidence.least_share(agreement, answers), by_runs), 0)
+
+    def _error(self) -> tuple[float, float]:
+        """With its bound. The error by the norm of all numbers hides weak rows, and the mean of rows strong ones."""
         if not self.sizes:
-            return 0
-        sizes, gaps = np.concatenate(self.sizes), np.concatenate(self.gaps)
-        usual = np.sqrt(np.mean(sizes**2)) + _TINY
-        by_rows = np.mean(gaps / np.maximum(sizes, _LEAST_ROW * usual))
-        return min(float(max(np.sqrt(np.mean(gaps**2)) / usual, by_rows)), TOTAL_LOSS)
+            return 0, 0
+        usual = np.sqrt(np.mean(np.concatenate(self.sizes) ** 2)) + _TINY
+        squares = [(gaps / usual) ** 2 for gaps in self.gaps]
+        rows = [gaps / np.maximum(sizes, _LEAST_ROW * usual) for sizes, gaps in zip(self.sizes, self.gaps, strict=True)]
+        error = bound = float(max(np.sqrt(np.concatenate(squares).mean()), np.concatenate(rows).mean()))
+        if len(rows) > 1 and error < TOTAL_LOSS:
+            by_norm, by_rows = (confidence.most_mean([float(run.mean()) for run in each]) for each in (squares, rows))
+            bound = max(error, by_norm**0.5, by_rows)
+        return min(error, TOTAL_LOSS), min(bound, TOTAL_LOSS)

@@ -52,6 +52,10 @@ class Quantizer:
         return FloatReference(self.harness, self.samples.choosing, self.options.fp16_arithmetic)
 
     @cached_property
+    def confirming(self) -> FloatReference:
+        return FloatReference(self.harness, self.samples.confirming, self.options.fp16_arithmetic)
+
+    @cached_property
     def has_ranges(self) -> bool:
         """Whether integer activations are wanted, and their ranges come from more than made-up inputs."""
         is_wanted = self.mode in (None, *STATIC) or self._pins_integers

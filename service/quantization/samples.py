@@ -22,8 +22,10 @@ class Division:
     """Rounding is fitted to these."""
     choosing: Sequence[Feed]
     """Precisions are chosen on these."""
+    confirming: Sequence[Feed]
+    """The chosen plan must hold on these too, which are the first of those that fit."""
     held_out: Sequence[Feed]
-    """These only confirm the result."""
+    """The report's figures come from these. Nothing that shapes the model may depend on them."""
     probing: Sequence[Feed]
     """Sensitivities are estimated on these, which are the first of those that choose."""
     ranging: Sequence[Feed] = ()
@@ -36,15 +38,16 @@ class Division:
         output_bytes = sum(value.nbytes for graph in harness.original.model.entries() for value in graph.outputs)
         probes = min(1 + _PROBED_BYTES // max(output_bytes, 1), _MOST_PROBING)
         if not samples:
-            return Division([], _made_up(seed=1), _made_up(seed=0), _made_up(seed=1)[:probes])
+            return Division([], _made_up(seed=1), _made_up(seed=2), _made_up(seed=0), _made_up(seed=1)[:probes])
         affords = affordable(samples, harness.budget, harness.work.fast, _LEAST_AFFORDED)
         stores = affordable(samples, _OUTPUT_BYTES, output_bytes, least=2)
         held_out = samples[1::4] or samples
         rest = [feed for feed in samples if feed not in held_out]
         fitting = samples[::2][: min(_MOST_FITTING, affords)] if rest else []
         choosing = samples[3::4][: min(_MOST_CHOOSING, affords // 2, stores)] or fitting or _made_up(seed=1)
+        confirming = fitting[: min(_MOST_CHOOSING, stores)] or _made_up(seed=2)
         ranging = [feed for feed in rest if feed not in fitting and feed not in choosing] if is_static else []
-        return Division(fitting, choosing, held_out[: min(affords, stores)], choosing[:probes], ranging)
+        return Division(fitting, choosing, confirming, held_out[: min(affords, stores)], choosing[:probes], ranging)
 
     @property
     def calibration_count(self) -> int:

@@ -49,8 +49,8 @@ class Trial:
         return self._quantizer.choosing.measure(self.file)
 
     @cached_property
-    def held_out(self) -> Measures | Failed:
-        return self._quantizer.held_out.measure(self.file)
+    def confirming(self) -> Measures | Failed:
+        return self._quantizer.confirming.measure(self.file)
 
     @cached_property
     def speed(self) -> Speed | None:
@@ -110,7 +110,7 @@ class Search:
         return kept
 
     def best(self) -> Trial:
-        """The cheapest plan that meets the budgets, also on the held-out samples. Failing that, the most accurate."""
+        """The cheapest plan that meets the budgets, also on the confirming samples. Failing that, the most accurate."""
         for _ in range(_MOST_ROUNDS):
             self._approach()
             if not (fitting := list(filter(self._fits, self._trials.values()))):
@@ -127,8 +127,8 @@ class Search:
         return trial
 
     def confirms(self, trial: Trial) -> bool:
-        """Whether it meets the budgets on the held-out samples, and is not slower. If not, later plans ask for more."""
-        if (used := self._budget.used(trial.held_out)) > 1:
+        """Whether it holds on the confirming samples, and is not slower. If not, later plans ask for more."""
+        if (used := self._budget.used(trial.confirming)) > 1:
             chosen = self._budget.used(trial.choosing, with_margin=True)
             self._share = min(self._share, chosen or self._share) * _AIM / min(used, _WIDEST_MOVE)
         elif trial.is_slower:

@@ -1,9 +1,10 @@
 """quantize=auto. No test depends on which plan the clock favours."""
 
+import numpy as np
 import pytest
 
 from api_schemas import OptimizeOptions
-from service.errors import InvalidOption
+from service.errors import InvalidOption, RequirementNotMet
 from service.optimize import optimize
 from service.quantization.search import Trial
 from service.runtimes.timing import Speed, Timing
@@ -68,13 +69,38 @@ def test_agreement_is_a_budget_of_its_own(g, result_of, clock):
     assert loose.model.bytes < strict.model.bytes
 
 
-def test_held_out_samples_have_the_last_word(g, result_of, clock):
-    """They are far larger than the others, so the first plan that looks good fails on them."""
+def scaled(places, factor):
     samples = normal(32, 8, 128)
-    samples[1::4] *= 30
-    found = result_of(models.perceptron(g), {"x": samples}, quantize="auto", max_error=0.03).quantization
-    assert max(found.errors.values()) <= 0.03
-    assert any(each.error > 0.03 and each.precisions.keys() == {"weights"} for each in found.alternatives)
+    samples[places] *= factor
+    return {"x": samples}
+
+
+def codes(result):
+    return {each.code: each.severity for each in result.findings}
+
+
+def test_held_out_samples_judge_the_result_and_do_not_shape_it(g, result_of):
+    """They are larger than the others, so the plan that looks good does worse on them."""
+    network, options = models.perceptron(g), {"quantize": "weights", "max_error": 0.012}
+    usual, judged = (result_of(network, samples, **options) for samples in (SAMPLES, scaled(np.s_[1::4], 3)))
+    assert judged.model == usual.model
+    assert ("budget-missed" in codes(usual), codes(judged)["budget-missed"]) == (False, "caution")
+    with pytest.raises(RequirementNotMet, match="not on those held out: logits is off by"):
+        result_of(network, scaled(np.s_[1::4], 100), **options)
+
+
+def test_a_plan_must_hold_on_the_samples_that_fit_too(g, result_of, clock):
+    network, options = models.perceptron(g), {"quantize": "auto", "max_error": 0.03}
+    usual, wary = (result_of(network, samples, **options) for samples in (SAMPLES, scaled(np.s_[::2], 100)))
+    assert wary.model.bytes > usual.model.bytes
+
+
+@pytest.mark.parametrize(("count", "severity"), [(16, "caution"), (200, "notice"), (400, None)])
+def test_it_says_when_the_samples_are_too_few_to_tell(g, result_of, count, severity):
+    network = g.file(models.layer(g, models.named(g.input(1, 128), "x"), 32))
+    result = result_of(network, {"x": normal(count, 1, 128)}, quantize="fp16", min_agreement=0.95)
+    assert (result.quantization.measures[0].agreement, codes(result).get("too-few-samples")) == (1, severity)
+    assert any("4 of 4 answers" in each for each in result.cautions) is (count == 16)
 
 
 def test_a_plan_that_measures_slower_is_not_returned(g, result_of, clock):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from service.formats.tflite import ModelFile, read
+from service.quantization import confidence
 from service.quantization.accuracy import FloatReference
 from service.runtimes.runner import Runner
 from service.verify.harness import Harness
@@ -114,3 +115,22 @@ def test_the_colours_of_an_image_are_no_classes(measured):
         lambda g, f: g.file(f(g, g.conv(g.input(1, 5, 5, 3), 3))), lambda g, x: g.neg(x), normal(2, 1, 5, 5, 3)
     )
     assert found.agreement is None
+
+
+@pytest.mark.parametrize("count", [2, 4, 7, 60])
+def test_the_bounds_hold_19_times_in_20(count):
+    random = np.random.default_rng(0)
+    means = [confidence.most_mean(each) >= 0 for each in random.standard_normal((1000, count)).tolist()]
+    shares = [confidence.least_share(hits / count, count) <= 0.91 for hits in random.binomial(count, 0.91, 1000)]
+    assert np.mean(means) == pytest.approx(0.95, abs=0.02)
+    assert np.mean(shares) >= 0.95
+
+
+def test_answers_that_change_together_count_as_few(measured):
+    def chooser(g, spoil):
+        return g.file(g.arg_max(spoil(g, g.input(500, 2)), 1, like=INT, output_type=2))
+
+    samples = np.tile(np.float32([1, 2]), (4, 500, 1))
+    samples[0] *= -1
+    [found] = measured(chooser, lambda g, x: g.abs(x), samples)
+    assert (found.agreement, found.answers, found.agreement_bound < 0.2) == (0.75, 2000, True)

@@ -77,10 +77,9 @@ class _Step:
     def as_planned(self, plan: Plan, menus: Menus | None) -> Candidate:
         candidate = self._finished(plan)
         measures = self._sound(self.quantizer.held_out.measure(candidate.file))
-        budget = Budget(self.request.options.max_error, self.request.options.min_agreement)
-        if budget.is_set:
+        if (budget := Budget.given(self.request.options)).is_set:
             self._require_measurable()
-            self._require_met(budget, measures)
+            self._require_met(budget, self.quantizer.choosing.measure(candidate.file), measures)
         found = description.of_plan(self.quantizer, plan, measures, menus)
         return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
 
@@ -97,12 +96,13 @@ class _Step:
             if finished is trial or search.confirms(finished) or turn == _MOST_FINISHED:
                 break
             trial = search.best()
-        self._require_met(budget, self._sound(finished.held_out))
-        found = description.of_plan(self.quantizer, finished.plan, finished.held_out, menus)
-        if options.quantize == "auto":
+        measures = self._sound(self.quantizer.held_out.measure(candidate.file))
+        self._require_met(budget, finished.choosing, measures)
+        found = description.of_plan(self.quantizer, finished.plan, measures, menus)
+        if options.quantize == "auto" and not isinstance(measures, Failed):
             self.request.progress("quantizing: the alternatives")
             trials, shaping = search.alternatives(finished), tuning.shaping(options)
-            found.alternatives = description.alternatives(self.quantizer, trials, finished, shaping)
+            found.alternatives = description.alternatives(self.quantizer, trials, finished, measures, shaping)
         precisions = description.named(self.quantizer, finished.plan)
         return replace(candidate, quantization=found, precisions=precisions, speed=finished.speed)
 
@@ -117,11 +117,17 @@ class _Step:
         if options.min_agreement and not reference.has_answers:
             raise InvalidOption("min_agreement is about scores of classes, and no output holds any. Use max_error.")
 
-    @staticmethod
-    def _require_met(budget: Budget, measures: Measures | Failed) -> None:
-        if not isinstance(measures, Failed) and budget.used(measures) > 1:
-            worst = max(measures, key=lambda each: budget.used([each]))
+    def _require_met(self, budget: Budget, choosing: Measures | Failed, held_out: Measures | Failed) -> None:
+        """The held-out samples can refuse the result, but never choose another. A slight miss on them is a finding."""
+        if not isinstance(choosing, Failed) and budget.used(choosing) > 1:
+            worst = max(choosing, key=lambda each: budget.used([each]))
             raise RequirementNotMet(f"{budget.text} cannot be met: {measure_text(worst)}.")
+        given = Budget.given(self.request.options)
+        for missed in () if isinstance(held_out, Failed) else filter(given.is_clearly_missed, held_out):
+            raise RequirementNotMet(
+                f"{given.text} was met on the inputs that chose the precisions, and not on those held out: "
+                f"{measure_text(missed)}. Send more samples, in a random order."
+            )
 
     def _sound(self, measures: Measures | Failed) -> Measures | Failed:
         """Raise an error if the quantized model fails where the float model runs."""
