@@ -28,12 +28,24 @@ _BY_CHANNEL = (Kind.MAX_POOL_2D, Kind.AVERAGE_POOL_2D, Kind.RESIZE_BILINEAR, Kin
 
 def operand_places(op: Op, selection: Selection, place: Place) -> Places | None:
     """What the op needs to compute the selection at `place` in its results, or None if it mixes along that axis."""
-    if not op.plain or op.graphs or op.output.is_weight or 0 in op.output.shape:
+    if (
+        not (op.plain or _only_weights_are_exotic(op, place))
+        or op.graphs
+        or op.output.is_weight
+        or 0 in op.output.shape
+    ):
         return None
     try:
         return _places(op, selection, place) or None
     except shapes.Unknown:
         return None
+
+
+def _only_weights_are_exotic(op: Op, place: Place) -> bool:
+    """Blockwise or sparse weights treat each row alike, as others do, so the rows may be selected."""
+    if op.kind is not Kind.FULLY_CONNECTED or op.defect or op.ordered or place.axis == op.output.rank - 1:
+        return False
+    return op.inputs[1].exotic and all(value.ranked and not value.exotic for value in (op.input, op.output))
 
 
 def narrowed(build: Builder, op: Op, place: Place, places: Places, operands: Sequence[Value]) -> Sequence[Value]:
