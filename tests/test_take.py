@@ -53,6 +53,12 @@ def test_the_change_is_reported_and_checked_against_the_slice(result_of):
     assert "through the old interface and the new" in result.verification.checked[0]
 
 
+def test_the_last_position_stays_the_last_when_the_app_resizes_a_fixed_length(result_of, outputs):
+    model, longer = language_model(), np.tile(IDS, 2)[:, :9]
+    result_of(model, take=["logits[:,-1:]"])
+    np.testing.assert_allclose(outputs(longer)[0], run(model, [[longer]])[0][0][:, -1:], rtol=1e-5, atol=1e-6)
+
+
 def test_a_wrong_cut_is_caught(result_of, monkeypatch):
     monkeypatch.setattr(take, "_as_slice", lambda entry, size: slice(0, 1, 1) if size == 6 else slice(None, None, 1))
     with pytest.raises(InvalidOption, match="take changes this model's results"):

@@ -10,7 +10,7 @@ from service.engine.steps.fit_fp16 import fit_fp16
 from service.engine.steps.fit_size import fit_size
 from service.engine.steps.interface import change_interface, take_outputs
 from service.engine.steps.measure import measure
-from service.engine.steps.quantize import quantize
+from service.engine.steps.quantize import quantize, with_all_answers
 from service.engine.steps.repair import confirm, repair
 from service.engine.steps.samples import require_samples_run
 from service.engine.steps.translate import translate
@@ -29,9 +29,12 @@ def optimized(request: Request, given: Source, original: Original | None = None)
     source = translate(request, given)
     if mode := request.options.quantize:
         fit.require(source.load(), mode, request.samples)
-    source = change_interface(_before_quantizing(request), take_outputs(request, source))
-    require_samples_run(request, source)
-    candidate = _quantized(request, given, source) if mode else _for_target(request, source)
+    changed = change_interface(_before_quantizing(request), take_outputs(request, source))
+    require_samples_run(request, changed)
+    if mode:
+        candidate = _quantized(request, given, with_all_answers(request, source, changed))
+    else:
+        candidate = _for_target(request, changed)
     return measure(request, given, confirm(request, candidate), original)
 
 

@@ -1,6 +1,6 @@
 """Making an output a part of itself, or dropping it, as the options `take` and `drop` ask."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from api_schemas.options import TAKE
 from service.errors import InvalidOption
@@ -13,6 +13,10 @@ from service.ir.kinds import Kind
 from service.ir.origin import Entry, Origin
 from service.ir.text import printable, type_text
 from service.ir.types import DType
+
+_WHOLE = "_whole"
+UNCUT = " before take"
+"""It ends the name of an output that `show_uncut` has added."""
 
 
 def take(model: Model, parts: Sequence[str], dropped: Sequence[str]) -> list[Note]:
@@ -45,6 +49,37 @@ def output_names(model: Model, graph: Graph, value: Value) -> list[str]:
     """What a caller may call an output: its name in each signature, or its tensor's name."""
     signed = (name for s in model.signatures if s.graph is graph for name, named in s.outputs if named is value)
     return list(dict.fromkeys([*signed, value.name]))
+
+
+def show_uncut(model: Model, names: Collection[str]) -> None:
+    """For each output tensor of these names, add what `take` cut it from as a further output, after all others."""
+    for graph in model.entries():
+        for output in [value for value in dict.fromkeys(graph.outputs) if value.name in names]:
+            whole = output
+            while whole.producer and whole.name != output.name + _WHOLE and whole.producer.inputs:
+                whole = whole.producer.input
+            if whole.name != output.name + _WHOLE:
+                continue
+            whole.name = output_names(model, graph, output)[0] + UNCUT
+            graph.set_outputs([*graph.outputs, whole])
+            for signature in (each for each in model.signatures if each.graph is graph):
+                signature.outputs.append((whole.name, whole))
+            model.edited = True
+
+
+def uncut_outputs(model: Model) -> list[tuple[Graph, Value]]:
+    found = []
+    for graph in model.entries():
+        names = {output_names(model, graph, value)[0] + UNCUT for value in graph.outputs}
+        found += [(graph, value) for value in graph.outputs if value.name in names]
+    return found
+
+
+def hide_uncut(model: Model) -> Model:
+    for graph, value in uncut_outputs(model):
+        _drop(model, graph, value)
+        value.name, model.edited = value.name.removesuffix(UNCUT) + _WHOLE, True
+    return model
 
 
 def _named(model: Model, option: str, name: str) -> list[tuple[Graph, Value]]:
@@ -110,7 +145,7 @@ def _position_inputs(model: Model, graph: Graph, selection: Selection) -> list[N
 
 def _keep_part(model: Model, graph: Graph, output: Value, selection: Selection) -> None:
     """The output keeps its name and id, and a new tensor takes its place behind the cut."""
-    whole = Value(output.dtype, output.shape, output.quant, name=f"{output.name}_whole", id=model.new_id())
+    whole = Value(output.dtype, output.shape, output.quant, name=output.name + _WHOLE, id=model.new_id())
     redirect_users(output, whole)
     redirect_producer(output, whole)
     try:
@@ -147,10 +182,10 @@ def _cut(whole: Value, selection: Selection, inputs: Mapping[str, Value]) -> Val
 
 
 def _as_slice(entry: Entry, size: Dim) -> slice:
-    """The entry as a slice that keeps its axis, counted from the front where the size is known."""
+    """The entry as a slice that keeps its axis. A tail stays one, since an app may resize even a fixed axis."""
     if isinstance(entry, str):
         return slice(None, None, 1)
     part = entry if isinstance(entry, slice) else slice(entry, entry + 1 or None)
-    if not isinstance(size, int):
+    if not isinstance(size, int) or (part.stop is None and -size < (part.start or 0) < 0):
         return slice(part.start, part.stop, part.step or 1)
     return slice(None, None, 1) if range(size)[part] == range(size) else slice(*part.indices(size))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from api_schemas import OutputMeasure
 from service.formats.tflite import ModelFile
 from service.ir.graph import Model
-from service.ir.take import output_names
+from service.ir.take import UNCUT, output_names
 from service.ir.text import printable
 from service.ir.types import Array
 from service.quantization import measures, outputs
@@ -23,7 +23,7 @@ from service.verify.baseline import recorded_once
 from service.verify.compare import Metric, Pair, compare
 from service.verify.feeds import Feed, translated
 from service.verify.harness import Harness
-from service.verify.subjects import Function
+from service.verify.subjects import Function, Subject
 
 _M = TypeVar("_M")
 Measures = list[OutputMeasure]
@@ -50,7 +50,12 @@ class _Accuracy(_ByParts[OutputMeasure]):
         tallies: dict[Part, measures.Tally] = {}
         for part, want, got in self.rows(pairs):
             tallies.setdefault(part, measures.Tally(part)).add(want, got)
-        return [tally.measure(in_fp16=subject == XNNPACK_FP16.name) for tally in tallies.values()]
+        found = [tally.measure(in_fp16=subject == XNNPACK_FP16.name) for tally in tallies.values()]
+        for each in found:
+            if any(part.output == each.output + UNCUT for part in tallies):
+                # Its answers are among those of the uncut output, and are counted there.
+                each.agreement, each.agreement_bound, each.answers = None, None, 0
+        return found
 
 
 class _Deviation(_ByParts[Array]):
@@ -87,36 +92,37 @@ class FloatReference:
         """Whether any output holds scores or indices, which can agree."""
         return any(part.has_answers for own in self._parts.values() for _, part in own)
 
-    def measure(self, file: ModelFile) -> Measures | Failed:
-        """The file's inputs and outputs may be integers, where the float model's are not."""
-        found = self._compared(file, _Accuracy)
+    def measure(self, file: ModelFile, uncut: ModelFile | None = None) -> Measures | Failed:
+        """The file's inputs and outputs may be integers. `uncut` gives the last outputs, which the file lacks."""
+        files = [file, uncut] if uncut else [file]
+        found = self._compared(files, _Accuracy)
         if isinstance(found, Failed) or not self._in_fp16:
             return found
-        in_fp16 = self._compared(file, _Accuracy, XNNPACK_FP16)
+        in_fp16 = self._compared(files, _Accuracy, XNNPACK_FP16)
         return in_fp16 if isinstance(in_fp16, Failed) else found + in_fp16
 
     def deviation(self, file: ModelFile) -> Array | Failed:
         """The file's errors as one vector, whose squared norm is about the sum of all parts' squared errors."""
-        found = self._compared(file, _Deviation)
+        found = self._compared([file], _Deviation)
         if isinstance(found, Failed):
             return found
         return np.asarray(np.clip(np.nan_to_num(np.concatenate([[], *found]), nan=1), -1, 1))
 
     def _compared(
-        self, file: ModelFile, metric: type[_ByParts[_M]], runtime: Runtime | None = None
+        self, files: Sequence[ModelFile], metric: type[_ByParts[_M]], runtime: Runtime | None = None
     ) -> list[_M] | Failed:
-        """By default the file runs on the kernels that the float model ran on."""
+        """By default the files run on the kernels that the float model ran on."""
         if isinstance(expected := self._expected, Failed):
             return expected
         runtime = runtime or (PLAIN if expected.name == PLAIN.name else XNNPACK)
-        subject = self._harness.subject(runtime, file).adapted(lambda model: self._as_float(file.model, model))
+        subjects = [self._harness.subject(runtime, f).adapted(partial(self._as_float, f.model)) for f in files]
         calls = [replace(call, output_templates=own) for call, own in zip(self._calls, expected.outputs, strict=True)]
-        evidence = compare(expected, subject, calls, metric(self._model, self._parts))
+        evidence = compare(expected, reduce(_completed, subjects), calls, metric(self._model, self._parts))
         return evidence.failure or list(evidence.measures)
 
     def _as_float(self, model: Model, function: Function) -> Function:
         def run(call: Call) -> list[Array]:
-            pairs = zip(call.output_templates, call.output_values(model), strict=True)
+            pairs = zip(call.output_templates, call.output_values(model), strict=False)
             templates = [np.empty_like(array, value.dtype.numpy) for array, value in pairs]
             own = replace(translated(call, self._model, model), output_templates=templates)
             return _real(model, call, function(own))
@@ -136,6 +142,21 @@ class FloatReference:
             np.stack([each for each in own if each.shape == own[0].shape][:_MOST_EXAMPLES])
             for own in zip(*(arrays for call, arrays in recorded if call.signature == signature), strict=True)
         ]
+
+
+def _completed(first: Subject, second: Subject) -> Subject:
+    """The first one's outputs, and those that the second has beyond them."""
+
+    def load() -> Function:
+        own, further = first.load(), second.load()
+
+        def run(call: Call) -> list[Array]:
+            arrays = own(call)
+            return [*arrays, *further(call)[len(arrays) :]]
+
+        return run
+
+    return replace(first, load=load, seconds=first.seconds + second.seconds)
 
 
 def _parts(model: Model, call: Call, examples: Sequence[Array]) -> list[tuple[int, Part]]:

@@ -58,7 +58,10 @@ def alternatives(
 
     `measures` are the chosen one's on the held-out samples, and `options` are those that a recipe keeps.
     """
-    measured = {trial: measures if trial is chosen else quantizer.held_out.measure(trial.file) for trial in trials}
+    measured = {
+        trial: measures if trial is chosen else quantizer.measure(quantizer.held_out, trial.plan, trial.file)
+        for trial in trials
+    }
     sound = {trial: found for trial, found in measured.items() if not isinstance(found, Failed)}
 
     def figures(trial: Trial) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from service.ir import dims, shapes
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
+from service.ir.origin import Origin
 from service.ir.table import Trait
 from service.ir.types import Array
 from service.verify import parts
@@ -75,6 +76,14 @@ def parts_of(output: Value, name: str, examples: Array | None) -> Iterator[Part]
         yield from _concatenated(found, name, has_scores=scores is not None)
     elif examples is not None and examples.dtype.kind == "f" and scores not in _OF_PROBABILITY:
         yield from (Part(name, _index_text(each[0]), each[0]) for each in _of_different_sizes(examples))
+
+
+def loses_answers(output: Value, origin: Origin) -> bool:
+    """Whether a cut leaves fewer of the output's answers, each with all its classes."""
+    cut = [axis - output.rank for axis, entry in enumerate(origin.places) if entry != slice(None)]
+    if output.made_by(Kind.ARG_MAX):
+        return bool(cut)
+    return bool(cut) and any(part.scores and part.axis not in cut for part in parts_of(output, output.name, None))
 
 
 def _concatenated(found: parts.Parts, name: str, has_scores: bool) -> Iterator[Part]:

@@ -8,11 +8,13 @@ from api_schemas import OptimizeOptions
 from service.analysis.matching import is_float
 from service.errors import InvalidOption, InvalidSamples
 from service.formats import tflite
+from service.formats.tflite import ModelFile
 from service.formats.tflite.metadata import with_fp16_arithmetic
 from service.ir.graph import ABSENT, Graph, Model, Op
+from service.ir.take import uncut_outputs
 from service.ir.types import DType
 from service.quantization import carried, layers, names, observation, sensitivity
-from service.quantization.accuracy import FloatReference, worst
+from service.quantization.accuracy import FloatReference, Measures, worst
 from service.quantization.activations import Activations
 from service.quantization.assembly import Assembled, Assembly
 from service.quantization.compression import Compressed, Compressor
@@ -21,6 +23,7 @@ from service.quantization.observation import Feeds, Observations
 from service.quantization.precision import FLOAT_ARITHMETIC, STATIC, Precision, ladder
 from service.quantization.samples import Division
 from service.quantization.sensitivity import Probe
+from service.sandbox import Failed
 from service.verify import regions
 from service.verify.harness import Harness
 
@@ -172,6 +175,10 @@ class Quantizer:
         if self.options.fp16_arithmetic:
             with_fp16_arithmetic(made.model)
         return made
+
+    def measure(self, reference: FloatReference, plan: Plan, file: ModelFile) -> Measures | Failed:
+        """The file was built from the plan, for the target, and so lacks any uncut outputs."""
+        return reference.measure(file, self.harness.write(self.made(plan).model) if uncut_outputs(self.model) else None)
 
     def op_alone(self, layer: Layer, reader: Reader, precision: Precision) -> Model:
         """One op of the layer in this precision, as a model of its own."""

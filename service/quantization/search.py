@@ -46,11 +46,11 @@ class Trial:
 
     @cached_property
     def choosing(self) -> Measures | Failed:
-        return self._quantizer.choosing.measure(self.file)
+        return self._quantizer.measure(self._quantizer.choosing, self.plan, self.file)
 
     @cached_property
     def confirming(self) -> Measures | Failed:
-        return self._quantizer.confirming.measure(self.file)
+        return self._quantizer.measure(self._quantizer.confirming, self.plan, self.file)
 
     @cached_property
     def speed(self) -> Speed | None:

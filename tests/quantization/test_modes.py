@@ -220,3 +220,31 @@ def test_a_quantized_model_is_not_quantized_again(g, result_of):
 def test_a_slower_result_leads_the_report(g, result_of, monkeypatch):
     monkeypatch.setattr(Harness, "time", lambda *_: [Timing(1, 0), Timing(1.28, 0)])
     assert "takes 28% longer than yours" in result_of(models.perceptron(g), quantize="dynamic").cautions[-1]
+
+
+@pytest.mark.parametrize("take", ["logits[-1:]", "logits[position]"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quantize": "dynamic", "fp16_arithmetic": True},
+        {"quantize": "int4"},
+        {"quantize": "int8", "io": "quantize"},
+        {"quantize": "weights", "min_agreement": 0.8},
+    ],
+    ids=lambda options: options["quantize"],
+)
+def test_take_spares_the_work_and_not_the_answers(g, result_of, made, take, options):
+    samples, x = {"x": normal(16, 64, 128)}, g.add(named(g.input(64, 128), "x"), g.weights(64, 128))
+    network = g.file(layer(g, g.tanh(layer(g, x, 128)), 256, "logits"))
+    result = result_of(network, samples, take=[take], **options)
+    cut, whole = result.quantization.measures[:2]
+    assert (cut.output, cut.answers, whole.output, whole.answers) == ("logits", 0, "logits before take", 4 * 64)
+    assert 0 < cut.error < 0.3
+    assert [name for name, _ in made().signatures[0].outputs] == [value.name for value in made().graphs[0].outputs]
+    assert len(made().graphs[0].outputs) == 1
+    assert [op.output.size for op in made().ops() if op.kind.name == "FULLY_CONNECTED"] == [128, 256]
+
+
+def test_the_classes_that_take_leaves_out_give_no_answers(g, result_of):
+    result = result_of(models.perceptron(g), {"x": normal(16, 8, 128)}, take=["[:,:20]"], quantize="weights")
+    assert [each.output for each in result.quantization.measures] == ["logits"]

@@ -12,6 +12,7 @@ from service.engine.request import Request
 from service.engine.source import Revision, Source
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats.tflite import ModelFile
+from service.ir import take
 from service.ir.builder import Builder
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
@@ -24,6 +25,7 @@ from service.quantization.destination import Destination
 from service.quantization.fit import MOST_SAMPLES
 from service.quantization.layers import Plan
 from service.quantization.menus import Menus
+from service.quantization.outputs import loses_answers
 from service.quantization.quantizer import Quantizer
 from service.quantization.search import Search
 from service.quantization.wording import measure_text
@@ -34,6 +36,23 @@ from service.sandbox import Failed
 _MOST_FINISHED = 3
 
 Finish = Callable[[Request, Source], Candidate]
+
+
+def with_all_answers(request: Request, before: Source, taken: Source) -> Source:
+    """The taken model with further outputs: those that `take` cut answers from, whole.
+
+    A language model's last position gives one answer for each sample, which tells nothing of 95%. So the model is
+    quantized whole and its answers are counted everywhere. The result then drops those outputs, and their work.
+    """
+    if not request.options.take:
+        return taken
+    notes = take.take(before.load(), request.options.take, request.options.drop)
+    old = {value.id: value for graph in before.model.entries() for value in graph.outputs}
+    cuts = ((old[tensor], origin) for note in notes for tensor, origin in note.origins.items())
+    if not (names := {value.name for value, origin in cuts if loses_answers(value, origin)}):
+        return taken
+    take.show_uncut(model := taken.load(), names)
+    return taken.revised(model)
 
 
 def quantize(request: Request, given: Source, in_float: Candidate, finish: Finish) -> Candidate:
@@ -75,11 +94,11 @@ class _Step:
         )
 
     def as_planned(self, plan: Plan, menus: Menus | None) -> Candidate:
-        candidate = self._finished(plan)
-        measures = self._sound(self.quantizer.held_out.measure(candidate.file))
+        candidate, quantizer = self._finished(plan), self.quantizer
+        measures = self._sound(quantizer.measure(quantizer.held_out, plan, candidate.file))
         if (budget := Budget.given(self.request.options)).is_set:
             self._require_measurable()
-            self._require_met(budget, self.quantizer.choosing.measure(candidate.file), measures)
+            self._require_met(budget, quantizer.measure(quantizer.choosing, plan, candidate.file), measures)
         found = description.of_plan(self.quantizer, plan, measures, menus)
         return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
 
@@ -96,7 +115,7 @@ class _Step:
             if finished is trial or search.confirms(finished) or turn == _MOST_FINISHED:
                 break
             trial = search.best()
-        measures = self._sound(self.quantizer.held_out.measure(candidate.file))
+        measures = self._sound(self.quantizer.measure(self.quantizer.held_out, finished.plan, candidate.file))
         self._require_met(budget, finished.choosing, measures)
         found = description.of_plan(self.quantizer, finished.plan, measures, menus)
         if options.quantize == "auto" and not isinstance(measures, Failed):
@@ -143,10 +162,11 @@ class _Step:
     def _finished(self, plan: Plan) -> Candidate:
         made = self.quantizer.made(plan)
         history = (*self.in_float.revisions, Revision(Journal(made.rewrites), is_change=made.model.edited))
-        return self.finish(self._request_for(made.model), replace(self._source_of(made.model), history=history))
+        source = self._source_of(take.hide_uncut(made.model))
+        return self.finish(self._request_for(made.model), replace(source, history=history))
 
     def _lowered(self, model: Model) -> ModelFile:
-        source = self.in_float.source.revised(model)
+        source = self.in_float.source.revised(take.hide_uncut(model))
         try:
             # A part of the model may lack the ops that the caller's pins name.
             return build(source, Recipe.first(self._request_for(model), source).changed(pins=())).file
