@@ -63,6 +63,9 @@ def unused_loop_operands(op: Op, build: RuleBuilder) -> Outcome:
         if not any(loop.body.inputs[slot] is result for other, result in enumerate(loop.body.outputs) if other != slot)
     }
     kept = loop.needed() - set(fixed)
+    # A constant that replaces one of another shape makes LiteRT expect sizes to change, which other slots rely on.
+    pairs = enumerate(zip(op.inputs, loop.body.outputs, strict=True))
+    kept |= {slot for slot, (a, b) in pairs if kept and a.is_weight and b.is_weight and a.shape != b.shape}
     if len(kept) == len(op.inputs):
         return None
     return loop.rebuilt(build, kept, fixed) | {op.outputs[slot]: value for slot, value in fixed.items()}
