@@ -65,14 +65,15 @@ def test_resize_follows_a_computed_size_on_the_first_axes(agreeing, mode):
 NEAREST = 'Resize <mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
 
 
-def test_nearest_resize_to_a_computed_size_picks_the_same_rows(agreeing):
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_nearest_resize_to_a_computed_size_picks_the_same_rows(agreeing, rounding):
     data = model(
         f"""(float[N, 2, H, W] x, float[N, 2, A, B] like) => (float[] y) {{
             sizes = Shape (like)
-            y = {NEAREST} (x, "", "", sizes)
+            y = {NEAREST.replace("floor", rounding)} (x, "", "", sizes)
         }}"""
     )
-    pairs = [(50, 198), (12, 46), (21, 82), (2, 82), (94, 24)]
+    pairs = [(50, 198), (12, 46), (21, 82), (2, 82), (94, 24), (13, 4)]
     agreeing(data, *([normal(1, 2, old, 3), normal(1, 2, new, 5)] for old, new in pairs), within=0)
 
 
@@ -152,6 +153,18 @@ def test_a_range_between_two_sizes_may_be_empty(agreeing):
     agreeing(data, [normal(2), normal(9)], [normal(6), normal(4)])
 
 
+def test_negative_powers_of_int32(agreeing):
+    data = model("(int32[N] x, int32[N] y) => (int32[] z) { z = Pow (x, y) }")
+    agreeing(data, [np.int32([2, -1, -1, 3]), np.int32([-1, -3, -2, 5])], within=0)
+
+
+@pytest.mark.parametrize("step", [MOST, LEAST, 2**31 - 2])
+def test_a_slice_with_a_huge_step(agreeing, step):
+    constants = {"start": [2], "stop": [MOST if step > 0 else LEAST], "axes": [0], "step": [step]}
+    data = model("(float[N] x) => (float[] y) { y = Slice (x, start, stop, axes, step) }", **constants)
+    agreeing(data, [normal(5)], [normal(1)])
+
+
 @pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("RNN", 1)])
 def test_a_recurrent_layer_of_no_steps(agreeing, cell, gates):
     data = model(
@@ -162,6 +175,40 @@ def test_a_recurrent_layer_of_no_steps(agreeing, cell, gates):
         r=normal(2, 2 * gates, 2),
     )
     agreeing(data, *([normal(steps, 2, 3), normal(2, 2, 2)] for steps in (3, 0, 1)))
+
+
+@pytest.mark.parametrize("sizes", [(0, 0, 3), (2, 2, 5000)])
+def test_branches_whose_shapes_agree_on_the_first_calls_only(agreeing, sizes):
+    data = model(
+        """(float[N] x, bool is_cut) => (float[] y) {
+            y = If (is_cut) <
+                then_branch = yes () => (float[] a) { a = Slice (x, zero, two) },
+                else_branch = no () => (float[] b) { b = Neg (x) }
+            >
+        }""",
+        zero=[0],
+        two=[2],
+    )
+    agreeing(data, *([normal(size), np.array(at == 1)] for at, size in enumerate(sizes)))
+
+
+@pytest.mark.parametrize("node", ["Slice (state, one, far)", "Concat <axis = 0> (state, item)"])
+def test_a_loop_whose_state_starts_or_ends_empty(agreeing, node):
+    data = model(
+        f"""(float[N] x, int64 trips) => (float[] y) {{
+            y = Loop (trips, "", x) <
+                body = turn (int64 index, bool going, float[?] state) => (bool more, float[] next) {{
+                    more = Identity (going)
+                    next = {node}
+                }}
+            >
+        }}""",
+        one=[1],
+        far=[MOST],
+        item=normal(1),
+    )
+    for sizes in ((0, 1, 5), (1, 0, 5)):
+        agreeing(data, *([normal(size), np.array(trips)] for size in sizes for trips in (3, 0)))
 
 
 @pytest.mark.parametrize("rows", [4, "N"])

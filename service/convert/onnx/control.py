@@ -50,19 +50,35 @@ def _covering(first: Value, second: Value) -> Shape:
     return tuple(a if a == b else dims.unknown() for a, b in zip(first.shape, second.shape, strict=True))
 
 
+def _of_unequal_shapes() -> tuple[Value, Value]:
+    """Two constants, which make LiteRT treat all the results of an IF or a WHILE as dynamic.
+
+    It decides that by comparing shapes when it first prepares the op. If they happen to agree then and differ on a
+    later call, it crashes.
+    """
+    return build.ints([0] * 2), build.ints([0] * 3)
+
+
 def branch(condition: Value, yes: Body, no: Body) -> Sequence[Value]:
     if condition.data is not None:
         return (yes if condition.data.item() else no)([])
     since = now()
     first, second = yes([]), no([])
+    count = len(first)
+    if any(a.shape != b.shape and dims.may_be_equal(a.shape, b.shape) for a, b in zip(first, second, strict=True)):
+        shorter, longer = _of_unequal_shapes()
+        first, second = [*first, shorter], [*second, longer]
     operands = _captured([*first, *second], [], since)
     like = [Value(a.dtype, _covering(a, b)) for a, b in zip(first, second, strict=True)]
     graphs = _subgraph("then", operands, first), _subgraph("else", operands, second)
-    return build.several(Kind.IF, [condition, *operands], like, {}, graphs).outputs
+    return build.several(Kind.IF, [condition, *operands], like, {}, graphs).outputs[:count]
 
 
-def loop(goes_on: Body, body: Body, initial: Sequence[Value]) -> Sequence[Value]:
-    """A size that a turn changes becomes dynamic, and the body is then made again."""
+def loop(goes_on: Body, body: Body, initial: Sequence[Value], keeps_sizes: bool = False) -> Sequence[Value]:
+    """A size that a turn changes becomes dynamic, and the body is then made again.
+
+    `keeps_sizes` says that no turn changes one, which shape inference cannot always tell.
+    """
     carried, loose = [Value(value.dtype, value.shape) for value in initial], set[tuple[int, int]]()
     while True:
         since = now()
@@ -77,9 +93,14 @@ def loop(goes_on: Body, body: Body, initial: Sequence[Value]) -> Sequence[Value]
         if changed <= loose:
             break
         carried, loose = [Value(a.dtype, shape) for a, shape in zip(carried, covering, strict=True)], loose | changed
-    going = goes_on(carried)
+    going, count = goes_on(carried), len(initial)
+    if not keeps_sizes and any(given.shape != result.shape for given, result in zip(carried, results, strict=True)):
+        shorter, longer = _of_unequal_shapes()
+        initial, results = [*initial, shorter], [*results, longer]
+        covering.append(_covering(shorter, longer))
+        carried.append(Value(shorter.dtype, covering[-1]))
     outside = _captured([*going, *results], carried, since)
     inputs = [*carried, *outside]
     graphs = _subgraph("condition", inputs, going), _subgraph("body", inputs, [*results, *outside])
     like = [*(Value(value.dtype, shape) for value, shape in zip(carried, covering, strict=True)), *outside]
-    return build.several(Kind.WHILE, [*initial, *outside], like, {}, graphs).outputs[: len(initial)]
+    return build.several(Kind.WHILE, [*initial, *outside], like, {}, graphs).outputs[:count]

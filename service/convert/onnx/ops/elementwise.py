@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from service.analysis.bounds import bounds
 from service.convert.onnx import shaping
 from service.convert.onnx.emit import (
     BOOL,
@@ -38,7 +39,7 @@ from service.convert.onnx.emit import (
     where,
 )
 from service.convert.onnx.node import TRANSLATIONS, Node, translates, working_type
-from service.ir import shapes
+from service.ir import dims, shapes
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
 from service.ir.kinds import Kind
@@ -206,7 +207,7 @@ def remainder(node: Node) -> Value:
 
 
 def _by_squaring(x: Value, exponent: Value) -> Value:
-    """LiteRT raises no int64 to a power. Beyond 63, and below 0, only the powers of 0, 1 and -1 are int64."""
+    """LiteRT's POW takes no int64 and no negative exponent. Beyond 63, only the powers of 0, 1 and -1 fit."""
     if exponent.data is not None and exponent.rank == 0 and 0 < exponent.data < 64:
         return reduce(partial(op, Kind.MUL), [x] * int(exponent.data))
     bits = cast(minimum(absolute(exponent), add(op(Kind.FLOOR_MOD, exponent, 2), 62)), INT32)
@@ -222,7 +223,7 @@ def power(node: Node) -> Value:
     x, exponent = node.x, node.input(1)
     if exponent.dtype.is_float and not x.dtype.is_float:
         return cast(op(Kind.POW, cast(x, FLOAT), cast(exponent, FLOAT)), x.dtype)
-    if x.dtype is INT64:
+    if x.dtype is INT64 or (x.dtype is INT32 and bounds(exponent)[0] < 0):
         return _by_squaring(x, cast(exponent, INT64))
     return op(Kind.POW, x, cast(exponent, x.dtype))
 
@@ -315,4 +316,9 @@ def leaky_relu(node: Node) -> Value:
 @translates("PRelu")
 def prelu(node: Node) -> Value:
     x, slope = node.x, node.input(1)
-    return op(Kind.PRELU, x, slope) if x.dtype is FLOAT and x.rank <= 4 else where(less(x, 0), mul(x, slope), x)
+    keeps_shape = dims.may_be_equal(shapes.broadcast(x.shape, slope.shape), x.shape)
+    return (
+        op(Kind.PRELU, x, slope)
+        if x.dtype is FLOAT and x.rank <= 4 and keeps_shape
+        else where(less(x, 0), mul(x, slope), x)
+    )

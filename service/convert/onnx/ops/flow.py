@@ -70,7 +70,8 @@ def scanned(step: Step, state: list[Value], sequences: list[Value]) -> tuple[lis
     room = maximum(length, 1)
     _, samples = step(state, [shaping.gather(selections.filled(each, [0]), 0, 0) for each in sequences])
     empty = [_empty_rows(item, room, [item, *state, *sequences]) for item in samples]
-    ended = control.loop(lambda carried: [less(carried[0], shaping.scalar(length))], body, [tensor(0), *state, *empty])
+    start = [tensor(0), *state, *empty]
+    ended = control.loop(lambda carried: [less(carried[0], shaping.scalar(length))], body, start, keeps_sizes=True)
     results = [selections.trimmed(rows, {0: length}) for rows in ended[1 + len(state) :]]
     return list(ended[1 : 1 + len(state)]), results
 

@@ -63,9 +63,14 @@ def _element_places(node: Node) -> Value:
     return shaping.stack([indices if axis == node.axis else _coordinates(own, axis) for axis in range(len(own))], -1)
 
 
+def _depth(places: Value) -> int:
+    """How many axes each place indexes."""
+    return shaping.fixed(places.shape[-1:], "the length of its indices")[0]
+
+
 def _places(node: Node, batch_axes: int = 0) -> Value:
     indices = node.input(1)
-    [depth] = shaping.fixed(indices.shape[-1:], "the length of its indices")
+    depth = _depth(indices)
     within = from_the_front(indices, vector(sizes(node.x)[batch_axes : batch_axes + depth]))
     batches = [_coordinates([*sizes(indices)[:-1], 1], axis) for axis in range(batch_axes)]
     return shaping.concatenate([*batches, within], -1)
@@ -73,7 +78,7 @@ def _places(node: Node, batch_axes: int = 0) -> Value:
 
 def _row_numbers(places: Value, x: Value) -> Value:
     """Where each place lies once the axes that it indexes are merged into one."""
-    [depth] = shaping.fixed(places.shape[-1:], "the length of its indices")
+    depth = _depth(places)
     strides = [product(sizes(x)[axis + 1 : depth]) for axis in range(depth)]
     return reduced(Kind.SUM, mul(places, vector(strides)), [-1], False) if depth > 1 else shaping.squeeze(places, [-1])
 
@@ -86,7 +91,7 @@ def gather_elements(node: Node) -> Value:
 @translates("GatherND")
 def gather_nd(node: Node) -> Value:
     x, places = node.x, _places(node, node["batch_dims"])
-    [depth] = shaping.fixed(places.shape[-1:], "the length of its indices")
+    depth = _depth(places)
     if all(isinstance(dim, int) and dim for dim in x.shape[depth:]):
         return op(Kind.GATHER_ND, x, places)
     # GATHER_ND refuses to take slices that are empty.
@@ -105,7 +110,7 @@ def _is_last_write(places: Value, x: Value) -> Value:
         turns, is_same = cast(turns, FLOAT), equal(shaping.unsqueeze(rows, [1]), rows)
         last = reduced(Kind.REDUCE_MAX, mul(cast(is_same, FLOAT), turns), [1], keep_dims=False)
     else:
-        count = product(sizes(x)[: places.shape[-1]])
+        count = product(sizes(x)[: _depth(places)])
         like = Value(INT32, shaping.as_shape([count]))
         last = shaping.gather(several(Kind.UNSORTED_SEGMENT_MAX, [turns, rows, vector([count])], [like])[0], rows, 0)
     return shaping.reshape(equal(last, turns), sizes(places)[:-1])

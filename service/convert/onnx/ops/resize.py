@@ -15,6 +15,7 @@ from service.convert.onnx.emit import (
     clip,
     div,
     equal,
+    greater,
     maximum,
     mul,
     op,
@@ -36,12 +37,8 @@ _OPTIONS: dict[str, dict[str, bool]] = {
     "half_pixel": {"half_pixel_centers": True},
     "align_corners": {"align_corners": True},
 }
-_ROUNDINGS = {
-    "floor": (Kind.FLOOR, 0.0),
-    "ceil": (Kind.CEIL, 0.0),
-    "round_prefer_floor": (Kind.CEIL, -0.5),
-    "round_prefer_ceil": (Kind.FLOOR, 0.5),
-}
+_ROUNDS_UP_ABOVE = {"floor": 1.0, "ceil": 0.0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}
+"""The fractions of a place. ONNX Runtime takes what is so near to a half for a tie."""
 _COORDINATES = "coordinate_transformation_mode"
 
 
@@ -52,7 +49,8 @@ class _Axis(NamedTuple):
 
     def places(self, mode: str, dtype: type[np.floating] = np.float64) -> Array:
         """Where each new element lies among the old ones."""
-        steps, scale = np.arange(self.new, dtype=dtype), dtype(self.scale)
+        steps: Array = np.arange(self.new, dtype=dtype)
+        scale = float(dtype(self.scale))
         if mode == "align_corners" or (mode == "pytorch_half_pixel" and self.new == 1):
             return steps * (self.old - 1) / max(self.new - 1, 1)
         if mode in ("asymmetric", "tf_half_pixel_for_nn"):
@@ -64,16 +62,15 @@ class _Axis(NamedTuple):
 
     def nearest(self, mode: str, rounding: str) -> Array:
         """In float32, as on ONNX Runtime. Where a place lies on a border, its last bit picks the element."""
-        kind, shift = _ROUNDINGS[rounding]
-        places = (np.floor if kind is Kind.FLOOR else np.ceil)(self.places(mode, np.float32) + shift)
-        return np.asarray(np.clip(places, 0, self.old - 1), np.int32)
+        below, fraction = np.divmod(self.places(mode, np.float32), 1)
+        return np.asarray(np.clip(below + (fraction > _ROUNDS_UP_ABOVE[rounding]), 0, self.old - 1), np.int32)
 
     def nearest_on_litert(self, mode: str) -> Array:
         """Its kernel multiplies by the inverse of the scale, which rounds otherwise."""
         ends = int(mode == "align_corners" and self.new > 1)
         inverse = np.float32(self.old - ends) / np.float32(self.new - ends)
         places = (np.arange(self.new, dtype=np.float32) + 0.5 * (mode == "half_pixel")) * inverse
-        return np.minimum(np.floor(places.astype(float) + 0.5 * (mode == "align_corners")), self.old - 1)
+        return np.asarray(places.astype(float) + 0.5 * (mode == "align_corners"), np.int32).clip(max=self.old - 1)
 
     def is_sampled_by(self, node: Node, mode: str) -> bool:
         """Whether LiteRT's op, in this mode, gives what the node does."""
@@ -188,13 +185,17 @@ def _gathered(node: Node, x: Value, axis: int, target: _Target) -> Value:
     last = cast(scalar(sub(shaping.size(x, axis), 1)), FLOAT)
     places = clip(_computed_places(node[_COORDINATES], shaping.size(x, axis), target), 0, last)
 
-    def at(kind: Kind, shift: float = 0) -> Value:
-        return shaping.gather(x, cast(op(kind, add(places, shift)), INT32), axis)
+    def at(whole: Value) -> Value:
+        return shaping.gather(x, cast(whole, INT32), axis)
 
-    if node["mode"] == "nearest":
-        return at(*_ROUNDINGS[node["nearest_mode"]])
-    below, share = at(Kind.FLOOR), shaping.along(sub(places, op(Kind.FLOOR, places)), axis, x.rank)
-    return op(Kind.ADD, below, mul(sub(at(Kind.CEIL), below), share))
+    below = op(Kind.FLOOR, places)
+    fraction = sub(places, below)
+    if node["mode"] != "nearest":
+        first = at(below)
+        return op(Kind.ADD, first, mul(sub(at(op(Kind.CEIL, places)), first), shaping.along(fraction, axis, x.rank)))
+    if node["nearest_mode"] == "floor":
+        return at(below)
+    return at(add(below, cast(greater(fraction, _ROUNDS_UP_ABOVE[node["nearest_mode"]]), FLOAT)))
 
 
 def _at_any_size(node: Node, x: Value, targets: Mapping[int, _Target]) -> Value:
