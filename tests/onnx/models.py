@@ -67,11 +67,15 @@ def imported(data):
         return path.read_bytes()
 
 
-def on_onnx_runtime(data, inputs):
+def session_for(data):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(data, options)
+    return onnxruntime.InferenceSession(data, options)
+
+
+def on_onnx_runtime(data, inputs):
+    session = session_for(data)
     return session.run(None, {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)})
 
 
