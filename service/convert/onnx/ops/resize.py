@@ -52,7 +52,7 @@ class _Axis(NamedTuple):
         steps: Array = np.arange(self.new, dtype=dtype)
         scale = float(dtype(self.scale))
         if mode == "align_corners" or (mode == "pytorch_half_pixel" and self.new == 1):
-            return steps * (self.old - 1) / max(self.new - 1, 1)
+            return np.asarray(steps * (self.old - 1) / max(self.new - 1, 1))
         if mode in ("asymmetric", "tf_half_pixel_for_nn"):
             return (steps + 0.5 * (mode != "asymmetric")) / scale
         if "half_pixel" not in mode:
