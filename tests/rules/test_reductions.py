@@ -1,5 +1,3 @@
-import pytest
-
 from service.ir.kinds import Kind
 from service.rules.simplify.reductions import keep_dims, order_survives_softmax, reduction_of_one, smaller_top_k
 from tests.graphs import FLOAT, INT
@@ -31,10 +29,10 @@ def test_order_survives_softmax(g):
     ]
 
 
-@pytest.mark.parametrize("kind", [Kind.SOFTMAX, Kind.LOG_SOFTMAX])
-def test_the_smallest_shares_tie_beside_a_huge_one(g, kind):
-    smallest = g.arg_min(g.op(kind, g.input(3, 5)), -1, like=INT, output_type=2)
-    assert "same number" in g.refusal(order_survives_softmax, smallest)
+def test_the_smallest_shares_tie_at_zero(g):
+    assert "same number" in g.refusal(
+        order_survives_softmax, g.arg_min(g.softmax(g.input(3, 5)), -1, like=INT, output_type=2)
+    )
 
 
 def largest(g):

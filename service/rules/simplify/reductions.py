@@ -41,8 +41,8 @@ def order_survives_softmax(op: Op, build: RuleBuilder) -> Outcome:
     softmax = op.input.made_by(Kind.SOFTMAX, Kind.LOG_SOFTMAX)
     if softmax is None or op.axis != op.input.rank - 1:
         return None
-    is_reversed = softmax.kind is Kind.SOFTMAX and softmax.options["beta"] <= 0
-    if op.kind is Kind.ARG_MIN or is_reversed or not is_float(op.input):
+    underflows = softmax.kind is Kind.SOFTMAX and (op.kind is Kind.ARG_MIN or softmax.options["beta"] <= 0)
+    if underflows or not is_float(op.input):
         return Refusal("the softmax rounds different elements to the same number")
     return build.copy(op, [softmax.input, op.inputs[1]])
 
