@@ -625,3 +625,47 @@ def control_flow(g, x):
         return results[1 : g.between(2, 4)]
     condition = g.constant([g.chance()]) if g.chance() else g.less(g.input(1), 0.0)
     return g.branch(condition, lambda inner, y: [inner.relu(inner.add(y, 1.0))], lambda inner, y: [inner.neg(y)], x)
+
+
+@step()
+def guarded(g, x):
+    """A loop whose trips an input counts, around an op that fails on some inputs."""
+    need(g.control_flow and x.rank)
+    risky = g.among(
+        [
+            lambda inner, y, at: inner.several(Kind.TOPK_V2, [y, 1], [y, INT])[0],
+            lambda inner, y, at: inner.cast(inner.pow([2], at), like=FLOAT),
+            lambda inner, y, at: inner.cast(inner.floor_mod([7], at), like=FLOAT),
+            lambda inner, y, at: inner.gather(y, at, axis=0),
+            lambda inner, y, at: inner.tanh(inner.reshape(y, [y.size])),
+        ]
+    )
+
+    def body(inner, count, trips, total, y, at):
+        term = risky(inner, y, inner.add(inner.mul(at, 2), 1))
+        return inner.add(count, 1), trips, inner.add(total, inner.sum(term, np.arange(term.rank))), y, at
+
+    need(dims.example(x.shape)[0] > 3)
+    operands = 0, g.input(like=INT), 0.0, x, g.input(1, like=INT)
+    return g.add(x, g.loop(lambda inner, count, trips, *_: [inner.less(count, trips)], body, *operands)[2])
+
+
+@step(2)
+def other_sizes(g, x):
+    """Sizes that may be 0, or 1 on one side of a broadcast."""
+    need(0 < x.rank <= 4)
+    how = g.among("unequal clamped rest matches")
+    if how == "unequal":
+        need(not x.is_static)
+        other = g.input(*(dim if isinstance(dim, int) else None for dim in x.shape))
+        if g.chance(0.6):
+            other = g.zeros_like(other) if g.chance() else g.broadcast_to(other, g.shape(x, like=INT, out_type=2))
+        return getattr(g, g.among("add mul maximum"))(x, other)
+    if how == "clamped":
+        reduce = getattr(g, g.among("reduce_max reduce_min mean sum"))
+        return g.relu6(reduce(g.logistic(x), [g.between(0, x.rank - 1)], keep_dims=g.chance()))
+    if how == "rest":
+        return g.strided_slice(x, [g.among([-2, 0, 1])], [0], [1], end_mask=1)
+    indices = g.input(2, like=typed(g.among("int32 int64")))
+    matches = g.equal(g.reshape(indices, [2, 1]), g.constant([0, 1, 2], indices.dtype))
+    return g.add(x, g.sum(g.cast(matches, like=FLOAT), [0, 1]))

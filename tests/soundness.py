@@ -15,6 +15,10 @@ import numpy as np
 from api_schemas import OptimizeOptions
 from service import sandbox
 from service.formats import tflite
+from service.ir.infer import infer
+from service.ir.kinds import Kind
+from service.ir.resizing import assume_any_sizes
+from service.ir.table import Trait
 from service.optimize import optimize
 from service.runtimes import protocol
 from service.runtimes.gpu import GPU_FLOAT32
@@ -28,6 +32,9 @@ from tests.random_readings import random_readings
 SOUND, UNRUNNABLE = "sound", "the original does not run"
 GPU_SLACK = 100
 CHANNEL_TOLERANCE = 1e-4
+DYNAMIC_SIZES = (0, 1, 1, 2, 3, 3, 13)
+RESIZINGS = ((1, -1), (1, 1), (1, 6), (2, 0), (2, 0))
+UNUSUAL_INTEGERS = ([0], [1], [0, 1], [-1, 0], [-2, 1, 2**31 - 1, 2**32 + 1])
 VARIANTS = [{}, {}, {"runtime": "latest"}, {"runtime": "latest", "unroll": True}, {"runtime": "keep", "strip": True}]
 
 
@@ -69,7 +76,7 @@ def distance(a, b, rounds):
         np.nan_to_num(a.astype(float), nan=-1e38).clip(-1e37, 1e37)
         - np.nan_to_num(b.astype(float), nan=-1e38).clip(-1e37, 1e37)
     )
-    return np.sqrt(np.mean(gaps**2)) if rounds else gaps.max()
+    return np.sqrt(np.mean(gaps**2)) if rounds and gaps.size else gaps.max(initial=0)
 
 
 def difference(before, after, feeds, run=None, slack=1):
@@ -115,7 +122,58 @@ def channel_difference(before, after, feeds):
     return None
 
 
-def verdict(seed, folder, fired=None, target="cpu", twice=True):
+def unusual_feed(model, random):
+    """Inputs of other sizes, declared or not, with negative, repeated and huge integers."""
+    inputs = model.graphs[0].inputs
+    fixed = [
+        (axis - value.rank, dim) for value in inputs for axis, dim in enumerate(value.shape) if isinstance(dim, int)
+    ]
+    # All change in one way: sizes that trade off against each other are not promised.
+    factor, offset = RESIZINGS[random.integers(len(RESIZINGS))]
+    chosen = (fixed[at] for at in random.permutation(len(fixed))[: random.integers(3)])
+    resized = {(place, stored): max(factor * stored + offset, 2) for place, stored in chosen if stored + offset > 0}
+
+    def array(value):
+        shape = [
+            resized.get((axis - value.rank, dim), dim) if isinstance(dim, int) else random.choice(DYNAMIC_SIZES)
+            for axis, dim in enumerate(value.shape)
+        ]
+        if value.dtype.is_float or value.quant:
+            return np.asarray(random.standard_normal(shape) * (40 if value.quant else 1)).astype(value.dtype.numpy)
+        pool = [0] if not value.rank else UNUSUAL_INTEGERS[random.integers(len(UNUSUAL_INTEGERS))]
+        return np.asarray(random.choice(pool, shape)).astype(value.dtype.numpy)
+
+    return list(map(array, inputs))
+
+
+def is_promised(path, feed):
+    """Whether the original has defined results at these sizes, and its layers keep their channels."""
+    model = tflite.read(path)
+    depths = {op: op.input.shape[-1:] for op in model.ops() if op.has(Trait.LINEAR) and op.input.is_static}
+    # LiteRT's plain kernel holds a SLICE to its declared shape, whatever it then reads.
+    slices = {op: op.output.shape for op in model.ops() if op.kind is Kind.SLICE and op.output.is_static}
+    model.assumed = {value: array.shape for value, array in zip(model.graphs[0].inputs, feed, strict=True)}
+    infer(model)
+    if any(op.defect for op in model.graphs[0].ops) or any(op.output.shape != shape for op, shape in slices.items()):
+        return False
+    return all(op.input.shape[-1:] == depth for op, depth in depths.items())
+
+
+def unusual_difference(before, after, seed, count):
+    random, model = np.random.default_rng(seed), tflite.read(before)
+    for feed in (unusual_feed(model, random) for _ in range(count)):
+        if is_promised(before, feed) and (wrong := difference(before, after, [feed])) not in (None, UNRUNNABLE):
+            return f"at {[array.shape for array in feed]}, {wrong}"
+    return None
+
+
+def free_sizes(path):
+    model = tflite.read(path)
+    assume_any_sizes(model)
+    return [dim if isinstance(dim, int) else dim.symbols[0].limits for shape in model.assumed.values() for dim in shape]
+
+
+def verdict(seed, folder, fired=None, target="cpu", twice=True, unusual_feeds=1):
     """Every third seed is a graph on readings far from zero. With `twice`, the result must also be a fixed point."""
     before, after, again = (Path(folder, name) for name in ("before", "after", "again"))
     readings = random_readings(seed) if seed % 3 == 2 else None
@@ -135,13 +193,16 @@ def verdict(seed, folder, fired=None, target="cpu", twice=True):
         wrong = channel_difference(before, after, readings.feeds)
     else:
         wrong = difference(before, after, [random_inputs(new, 0), random_inputs(new, 1, grown=True)])
+        if target == "cpu" and not wrong:
+            wrong = unusual_difference(before, after, seed, unusual_feeds)
     if wrong:
         return (
             wrong
             if wrong == UNRUNNABLE
             else f"{wrong}, after {sorted({change.rule for change in result.diff.changes})}"
         )
-    second = optimize(after, again, options) if twice else result
+    # Where a rewrite removed what fixed a size, the rules weigh their choices anew.
+    second = optimize(after, again, options) if twice and free_sizes(before) == free_sizes(after) else result
     if second.model != result.model:
         return f"optimizing again applies {sorted({change.rule for change in second.diff.changes})}"
     return SOUND
@@ -171,7 +232,7 @@ if __name__ == "__main__":
     gc.freeze()
     for seed in range(first, first + count):
         with tempfile.TemporaryDirectory() as folder:
-            found = [verdict(seed, folder, target=target, twice=seed % 4 == 0)]
+            found = [verdict(seed, folder, target=target, twice=seed % 4 == 0, unusual_feeds=6)]
             found += [gpu_verdict(seed, folder)] if target == "gpu" else []
         totals.update(each if len(each) < 30 else "faulty" for each in found)
         if set(found) - {SOUND, "right"}:
