@@ -140,7 +140,7 @@ def test_overflow_in_fp16_is_placed(gpu, g, result_of):
     model = g.file(g.log(g.square(g.dense(g.mul(g.exp(g.input(2, 4)), 200.0), 4))))
     report = result_of(model, target="gpu").accelerator
     assert (report.verdict, [fault.op.kind for fault in report.fp16.overflows]) == ("right", ["SQUARE"])
-    with pytest.raises(RequirementNotMet, match="overflow in fp16"):
+    with pytest.raises(RequirementNotMet, match=r"In fp16.*numbers overflow"):
         result_of(model, target="gpu", require="full")
 
 
