@@ -95,6 +95,7 @@ def _computed(op: Op, result: Value, of: Callable[[Value], Interval]) -> Interva
         return _indices(op.input.shape[-1])
     if _may_reduce_nothing(op):
         return _ANY
+    if kind in _STAY_INSIDE or (op.has(Trait.MOVES) and kind not in _FILLS):
         lows, highs = zip(*map(of, op.data_inputs), strict=True)
         return (max if kind is Kind.MAXIMUM else min)(lows), (min if kind is Kind.MINIMUM else max)(highs)
     if kind is Kind.PAD and op.optional(2) is None:
