@@ -86,3 +86,12 @@ def test_a_lookup_takes_no_columns(g):
         g.gather(g.weights(7, 3), g.input(5, like=INT), axis=1),
         unlike=lambda g: g.gather(g.weights(7, 3), g.input(5, like=INT)),
     )
+
+
+@pytest.mark.parametrize("rule", [flat_gather, movement_by_gather])
+def test_an_empty_tensor_gets_no_gather(g, rule):
+    def both(g, rows):
+        x = g.input(rows, 3, 2)
+        return g.gather(x, g.input(rows, 2, like=INT), axis=1, batch_dims=1), g.mirror_pad(x, [[1, 0], [1, 0], [0, 0]])
+
+    g.assert_stays(rule, *both(g, 0), unlike=lambda g: both(g, 2))

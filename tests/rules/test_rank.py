@@ -11,7 +11,7 @@ from service.rules.lower.rank import (
     in_four_dimensions,
     transpose_by_blocks,
 )
-from tests.graphs import GraphMaker, int8, kinds
+from tests.graphs import INT, GraphMaker, int8, kinds
 
 
 def highest_rank(model):
@@ -122,3 +122,12 @@ def test_a_dynamic_batch_stays(g):
         g.batch_matmul(g.input(None, 4, 5), g.input(5, 2)),
         unlike=lambda g: g.batch_matmul(g.input(3, 4, 5), g.input(5, 2)),
     )
+
+
+def test_a_mean_of_integers_is_not_taken_in_steps(g):
+    assert "round" in g.refusal(axis_by_axis, g.mean(g.input(2, 3, 2, 4, like=INT), [0, 2]))
+
+
+def test_rows_of_no_length_stay(g):
+    y = g.dense(g.input(2, 3, 0), 4, keep_num_dims=True)
+    g.assert_stays(flat_rows, y, unlike=lambda g: g.dense(g.input(2, 3, 5), 4, keep_num_dims=True))

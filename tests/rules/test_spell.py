@@ -195,3 +195,7 @@ def test_spell_rounding(g):
 
 def test_quantized_numbers_are_not_rounded_by_arithmetic(g):
     g.assert_stays(spell_rounding, g.round(g.input(3, like=int8())), unlike=lambda g: g.round(g.input(3)))
+
+
+def test_a_large_beta_does_not_overflow_a_masked_row(g):
+    g.after(spell_softmax, g.softmax(g.add(g.input(2, 12), [[0.0], [-3e38]]), beta=2.0))

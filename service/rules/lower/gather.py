@@ -27,14 +27,12 @@ def _along_one_axis(op: Op, build: RuleBuilder) -> tuple[Value, int, Array] | No
     indices = op.inputs[1].data
     if indices is None or not indices.size or op.options["batch_dims"] or op.input.is_weight:
         return None
-    if op.kind is Kind.GATHER:
-        return (op.input, op.axis, indices.ravel()) if isinstance(op.input.shape[op.axis], int) else None
-    depth = indices.shape[-1]
-    indexed = dims.static(op.input.shape[:depth])
-    if not indexed:
+    axis, depth = (op.axis, 1) if op.kind is Kind.GATHER else (0, indices.shape[-1])
+    places, indexed = indices.reshape(-1, depth), dims.static(op.input.shape[axis : axis + depth])
+    if not indexed or np.any((places < 0) | (places >= indexed)):
         return None
-    flat = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), indexed)
-    return build.reshape(op.input, (math.prod(indexed), *op.input.shape[depth:])), 0, np.asarray(flat)
+    merged = (*op.input.shape[:axis], math.prod(indexed), *op.input.shape[axis + depth :])
+    return build.reshape(op.input, merged), axis, np.asarray(np.ravel_multi_index(tuple(places.T), indexed))
 
 
 def _as_slice(op: Op, build: RuleBuilder) -> Value | None:
@@ -85,6 +83,8 @@ def flat_gather(op: Op, build: RuleBuilder) -> Outcome:
     table, indices = op.inputs[::-1] if op.kind is Kind.EMBEDDING_LOOKUP else op.inputs
     shape, places = dims.static(table.shape), dims.static(indices.shape)
     if shape is None or places is None or indices.dtype not in SIZE_TYPES or not table.same_elements(op.output):
+        return None
+    if not (table.size and indices.size):
         return None
     indices = indices if indices.dtype is DType.INT32 else narrowed_index(build, indices)
     batch = op.options["batch_dims"] + len(places) * (op.options["batch_dims"] < 0)
@@ -166,7 +166,7 @@ def _sources(op: Op, axis: int, size: int) -> Array:
 def movement_by_gather(op: Op, build: RuleBuilder) -> Outcome:
     """A reversal, a mirrored pad, a tile or a backward slice becomes a GATHER for each axis that it changes."""
     value, shape = op.input, dims.static(op.input.shape)
-    if shape is None or value.is_weight:
+    if shape is None or value.is_weight or not (value.size and op.output.size):
         return None
     for axis, size in enumerate(shape):
         if not np.array_equal(sources := _sources(op, axis, size), np.arange(size)):

@@ -77,12 +77,8 @@ def along(build: RuleBuilder, value: Value, axis: int, change: Callable[[Value, 
 def axis_by_axis(op: Op, build: RuleBuilder) -> Outcome:
     """A reduction, slice, pad or tile of axes that alternate with others takes one axis at a time."""
     value, window = op.input, window_of(op.output)
-    if (
-        op.has(Trait.REDUCES)
-        and op.kind in (Kind.SUM, Kind.MEAN, Kind.REDUCE_PROD)
-        and value.quant
-        and len(op.axes) > 1
-    ):
+    rounds = not value.dtype.is_float if op.kind is Kind.MEAN else value.quant is not None
+    if op.kind in (Kind.SUM, Kind.MEAN, Kind.REDUCE_PROD) and rounds and len(op.axes) > 1:
         return Refusal("each step would round")
     if not value.rank or (op.has(Trait.SLICES) and window is None):
         return None
@@ -158,7 +154,7 @@ def explicit_broadcast(op: Op, build: RuleBuilder) -> Outcome:
 def flat_rows(op: Op, build: RuleBuilder) -> Outcome:
     """A FULLY_CONNECTED reads a matrix whose rows are as long as its weights."""
     depth = op.inputs[1].shape[1]
-    if op.input.shape[1:] == (depth,):
+    if op.input.shape[1:] == (depth,) or depth == 0:
         return None
     rows = build.reshape(op.input, (dims.product(op.input.shape) // depth, depth))
     return build.reshape(build.copy(op, [rows, *op.inputs[1:]], keep_num_dims=False), op.output.shape)

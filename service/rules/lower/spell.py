@@ -91,8 +91,8 @@ def spell_softmax(op: Op, build: RuleBuilder) -> Outcome:
     if not is_float(x) or not x.rank or beta <= 0:
         return None
     if beta != 1:
-        if math.frexp(beta)[0] != 0.5:
-            # The product rounds, so what the logits have in common must go first.
+        if beta > 1 or math.frexp(beta)[0] != 0.5:
+            # The product rounds or overflows, so what the logits have in common must go first.
             x = build.op(Kind.SUB, x, build.reduce(Kind.REDUCE_MAX, x, [x.rank - 1]))
         return build.copy(op, [build.op(Kind.MUL, x, build.number(beta))], beta=1.0)
     depth = x.shape[-1]

@@ -122,7 +122,7 @@ def lookup_table(op: Op, build: RuleBuilder) -> Outcome:
 def bilinear_by_convolution(op: Op, build: RuleBuilder) -> Outcome:
     """A bilinear enlargement by a whole factor repeats each pixel, and a depthwise convolution smooths that."""
     x, old, new = op.input, dims.static(op.input.shape), dims.static(op.output.shape)
-    if old is None or new is None or not op.options["half_pixel_centers"] or not x.same_elements(op.output):
+    if old is None or new is None or 0 in old or not op.options["half_pixel_centers"] or not x.same_elements(op.output):
         return None
     factor, depth = new[1] // old[1], old[3]
     if factor not in (2, 4, 8) or new[1:3] != (old[1] * factor, old[2] * factor):
