@@ -67,7 +67,8 @@ class Activations:
         return ranges.step(self.ranges[value], self.dtype) ** 2 / 12 if value in self.ranges else 0
 
     def is_safe(self, op: Op) -> bool:
-        return self.is_forced or not any(value in self.hazards for value in _floats(op))
+        # Old releases lack a SUM on integers, or let it wrap around.
+        return self.is_forced or not (op.kind is Kind.SUM or any(value in self.hazards for value in _floats(op)))
 
     def following(self, model: Model, products: Collection[Op], pins: Mapping[Op, bool], from_inputs: bool) -> set[Op]:
         """The ops without weights that go on integers beside these products. `pins` has the last word on an op.
