@@ -1,14 +1,20 @@
 """runtime= holds on the real old releases, also for what op versions do not tell."""
 
+import os
+
+import numpy as np
 import pytest
 
 from service.errors import RequirementNotMet
 from service.formats import tflite
 from service.formats.tflite.extras import ModelExtras
+from service.ir.releases import oldest_runtime, parse_release
 from tests.conftest import ROOT
 from tests.graphs import FLOAT, GraphMaker, int8
-from tests.peers.old_runtime import RELEASES, error_on
+from tests.onnx import models as onnx_models
+from tests.peers.old_runtime import RELEASES, error_on, errors_on
 from tests.rules.test_kernels import per_channel_layer
+from tests.single_ops import single_ops
 
 
 def unread_part(g):
@@ -27,6 +33,9 @@ TOO_NEW_FOR_2_9 = {
     "hybrid channels": lambda g: g.file(per_channel_layer(g, FLOAT)),
     "an unread part of a split": unread_part,
     "weights behind the flatbuffer": weights_behind,
+    "a comparison of rank 5": lambda g: g.file(g.less(g.input(2, 3, 2, 4, 2), 0.5)),
+    "a product of rank 5": lambda g: g.file(g.batch_matmul(g.input(2, 3, 2, 4, 2), g.input(2, 3, 2, 2, 5))),
+    "a sum that saturates": lambda g: g.file(g.sum(g.input(16, 8, like=int8(0.1)), [1], like=int8(0.11))),
 }
 
 
@@ -57,3 +66,44 @@ def test_the_examples(name, release, result_of, tmp_path):
 def test_a_feature_without_an_older_form_is_named(g, result_of):
     with pytest.raises(RequirementNotMet, match=r"a scale for each channel needs 2\.11"):
         result_of(g.file(per_channel_layer(g, int8(0.1))), runtime="2.9", disable=["channel_scales_by_convolution"])
+
+
+def test_an_imported_comparison_of_rank_5(result_of, tmp_path):
+    graph = """(float[2,3,2,4,2] x, float[3,1,4,1] limit) => (float[2,3,2,4,2] y) {
+        above = Greater(x, limit)
+        y = Where(above, x, limit)
+    }"""
+    assert parse_release(result_of(onnx_models.model(graph)).diff.after.oldest_runtime) <= (2, 9, 0)
+    assert error_on("2.9", tmp_path / "out.tflite") < 1e-4
+
+
+def test_a_sum_in_int16x8(g, result_of, tmp_path):
+    x = g.input(1, 4, 4, 3)
+    x.name = "x"
+    network = g.file(g.conv(g.sum(g.conv(x, 32), [1], keep_dims=True), 32))
+    samples = {"x": np.random.default_rng(0).standard_normal((16, 4, 4, 3)).astype(np.float32)}
+    diff = result_of(network, samples, quantize="int16x8").diff
+    assert parse_release(diff.after.oldest_runtime) <= (2, 9, 0)
+    assert error_on("2.9", tmp_path / "out.tflite") < 0.01
+
+
+def is_meaningful(form, element, rank):
+    """LiteRT runs the others too, but nothing defines their results."""
+    kind = form.split()[0]
+    lacks_a_scale = element in ("int8", "uint8", "int16") and kind in ("ELU", "EXP", "GELU", "TANH", "MEAN")
+    lacks_the_axis = not rank and kind.startswith(("SUM", "REDUCE"))
+    may_be_negative = element.startswith("float") and form.startswith("CAST to uint")
+    return not (lacks_a_scale or lacks_the_axis or may_be_negative)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_single_op_fails_on_the_release_that_it_claims(release, saved):
+    """`SINGLE_OPS_STEP=1` runs all of the 8,800 models."""
+    cases = {}
+    for case, data in single_ops(int(os.environ.get("SINGLE_OPS_STEP", "101"))):
+        model = tflite.read_bytes(data)
+        if is_meaningful(*case) and not model.warnings and oldest_runtime(model.ops()) <= parse_release(release):
+            cases[saved(data, f"{len(cases)}.tflite")] = case
+    errors = errors_on([release], list(cases))[release]
+    assert len(errors) > 20
+    assert [cases[path] for path, error in errors.items() if error > 0.05] == []

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from api_schemas import Choice, Quantization
 from service import targets
@@ -13,12 +14,14 @@ from service.formats.tflite import ModelFile
 from service.ir import resizing
 from service.ir.form import form
 from service.ir.graph import Model, Op
+from service.ir.releases import oldest_runtime
 from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import EVERYWHERE, Opinion, no_objection
 from service.rewrite.journal import Journal, NearMiss
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
+from service.targets.pipelines import FOR_OLD_RUNTIMES
 from service.targets.target import Target
 from service.verify.comparison import Check
 
@@ -96,9 +99,9 @@ def _devices(recipe: Recipe) -> list[Target]:
 
 def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
     def chosen_stages() -> Iterator[driver.Stage]:
-        for more in (_fp16_stages, _companion_stages, _chosen_stages):
+        for more in (partial(_old_runtime_stages, model), _fp16_stages, _companion_stages, _chosen_stages):
             for stage in more(source, recipe):
-                # These were chosen by runs at the sizes that the file declares.
+                # These are about the sizes that the file declares.
                 resizing.assume_declared_sizes(model)
                 yield stage
 
@@ -127,6 +130,13 @@ def _stages(source: Source, recipe: Recipe, model: Model) -> Iterable[driver.Sta
     if recipe.lowering == "gainful":
         return Placer(source.load, devices, contexts, pipeline, recipe.pins, leading.unroll).gainful_stages(model)
     return [(stage, leading) for stage in pipeline]
+
+
+def _old_runtime_stages(model: Model, source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
+    """A stage for the ops that are too new, and whose older form does not hold at every size."""
+    if recipe.stays_resizable and recipe.runtime_is_named and oldest_runtime(model.ops()) > recipe.runtime:
+        rules = [rule for rule in FOR_OLD_RUNTIMES if any(rule.name in stage for stage in recipe.stages)]
+        yield rules, replace(_leading_context(source, recipe), rejects=no_objection)
 
 
 def _fp16_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:

@@ -10,11 +10,10 @@ from service import targets
 from service.engine.request import Request
 from service.engine.source import Source
 from service.ir.graph import Model
-from service.ir.releases import LATEST, Release, oldest_runtime, parse_release
+from service.ir.releases import DEFAULT_RUNTIME, LATEST, Release, implied_runtime, oldest_runtime, parse_release
 from service.rewrite.context import EVERYWHERE, Site
 from service.rewrite.driver import Pipeline
 
-DEFAULT_RUNTIME = (2, 9, 0)
 _DEMANDED_BYTES = 64 << 20
 
 
@@ -46,6 +45,8 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     unroll: bool
     stays_resizable: bool
     """Whether rewrites must hold at every size that an app can give the inputs, declared or not."""
+    runtime_is_named: bool = False
+    """Whether the caller asked for `runtime`, which then counts for more than sizes that the file does not declare."""
     lowering_bytes: int
     """The most bytes of constants that one lowering may add."""
     may_grow: bool = True
@@ -74,6 +75,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
             suits_companion=not options.passes,
             pins=tuple(options.pin),
             runtime=runtime_for(options.runtime, source.model),
+            runtime_is_named=bool(options.runtime) and options.quantize != "auto",
             reround=options.reround,
             unroll=options.unroll,
             stays_resizable=not (request.is_static or source.pinned or options.devices),
@@ -102,6 +104,6 @@ def demanded_bytes(file_bytes: int) -> int:
 
 def runtime_for(option: str | None, model: Model) -> Release:
     """The oldest LiteRT that must load the result, by the option `runtime`."""
-    needed = oldest_runtime(model.ops())
-    named = {None: max(DEFAULT_RUNTIME, needed), "keep": needed, "latest": LATEST}
+    default = max(DEFAULT_RUNTIME, implied_runtime(model.ops()))
+    named = {None: default, "keep": oldest_runtime(model.ops()), "latest": LATEST}
     return named[option] if option in named else parse_release(str(option))

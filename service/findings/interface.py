@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 from api_schemas import Finding, Result
 from service.engine.build import Candidate
-from service.engine.recipe import DEFAULT_RUNTIME
 from service.engine.request import Request
 from service.engine.source import Source
 from service.findings.codes import finding
 from service.formats.tflite.custom_options import FLEX
 from service.ir import dims
-from service.ir.releases import parse_release
+from service.ir.releases import DEFAULT_RUNTIME, parse_release
 from service.ir.text import printable
 from service.report import summary
 

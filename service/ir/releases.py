@@ -4,10 +4,12 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from service.ir.graph import Op, Value
+from service.ir.kernel_gaps import gaps
 from service.ir.kinds import Kind
 from service.ir.types import DType
 
 Release = tuple[int, int, int]
+DEFAULT_RUNTIME: Release = (2, 9, 0)
 
 # The first entry is for op version 1. The figures are those of LiteRT's converter (runtime_version.cc).
 _FIRST_RELEASES = {
@@ -235,9 +237,22 @@ def _four_bit_features(op: Op, weights: Value) -> Iterator[Need]:
         yield Need((2, 19, 0) if op.kind is Kind.CONV_2D else (2, 14, 0), "int4 weights and float inputs")
 
 
+def _known_need(op: Op, also_read: Container[Value] = ()) -> Need:
+    closed = (Need((2, 14, 0), gap.feature) for gap in gaps(op) if not gap.is_in_2_14)
+    return max((Need(first_release(op.kind, op.version), f"version {op.version}"), *_features(op, also_read), *closed))
+
+
 def need_of(op: Op, also_read: Container[Value] = ()) -> Need:
-    """The newest thing about the op. An op that is in no graph yet has no readers, so `also_read` stands for them."""
-    return max((Need(first_release(op.kind, op.version), f"version {op.version}"), *_features(op, also_read)))
+    """The newest thing about the op. An op that is in no graph yet has no readers, so `also_read` stands for them.
+
+    What fails on 2.14 too was seen to work only on the latest release.
+    """
+    return max((_known_need(op, also_read), *(Need(LATEST, gap.feature) for gap in gaps(op) if gap.is_in_2_14)))
+
+
+def implied_runtime(ops: Iterable[Op]) -> Release:
+    """The release that an app which runs these ops surely has. It may be older than `oldest_runtime`."""
+    return max((_known_need(op).release for op in ops), default=OLDEST)
 
 
 def oldest_runtime(ops: Iterable[Op]) -> Release:

@@ -7,14 +7,13 @@ from api_schemas import AcceleratorReport, Diff, GraphNode, Latency, Result, Tun
 from service import __version__
 from service.engine import tuning
 from service.engine.build import Candidate
-from service.engine.recipe import DEFAULT_RUNTIME
 from service.engine.request import Request
 from service.engine.source import Source, largest_bytes
 from service.files import file_info
 from service.formats.tflite.metadata import MEMORY_PLAN
 from service.ir import dims
 from service.ir.graph import Model, Op
-from service.ir.releases import parse_release
+from service.ir.releases import DEFAULT_RUNTIME, parse_release
 from service.placement import plan
 from service.report import accelerator, hints, summary, timing, verification
 from service.report.diff import describe, nodes

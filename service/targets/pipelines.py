@@ -1,6 +1,6 @@
 """The lists of rules that targets share. Earlier rules get the first try at an op."""
 
-from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, spell, tables
+from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, old_kernels, spell, tables
 from service.rules.schedule import aliasing
 from service.rules.simplify import (
     activation,
@@ -143,6 +143,8 @@ FOR_OLD_RUNTIMES = [
     kernels.channel_scales_by_convolution,
     tables.row_scales_afterwards,
     spell.plain_fully_connected,
+    old_kernels.within_old_ranks,
+    old_kernels.sum_by_mean,
     control.inline_composite,
 ]
 

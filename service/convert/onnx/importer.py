@@ -18,11 +18,12 @@ from service.ir.builder import CannotBuild
 from service.ir.graph import Declared, Graph, Model, Signature, Value, reachable
 from service.ir.infer import infer
 from service.ir.pin import asking_for_sizes, chosen_shapes, parse_shapes
-from service.ir.releases import LATEST
+from service.ir.releases import DEFAULT_RUNTIME, LATEST
 from service.ir.text import printable
 from service.ir.types import Buffer, DType
 from service.rewrite import Context, driver
 from service.rules.lower.flex import flex_function, flex_gelu
+from service.rules.lower.old_kernels import within_old_ranks
 from service.rules.simplify.cleanup import dead_code
 
 _STORED_SIZES = (1, 64, 1024, 16384)
@@ -124,6 +125,7 @@ def _finished(inputs: list[Value], named: dict[str, Value]) -> Model:
             value.name = value.name or _made_up_name(value)
     _store_sizes_that_work(model)
     driver.run(model, [[flex_gelu], [flex_function], [dead_code]], Context(runtime=LATEST))
+    driver.run(model, [[within_old_ranks]], Context(runtime=DEFAULT_RUNTIME))
     return model
 
 
