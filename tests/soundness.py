@@ -212,7 +212,7 @@ def gpu_verdict(seed, folder):
     """The report's verdict. If that is `right`, the accelerator must also be right on an input that it never saw."""
     before, after = Path(folder, "before"), Path(folder, "after")
     before.write_bytes(random_model(seed))
-    report = optimize(before, after, OptimizeOptions(target="gpu")).accelerator
+    report = optimize(before, after, OptimizeOptions(target="gpu", static=True)).accelerator
     if report.verdict != "right":
         return report.verdict
     model = tflite.read(after)
