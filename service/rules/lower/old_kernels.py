@@ -22,13 +22,10 @@ def within_old_ranks(op: Op, build: RuleBuilder) -> Outcome:
     """An op of a rank that the runtime's kernel lacks works on merged axes, or else on operands that are repeated."""
     if not (rank_gap(op) and _is_too_new(op, build)):
         return None
-    if op.kind is Kind.BATCH_MATMUL:
-        return rank.flat_batch.on_op(op, build)
-    merged = rank.in_four_dimensions.on_op(op, build)
-    if merged is not None:
-        return merged
-    if op.has(Trait.SLICES):
-        return rank.axis_by_axis.on_op(op, build)
+    for merging in (rank.flat_batch, rank.in_four_dimensions, rank.axis_by_axis):
+        assert merging.on_op is not None
+        if op.kind in merging.roots and (merged := merging.on_op(op, build)) is not None:
+            return merged
     shape = dims.static(op.output.shape)
     if shape is None or not op.has(Trait.BROADCASTS):
         return None
