@@ -114,10 +114,10 @@ def test_the_file_grows_to_twice_its_size_at_most(result_of, clock):
 
 def test_a_threshold_of_the_target_is_overruled(g, result_of, clock, made):
     model = g.file(g.softmax(g.input(1024, 3)))
-    result_of(model)
+    result_of(model, static=True)
     assert "SOFTMAX" not in kinds(made())
     clock(lambda ops: 1 if "SOFTMAX" in ops else 2)
-    assert [name for name, _ in result_of(model, tune=True).recipe.banned] == ["spell_softmax"]
+    assert [name for name, _ in result_of(model, static=True, tune=True).recipe.banned] == ["spell_softmax"]
     assert kinds(made()) == ["SOFTMAX"]
 
 

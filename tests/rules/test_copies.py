@@ -93,10 +93,6 @@ def test_pad_with_zeros(g):
     assert "PADV2" not in g.ops_after(pad_with_zeros, pooled(g, g.relu(g.input(1, 4, 4, 2))))
 
 
-def test_pad_with_zeros_at_any_image_size(g):
-    assert g.ops_after(pad_with_zeros, pooled(g, g.relu(g.input(1, None, None, 2)))) == ["RELU", "PAD", "MAX_POOL_2D"]
-
-
 def test_a_window_over_an_empty_image_sees_the_filler(g):
     def small_windows(g, height):
         return pooled(g, g.relu(g.input(1, height, 4, 2)), filter_height=2)

@@ -107,11 +107,13 @@ def pad_with_zeros(op: Op, build: RuleBuilder) -> Outcome:
     ):
         return None
     batch, height, width, depth = op.input.shape
-    if not (isinstance(height, int) and isinstance(width, int) and isinstance(depth, int)):
-        # On an empty axis a window could lie in the padding alone.
-        if any(sum(pair) >= taps for pair, taps in zip(widths, window, strict=True)):
-            return None
-        return {pool.output: build.copy(pool, [build.pad(op.input, widths)])}
+    # On an empty axis a window could lie in the padding alone.
+    if any(
+        dims.may_be_zero(size) and sum(pair) >= n for size, pair, n in zip(op.input.shape, widths, window, strict=True)
+    ):
+        return None
+    if not isinstance(depth, int):
+        return None
     # PAD copies a row at a time, so the rows are made long.
     rows = build.reshape(op.input, (batch, height, width * depth))
     padded = build.pad(rows, [widths[0], widths[1], (widths[2][0] * depth, widths[2][1] * depth)])
