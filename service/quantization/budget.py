@@ -9,8 +9,14 @@ from service.quantization.confidence import most_share
 from service.sandbox import Failed
 
 _DEFAULT_ERROR, _DEFAULT_AGREEMENT = 0.05, 0.95
-_MARGIN = 1.08
+_LEAST_MARGIN, _MOST_MARGIN = 1.08, 1.3
 _CLEAR_MISS = 1.5
+
+
+def _error_with_margin(found: OutputMeasure) -> float:
+    """Halfway to its bound, so that a search is the more cautious the more its few samples differ."""
+    halfway = (found.error + (found.error_bound or 0)) / 2
+    return min(max(halfway, _LEAST_MARGIN * found.error), _MOST_MARGIN * found.error)
 
 
 class Budget(NamedTuple):
@@ -50,7 +56,7 @@ class Budget(NamedTuple):
         shares = [0.0]
         for each in measures:
             if self.max_error is not None:
-                shares.append(each.error * (_MARGIN if with_margin else 1) / self.max_error)
+                shares.append((_error_with_margin(each) if with_margin else each.error) / self.max_error)
             if self.min_agreement is not None and each.agreement is not None and each.agreement < 1:
                 changed = 1 - each.agreement
                 changed += math.sqrt(changed * each.agreement / max(each.answers, 1)) if with_margin else 0

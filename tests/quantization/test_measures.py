@@ -6,6 +6,7 @@ import pytest
 from service.formats.tflite import ModelFile, read
 from service.quantization import confidence
 from service.quantization.accuracy import FloatReference
+from service.quantization.budget import Budget
 from service.runtimes.runner import Runner
 from service.verify.harness import Harness
 from tests.graphs import FLOAT, INT, MEMORY_BYTES, GraphMaker
@@ -134,3 +135,12 @@ def test_answers_that_change_together_count_as_few(measured):
     samples[0] *= -1
     [found] = measured(chooser, lambda g, x: g.abs(x), samples)
     assert (found.agreement, found.answers, found.agreement_bound < 0.2) == (0.75, 2000, True)
+
+
+def test_a_search_keeps_further_from_the_budget_where_samples_differ(measured):
+    def margin(*sizes):
+        samples = np.float32(sizes).reshape(-1, 1, 1) * np.ones((1, 4), np.float32)
+        found = measured(lambda g, f: g.file(f(g, g.abs(g.input(1, 4)))), lambda g, x: g.add(x, 0.01), samples)
+        return Budget(0.05, None).used(found, with_margin=True) / Budget(0.05, None).used(found)
+
+    assert [margin(1, 1, 1), margin(1, 1, 0.2)] == pytest.approx([1.08, 1.3])
