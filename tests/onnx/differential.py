@@ -99,10 +99,10 @@ def is_fault(verdict):
     return not verdict.startswith((RIGHT, REFUSED, NO_REFERENCE))
 
 
-def _shortest_fault(seed):
+def _shortest_fault(seed, verdict):
     """The verdict on the shortest beginning of the model that has a fault."""
     found = (verdicts([seed], count)[seed] for count in range(1, 8))
-    return next(filter(is_fault, found), "the fault does not come again")
+    return next(filter(is_fault, found), f"only after other models, {verdict}")
 
 
 if __name__ == "__main__":
@@ -112,6 +112,7 @@ if __name__ == "__main__":
     for start in range(first, first + count, _BATCH):
         for seed, verdict in verdicts(range(start, min(start + _BATCH, first + count))).items():
             totals["faulty" if is_fault(verdict) else verdict.partition(":")[0]] += 1
-            if verdict != RIGHT:
-                print(seed, _shortest_fault(seed) if is_fault(verdict) else verdict, sep=" | ", flush=True)
-    print(dict(totals))
+            if is_fault(verdict):
+                print(f"seed {seed}: {_shortest_fault(seed, verdict)}", flush=True)
+        print(f"after {totals.total():,} graphs: {dict(totals)}", flush=True)
+    sys.exit(totals["faulty"] > 0)
