@@ -33,7 +33,7 @@ def objection(rule: Rule, edit: Edit, context: Context) -> Refusal | None:
         or (_to_no_progress(edit, context) if rule.lowers else _to_kinds(edit, context) or _to_readers(edit, context))
         or _to_growth(rule, edit, context)
         or _to_versions(edit, context)
-        or _to_empty_tensors(edit)
+        or _to_empty_tensors(edit, context)
     )
 
 
@@ -70,7 +70,10 @@ def _to_lost_axes(edit: Edit) -> Refusal | None:
     return None
 
 
-def _to_empty_tensors(edit: Edit) -> Refusal | None:
+def _to_empty_tensors(edit: Edit, context: Context) -> Refusal | None:
+    if need_of(edit.root).release > context.runtime:
+        # The op that it replaces runs at no size on that runtime.
+        return None
     op = empty.newly_failing([op for op in edit.added if not op.is_clone], edit.graph.ops)
     return None if op is None else Refusal(f"it would make a {op.kind.name}, which fails if a dynamic size is 0")
 

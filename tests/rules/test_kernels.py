@@ -145,3 +145,8 @@ def test_channel_scales_by_convolution(g, like):
 def test_a_new_runtime_needs_no_convolution(g):
     model, _ = rewritten(g.file(per_channel_layer(g, int8())), channel_scales_by_convolution, runtime=(2, 11, 0))
     assert kinds(model) == ["FULLY_CONNECTED"]
+
+
+def test_channel_scales_by_convolution_with_a_dynamic_batch(g):
+    y = g.fully_connected(g.input(None, 8), g.int8_weights(6, 8, axis=0), g.weights(6), asymmetric_quantize_inputs=True)
+    assert "CONV_2D" in g.ops_after(channel_scales_by_convolution, y, runtime=(2, 9, 0))
