@@ -283,6 +283,9 @@ def pad(g):
     widths = [g.choice(0, 0, 0, 1, 2, -1 if mode == "constant" else 1) for _ in range(2 * x.rank)]
     if g.chance(0.3):
         widths[g.axis(len(widths))] = g.input([1], np.int64, lambda *_: [g.integer(0, 2)])
+    if mode == "reflect" and any(widths):
+        # LiteRT's MIRROR_PAD refuses an empty tensor, as the docs say.
+        g.avoid(*_shape(x))
     return g.op("Pad", x, _list(g, widths), g.numbers([], x.dtype) if g.chance() else "", mode=mode)
 
 

@@ -153,6 +153,11 @@ def test_a_range_between_two_sizes_may_be_empty(agreeing):
     agreeing(data, [normal(2), normal(9)], [normal(6), normal(4)])
 
 
+def test_reflecting_nothing_around_an_empty_tensor(agreeing):
+    data = model('(float[N] x) => (float[] y) { y = Pad <mode = "reflect"> (x, pads) }', pads=[0, 0])
+    agreeing(data, [normal(0)], [normal(3)])
+
+
 def test_negative_powers_of_int32(agreeing):
     data = model("(int32[N] x, int32[N] y) => (int32[] z) { z = Pow (x, y) }")
     agreeing(data, [np.int32([2, -1, -1, 3]), np.int32([-1, -3, -2, 5])], within=0)
@@ -236,6 +241,7 @@ def test_a_split_with_an_empty_part(agreeing, rows, lengths):
         "y = AveragePool <kernel_shape = [2, 2]> (kept)",
         "y = SpaceToDepth <blocksize = 2> (kept)",
         'y = Resize <mode = "linear"> (kept, "", twice)',
+        'y = Pad <mode = "reflect"> (kept, border)',
         "y = Softmax <axis = 0> (kept)",
         "y = ReduceMean (kept, zero)",
         "y = MatMul (kept, kept)",
@@ -251,6 +257,7 @@ def test_computing_on_no_detections(agreeing, nodes):
             {nodes}
         }}""",
         w=normal(2, 2, 3, 3),
+        border=[0, 0, 1, 1] * 2,
         twice=np.float32([1, 1, 2, 2]),
         zero=[0],
     )

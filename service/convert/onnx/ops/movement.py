@@ -198,10 +198,15 @@ def pad(node: Node) -> Value:
     if node["mode"] == "constant":
         return cropped(shaping.pad(x, widths, node.optional(2) or 0))
     x = cropped(x)
+    if all(pair == (0, 0) for pair in widths):
+        return x
     limits = ((width, dim) for dim, pair in zip(x.shape, widths, strict=True) for width in pair)
     is_short = all(isinstance(width, int) and (not isinstance(dim, int) or width < dim) for width, dim in limits)
     if node["mode"] == "reflect" and is_short and x.dtype is FLOAT:
-        return op(Kind.MIRROR_PAD, x, reshape(vector([width for pair in widths for width in pair]), [x.rank, 2]))
+        paddings = reshape(vector([width for pair in widths for width in pair]), [x.rank, 2])
+        if widths[0] != (0, 0):
+            return op(Kind.MIRROR_PAD, x, paddings)
+        return selections.along(node, x, 0, lambda images: op(Kind.MIRROR_PAD, images, paddings))
     for axis, (before, after) in enumerate(widths):
         if (before, after) != (0, 0):
             count = size(x, axis)
