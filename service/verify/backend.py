@@ -12,7 +12,7 @@ from service.formats.tflite import ModelFile
 from service.ir.graph import Op
 from service.runtimes.protocol import Outputs
 from service.sandbox import Failed
-from service.verify import budget, measure
+from service.verify import choice, measure
 from service.verify.baseline import recorded_once
 from service.verify.compare import compare
 from service.verify.differences import Difference, Differences
@@ -22,13 +22,12 @@ from service.verify.measure import Band
 from service.verify.seeded import Style
 from service.verify.subjects import Recording
 
-_MOST_SAMPLES = 4
 # The tolerance is wider than on the CPU, so a small channel can be measured more closely before rounding shows.
 _CHANNEL_FLOOR = 0.001
 # Compilers take long, and software drivers and reference kernels are slow.
 _START_SECONDS = 60
 _TIME_FACTOR = 10
-_WORK_FACTOR = 20
+_SHARE_OF_BUDGET = 1 / 20
 
 
 class State(IntEnum):
@@ -150,18 +149,11 @@ def time_limit(harness: Harness) -> float:
 
 
 def realistic_feeds(harness: Harness) -> list[Feed]:
-    """The feeds whose numbers are of a size that the model may well meet in use, as far as the budget goes."""
-    samples, suited = harness.inputs.sample_feeds, harness.inputs.suited_feeds([Style.CENTRED, Style.PADDED])
-    return _affordable(harness, [*samples[:_MOST_SAMPLES], Feed(Style.NORMAL), *suited, Feed(Style.POSITIVE)])
+    return harness.affordable(choice.realistic(harness.inputs), _SHARE_OF_BUDGET, least=1)
 
 
-def all_feeds(harness: Harness) -> list[Feed]:
-    extreme = harness.inputs.suited_feeds([Style.WIDE, Style.FAINT, Style.PIXELS])
-    return _affordable(harness, realistic_feeds(harness) + extreme)
-
-
-def _affordable(harness: Harness, wanted: list[Feed]) -> list[Feed]:
-    return wanted[: budget.affordable(wanted, harness.budget, _WORK_FACTOR * harness.work.fast, least=1)]
+def varied_feeds(harness: Harness) -> list[Feed]:
+    return harness.affordable(choice.varied(harness.inputs), _SHARE_OF_BUDGET, least=1)
 
 
 def on_the_cpu(harness: Harness, file: ModelFile, chosen: list[Feed], by_signature: bool) -> Recording | Failed:

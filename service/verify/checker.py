@@ -10,7 +10,7 @@ from service.formats.tflite import ModelFile
 from service.rewrite.journal import Rewrite
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
-from service.verify import budget, coverage, feeds, measure
+from service.verify import choice, coverage, feeds, measure
 from service.verify.baseline import Baseline
 from service.verify.comparison import Check, Comparison
 from service.verify.differences import Differences
@@ -20,10 +20,7 @@ from service.verify.inner import InnerChecker, WholeRun
 from service.verify.measure import Band
 from service.verify.seeded import Style
 
-SEEDED = [Feed(Style.NORMAL), Feed(Style.POSITIVE), Feed(Style.WIDE)]
-_FROM_THE_MODEL = (Style.CENTRED, Style.PADDED, Style.THRESHOLDS, Style.FAINT, Style.PIXELS)
 _ONES = Feed(Style.ONES)
-_EARLY_SAMPLES = 4
 
 
 class _Trial(NamedTuple):
@@ -85,7 +82,7 @@ class Checker:
                 for grown in groups[_Group.GROWN][:1]:
                     self._add_trial(_Group.GROWN.value, [replace(grown, style=Style.ONES)], on_plain)
             return
-        if (wanted := len(_wanted_feeds(self._harness))) > len(self._feeds):
+        if (wanted := len(choice.thorough(self._harness.inputs))) > len(self._feeds):
             self._obstacles.append(f"{wanted - len(self._feeds)} of {wanted} inputs: they would take a larger budget.")
 
     def _add_trial(self, label: str, chosen: list[Feed], on_plain: int) -> bool:
@@ -107,10 +104,10 @@ class Checker:
             yield replace(found, inputs=label, used_samples=chosen[0].sample is not None)
 
     def _of_inner_tensors(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Iterator[Comparison]:
-        ran = [feed for each in self._trials for feed in each.feeds if (feed.sample or 0) < _EARLY_SAMPLES]
+        ran = [feed for each in self._trials for feed in each.feeds if (feed.sample or 0) < choice.EARLY_SAMPLES]
         ran.sort(key=lambda feed: self._feeds.index(feed) if feed in self._feeds else 0)
         fastest = XNNPACK if all(XNNPACK in each.baseline.recordings for each in self._trials) else PLAIN
-        alone = [feed for feed in self._feeds if (feed.sample or 0) < _EARLY_SAMPLES and not feed.grown]
+        alone = [feed for feed in self._feeds if (feed.sample or 0) < choice.EARLY_SAMPLES and not feed.grown]
         whole = WholeRun(ran, fastest) if ran else None
         inner = InnerChecker(self._harness, whole, alone, self._tolerance, self._rerounds, self._progress)
         affected = {node for rewrite in rewrites for node in rewrite.affected}
@@ -131,7 +128,7 @@ class _Group(Enum):
     def of(feed: Feed) -> "_Group":
         if feed.sample is not None or feed.grown:
             return _Group.GROWN if feed.grown else _Group.SAMPLES
-        return _Group.SEEDED if feed in SEEDED else _Group.SUITED
+        return _Group.SEEDED if feed in choice.SEEDED else _Group.SUITED
 
     def label(self, chosen: list[Feed]) -> str:
         return self.value.format(
@@ -141,14 +138,4 @@ class _Group(Enum):
 
 def affordable_feeds(harness: Harness) -> list[Feed]:
     """The feeds that the budget pays for, on the original and on the result, the most telling first."""
-    wanted = _wanted_feeds(harness)
-    return wanted[: budget.affordable(wanted, harness.budget / 2, 2 * harness.work.fast, least=2)]
-
-
-def _wanted_feeds(harness: Harness) -> list[Feed]:
-    entries = harness.original.model.entries()
-    is_dynamic = any(value.ranked and not value.is_static for graph in entries for value in graph.inputs)
-    grown = [replace(feed, grown=True) for feed in SEEDED[:2] if is_dynamic]
-    samples, suited = harness.inputs.sample_feeds, harness.inputs.suited_feeds(_FROM_THE_MODEL)
-    early = [*samples[:1], SEEDED[0], *grown[:1], *samples[1:_EARLY_SAMPLES]]
-    return [*early, *suited, *SEEDED[1:], *grown[1:], *samples[_EARLY_SAMPLES:]]
+    return harness.affordable(choice.thorough(harness.inputs), share=1 / 4, least=2)

@@ -55,6 +55,10 @@ class Harness:
         own = Subject.of_file(runtime, file.path, self.runner, self.seconds)
         return replace(own, twins=[self.subject(twin, file) for twin in twins])
 
+    def affordable(self, wanted: list[Feed], share: float, least: int) -> list[Feed]:
+        """The first feeds, as far as that share of the budget pays for one run of each under XNNPACK."""
+        return wanted[: affordable(wanted, share * self.budget, self.work.fast, least)]
+
     def plain_runs(self, wanted: Sequence[object], allowance: float) -> int:
         """How many of the wanted runs of a model the allowance pays for on LiteRT's plain kernels."""
         return affordable(wanted, allowance, self.work.plain, least=0)

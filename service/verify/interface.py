@@ -14,16 +14,13 @@ from service.ir.state import STATE_IN, STATE_OUT
 from service.ir.types import Array
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
-from service.verify import budget, feeds
+from service.verify import choice, feeds
 from service.verify.baseline import Baseline
-from service.verify.checker import SEEDED
 from service.verify.comparison import Check
 from service.verify.differences import Differences
 from service.verify.harness import Harness
 from service.verify.measure import Band
 from service.verify.subjects import Function
-
-_MOST_SAMPLES = 4
 
 
 def check(harness: Harness, before: ModelFile, notes: Sequence[Note], band: Band) -> Check:
@@ -31,8 +28,7 @@ def check(harness: Harness, before: ModelFile, notes: Sequence[Note], band: Band
     after, inputs = harness.original, harness.inputs
     if reason := feeds.why_not_compared(after.model):
         return Check(band.tolerance, [], [f"The change of interface: {reason}."])
-    wanted = [*inputs.sample_feeds[:_MOST_SAMPLES], *SEEDED]
-    chosen = wanted[: budget.affordable(wanted, harness.budget / 4, 2 * harness.work.fast, least=2)]
+    chosen = harness.affordable(choice.varied(inputs), share=1 / 8, least=2)
     calls, adapters = inputs.calls(after.model, chosen), _Adapters(before.model, after.model, notes)
     baseline = Baseline.of(harness, before, calls, harness.plain_runs(calls, harness.budget / 8), adapters.old)
     if isinstance(baseline, Failed):

@@ -25,9 +25,8 @@ def require_samples_run(request: Request, source: Source) -> None:
 
     def failure(chosen: list[Feed]) -> Failed | None:
         calls = harness.inputs.calls(source.model, chosen)
-        run = harness.run(XNNPACK, source.file, calls)
-        run = harness.run(PLAIN, source.file, calls) if isinstance(run, Failed) and not run.hit_limit else run
-        return run if isinstance(run, Failed) else None
+        failed = harness.subject(XNNPACK, source.file).failure_on(calls)
+        return harness.subject(PLAIN, source.file).failure_on(calls) if failed and not failed.hit_limit else failed
 
     failed = failure(samples)
     if failed is None or failed.hit_limit:

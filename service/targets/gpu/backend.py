@@ -41,7 +41,7 @@ class Accelerator(Backend):
         return self.in_float32.fingerprint()
 
     def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
-        return self._ask(self.in_float32, harness, file, backend.all_feeds(harness), self._band(file))
+        return self._ask(self.in_float32, harness, file, backend.varied_feeds(harness), self._band(file))
 
     def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer:
         # One rounding spreads in fp16 as it does in a quantized model, so errors are measured by norms here too.

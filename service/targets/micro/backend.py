@@ -58,7 +58,7 @@ class MicroBackend(Backend):
         main = ModelFile(replace(model, signatures=[]), file.path)
         if reason := feeds.why_not_fed(main.model):
             return Answer(State.UNASKED, reason)
-        chosen = backend.all_feeds(harness)
+        chosen = backend.varied_feeds(harness)
         expected = backend.on_the_cpu(harness, main, chosen, by_signature=False)
         calls = harness.inputs.calls(main.model, chosen) if isinstance(expected, Failed) else expected.calls
         computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
