@@ -2,7 +2,6 @@
 
 import importlib
 from dataclasses import dataclass
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -36,41 +35,48 @@ class InterpreterSession:
             experimental_preserve_all_tensors=keeps_tensors,
             num_threads=1,
         )
-        # Each signature's runner would list all signatures anew. The runners themselves must not be kept: LiteRT
-        # refuses to allocate while one is alive.
-        self.interpreter._get_full_signature_list = cache(self.interpreter._get_full_signature_list)
-        self._call = Call(())
-        self._named_outputs: dict[str, Array] = {}
+        self._signatures = self.interpreter._get_full_signature_list()
+        self._subgraph = 0
+        self._outputs: list[int] = []
+
+    @property
+    def _native(self) -> Any:
+        """What a signature runner calls. The runner feeds, runs and reads in one go, and fails on empty outputs."""
+        return self.interpreter._interpreter
 
     def feed(self, call: Call) -> None:
-        self._call = call
-        if call.signature is not None:
-            return
-        details = self.interpreter.get_input_details()
-        for detail, array in zip(details, call.inputs, strict=True):
-            if tuple(detail["shape"]) != array.shape:
-                self.interpreter.resize_tensor_input(detail["index"], array.shape)
-        self.interpreter.allocate_tensors()
-        for detail, array in zip(details, call.inputs, strict=True):
-            self.interpreter.set_tensor(detail["index"], array)
+        native = self._native
+        if call.signature is None:
+            self._subgraph, inputs, self._outputs = 0, list(native.InputIndices()), list(native.OutputIndices())
+        else:
+            self._subgraph, named = (
+                native.GetSubgraphIndexFromSignature(call.signature),
+                self._signatures[call.signature],
+            )
+            inputs = [named["inputs"][name] for name in call.input_names]
+            self._outputs = [named["outputs"][name] for name in call.output_names]
+        for index, array in zip(inputs, call.inputs, strict=True):
+            if tuple(native.TensorSize(index, self._subgraph)) != array.shape:
+                native.ResizeInputTensor(index, np.array(array.shape, np.int32), False, self._subgraph)
+        if call.signature is None:
+            native.AllocateTensors()
+        else:
+            native.AllocateTensors(self._subgraph)
+        for index, array in zip(inputs, call.inputs, strict=True):
+            native.SetTensor(index, array, self._subgraph)
 
     def invoke(self) -> None:
-        call = self._call
-        if call.signature is None:
-            self.interpreter.invoke()
-        else:
-            named_inputs = dict(zip(call.input_names, call.inputs, strict=True))
-            self._named_outputs = self.interpreter.get_signature_runner(call.signature)(**named_inputs)
+        self._native.Invoke(self._subgraph)
 
     def read(self) -> list[Array]:
-        if self._call.signature is None:
-            return list(map(self._output, self.interpreter.get_output_details()))
-        return [self._named_outputs[name] for name in self._call.output_names]
+        return list(map(self._tensor, self._outputs))
 
-    def _output(self, detail: dict[str, Any]) -> Array:
+    def _tensor(self, index: int) -> Array:
         """LiteRT refuses to hand out some empty tensors."""
-        is_empty = 0 in detail["shape"]
-        return np.empty(detail["shape"], detail["dtype"]) if is_empty else self.interpreter.get_tensor(detail["index"])
+        shape = self._native.TensorSize(index, self._subgraph)
+        if 0 in shape:
+            return np.empty(shape, self._native.TensorType(index, self._subgraph))
+        return np.asarray(self._native.GetTensor(index, self._subgraph))
 
 
 @dataclass(frozen=True)

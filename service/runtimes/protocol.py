@@ -12,7 +12,7 @@ Outputs = list[list[Array]]
 """The outputs of each call in a sequence of calls."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
     """One run of the main graph or, with `signature`, of that signature."""
 
@@ -22,12 +22,19 @@ class Call:
     output_names: Sequence[str] = ()
     output_templates: Sequence[Array] = ()
     """These have the outputs' types and shapes, for a runtime that cannot tell them itself."""
+    label: str = ""
+    """The inputs in words, if they are so unusual that a report of a fault should name them."""
 
     @staticmethod
     def of(signature: Signature, arrays: Sequence[Array]) -> "Call":
         """The arrays must be in the order of the signature's inputs."""
         inputs, outputs = ([name for name, _ in side] for side in (signature.inputs, signature.outputs))
         return Call(arrays, signature.key, inputs, outputs)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether an input has no elements."""
+        return any(array.size == 0 for array in self.inputs)
 
     def input_values(self, model: Model) -> list[Value]:
         signature = self.signature_in(model)
