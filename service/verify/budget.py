@@ -4,7 +4,7 @@ The unit is one multiply-add under XNNPACK.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from service.ir.cost import multiply_adds
 from service.ir.graph import Op
@@ -17,8 +17,7 @@ _PLAIN_FACTOR, _NAIVE_FACTOR = 4, 40
 _NAIVE = (Kind.BATCH_MATMUL, Kind.TRANSPOSE_CONV, Kind.SOFTMAX, Kind.GELU)
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """What one run of some ops costs."""
 
     fast: float

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from service.ir.cost import multiply_adds
@@ -27,6 +28,7 @@ _FLOAT_SLACK = 10
 _LOCAL_QUANTIZED_TOLERANCE = 0.01
 _BOTH = (PLAIN, XNNPACK)
 _SPLITS_ON_FAILURE = 12
+_MOST_LOCAL_OPS = 64
 
 _Tensors = Mapping[int, Array]
 """The contents of some tensors, by their ids."""
@@ -175,20 +177,24 @@ class InnerChecker:
 
 
 def _planned_batches(plan: inner_plan.Plan, rounded: Collection[int], cuts: Collection[int]) -> Iterator[_Batch]:
-    far = [p for p in (*plan.on_both_kernels, *plan.on_xnnpack) if p.new.id in rounded and _starts_apart(p, cuts)]
+    planned = (*plan.on_both_kernels, *plan.on_xnnpack)
+    far = {probe: None for probe in planned if probe.new.id in rounded and _starts_apart(probe, cuts)}
     for probes, runtimes in ((plan.on_both_kernels, _BOTH), (plan.on_xnnpack, (XNNPACK,))):
         for quantized in (False, True):
             alike = [probe for probe in probes if (probe.new.id in rounded) == quantized and probe not in far]
             yield from (_Batch(batch, quantized, runtimes) for batch in _batches(alike))
-    yield from (_Batch(batch, True, (XNNPACK,), is_local=False) for batch in _batches(far))
+    yield from (_Batch(batch, True, (XNNPACK,), is_local=False) for batch in _batches(list(far)))
 
 
 def _starts_apart(probe: Probe, cuts: Collection[int]) -> bool:
-    """Whether one version computes through several layers what the other is given.
+    """Whether one version computes through several layers what the other is given, or both through many ops.
 
     It is given what XNNPACK computed, so on the plain kernels the two would differ by those kernels' own rounding.
     """
-    old, new = (regions.needed_for(value.producer.inputs if value.producer else (), cuts) for value in probe)
+    operands = [value.producer.inputs if value.producer else () for value in probe]
+    if any(next(islice(regions.ops_behind(each, cuts, set()), _MOST_LOCAL_OPS, None), None) for each in operands):
+        return True
+    old, new = (regions.needed_for(each, cuts) for each in operands)
     given = [{value.id for value in values if value.id in cuts} for _, values in (old, new)]
     return given[0] != given[1] and any(sum(bool(multiply_adds(op)) for op in ops) > 1 for ops, _ in (old, new))
 

@@ -1,11 +1,11 @@
 """Choosing which inner tensors to compare, on which kernels and on how many inputs, within a budget of work."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from service.ir.form import form
-from service.ir.graph import Graph, Op, Value
+from service.ir.graph import Graph, Op
 from service.verify import budget, regions
 from service.verify.budget import Work
 from service.verify.feeds import Feed
@@ -27,24 +27,30 @@ class Plan:
 
 def plan(before: Graph, probes: list[Probe], cuts: Collection[int], feeds: Sequence[Feed], allowance: float) -> Plan:
     """Give up inputs first, then the repeats of a block, then the plain kernels, and last the dearest probes."""
-    steps = {probe: _last_steps(probe.old, cuts) + _last_steps(probe.new, cuts) for probe in probes}
     whole_run = Work.of(before.ops).fast
-    fast, plain = {}, {}
-    for probe, ops in steps.items():
-        work, measuring = Work.of(ops), _MEASURING_AN_ELEMENT * probe.new.size
-        fast[probe] = work.fast + measuring + whole_run * probe.new.nbytes / BATCH_BYTES
-        plain[probe] = work.plain + measuring
 
-    def feed_count(chosen: list[Probe]) -> int:
-        return budget.affordable(feeds, allowance, whole_run + math.fsum(fast[p] + plain[p] for p in chosen), least=1)
+    def costs(chosen: Iterable[Probe]) -> Iterator[tuple[Probe, Work]]:
+        for probe, ops in _added_steps(chosen, cuts):
+            work, measuring = Work.of(ops), _MEASURING_AN_ELEMENT * probe.new.size
+            yield (
+                probe,
+                Work(work.fast + measuring + whole_run * probe.new.nbytes / BATCH_BYTES, work.plain + measuring),
+            )
 
-    chosen = probes
-    if feed_count(probes) < min(_ENOUGH_FEEDS, len(feeds)):
-        blocks = {tuple(map(form, steps[probe])): probe for probe in reversed(probes)}
+    def feed_count(works: Iterable[Work]) -> int:
+        return budget.affordable(feeds, allowance, whole_run + math.fsum(map(sum, works)), least=1)
+
+    own = dict(costs(probes))
+    chosen, count = probes, feed_count(own.values())
+    if count < min(_ENOUGH_FEEDS, len(feeds)):
+        blocks = {tuple(map(form, ops)): probe for probe, ops in reversed(list(_added_steps(probes, cuts)))}
         chosen = list(blocks.values())
-    count = feed_count(chosen)
-    compared = _cheapest(chosen, fast, allowance / count - whole_run)
-    on_both = _cheapest(compared, plain, allowance / count - whole_run - math.fsum(fast[p] for p in compared))
+        count = feed_count(work for _, work in costs(chosen))
+    by_fast = costs(sorted(chosen, key=lambda probe: own[probe].fast))
+    compared = _within(((probe, work.fast) for probe, work in by_fast), allowance / count - whole_run)
+    by_plain = costs(sorted(compared, key=lambda probe: own[probe].plain))
+    left = allowance / count - whole_run - math.fsum(compared.values())
+    on_both = _within(((probe, work.plain) for probe, work in by_plain), left)
     return Plan(
         feeds[:count],
         [probe for probe in probes if probe in on_both],
@@ -53,16 +59,21 @@ def plan(before: Graph, probes: list[Probe], cuts: Collection[int], feeds: Seque
     )
 
 
-def _last_steps(value: Value, cuts: Collection[int]) -> list[Op]:
-    op = value.producer
-    return [op, *regions.needed_for(op.inputs, cuts)[0]] if op else []
+def _added_steps(probes: Iterable[Probe], cuts: Collection[int]) -> Iterator[tuple[Probe, list[Op]]]:
+    """Each probe with the ops, of both versions, that it needs beyond those of the probes before it."""
+    seen: set[Op] = set()
+    for probe in probes:
+        last = [value.producer for value in probe if value.producer]
+        operands = (value for op in last for value in op.inputs)
+        yield probe, [*last, *regions.ops_behind(operands, cuts, seen)]
 
 
-def _cheapest(probes: Collection[Probe], costs: dict[Probe, float], allowance: float) -> dict[Probe, None]:
-    taken: dict[Probe, None] = {}
-    for probe in sorted(probes, key=costs.__getitem__):
-        allowance -= costs[probe]
+def _within(costs: Iterable[tuple[Probe, float]], allowance: float) -> dict[Probe, float]:
+    """The first probes, as far as the allowance goes."""
+    taken = {}
+    for probe, cost in costs:
+        allowance -= cost
         if allowance < -1:
             break
-        taken[probe] = None
+        taken[probe] = cost
     return taken

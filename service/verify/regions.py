@@ -1,6 +1,6 @@
 """Parts of a subgraph as models of their own, with inner tensors for outputs."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -88,16 +88,20 @@ def given(ids: Sequence[int], inputs: Sequence[Value]) -> Adapter:
 
 
 def needed_for(outputs: Iterable[Value], cuts: Collection[int]) -> tuple[dict[Op, None], dict[Value, None]]:
-    ops: dict[Op, None] = {}
-    values: dict[Value, None] = {}
+    outputs = list(outputs)
+    ops = dict.fromkeys(ops_behind(outputs, cuts, set()))
+    return ops, dict.fromkeys([*outputs, *(value for op in ops for value in op.inputs)])
+
+
+def ops_behind(outputs: Iterable[Value], cuts: Collection[int], seen: set[Op]) -> Iterator[Op]:
+    """The ops that compute the outputs from the cuts. It adds them to `seen`, and passes over those that are there."""
     stack = list(outputs)
     while stack:
         value = stack.pop()
-        values[value] = None
-        if value.id not in cuts and (op := value.producer) is not None and op not in ops:
-            ops[op] = None
+        if value.id not in cuts and (op := value.producer) is not None and op not in seen:
+            seen.add(op)
             stack += op.inputs
-    return ops, values
+            yield op
 
 
 def batches(items: Iterable[_T], size: Callable[[_T], int], most: int) -> list[list[_T]]:
