@@ -1,8 +1,8 @@
 """The metric of the checks: how far each tensor is from the reference at worst, and whether an error could show."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Difference:
     varies: bool
     """False if a part of the tensor was the same on every input, as a saturated one is: it would hide an error."""
     overflows: bool
+    inputs: str = ""
+    """The label of the call with the largest error."""
+    magnitudes: Mapping[int | None, float] = field(default_factory=dict)
+    """As `Gauge` has them."""
 
     @property
     def allowed(self) -> float:
@@ -57,9 +61,10 @@ class Difference:
         return self.varies and not self.is_noisy
 
     def __str__(self) -> str:
+        where = f"on {self.runtime} for {self.inputs}" if self.inputs else f"on {self.runtime}"
         if math.isinf(self.error):
-            return f"{self.name!r} has another shape, or NaN or infinity in other places, on {self.runtime}"
-        return f"{self.name!r} is off by {self.error:.3g} on {self.runtime}, and {self.allowed:.3g} is allowed"
+            return f"{self.name!r} has another shape, or NaN or infinity in other places, {where}"
+        return f"{self.name!r} is off by {self.error:.3g} {where}, and {self.allowed:.3g} is allowed"
 
 
 @dataclass(frozen=True)
@@ -67,18 +72,21 @@ class Differences(Metric[Difference]):
     band: Band
     tensors: Callable[[Call], Sequence[Value]]
     """It tells what the outputs of a call stand for."""
+    earlier: Sequence[Difference] = ()
+    """What other calls have shown of the same tensors. It tells a faint tensor from one that is faint for once."""
 
     @staticmethod
-    def at_outputs(model: Model, band: Band) -> "Differences":
-        return Differences(band, lambda call: call.output_values(model))
+    def at_outputs(model: Model, band: Band, earlier: Sequence[Difference] = ()) -> "Differences":
+        return Differences(band, lambda call: call.output_values(model), earlier)
 
     def measure(self, pairs: Iterable[Pair], subject: str) -> list[Difference]:
         tallies: dict[Value, _Tally] = {}
+        magnitudes = {each.tensor: each.magnitudes for each in self.earlier}
         for call, want, got, twin in pairs:
             for value, *arrays in zip(self.tensors(call), want, got, twin or want, strict=True):
                 if value not in tallies:
-                    tallies[value] = _Tally(Gauge(value, self.band))
-                tallies[value].add(*arrays)
+                    tallies[value] = _Tally(Gauge(value, self.band, dict(magnitudes.get(value.id, {}))))
+                tallies[value].add(call.label, *arrays)
         return [tally.difference(subject) for tally in tallies.values()]
 
     def is_wrong(self, measure: Difference) -> bool:
@@ -92,15 +100,17 @@ class _Tally:
         self._gauge = gauge
         self._error = self._noise = 0.0
         self._overflows = False
+        self._label = ""
         self._first: Array | None = None
         self._runs = 0
         self._still: list[Array | None] = []
         """The parts that have not yet differed from the first run."""
 
-    def add(self, want: Array, got: Array, twin: Array) -> None:
+    def add(self, label: str, want: Array, got: Array, twin: Array) -> None:
         gauge = self._gauge
         error = gauge.error(want, got, twin)
-        self._error = max(self._error, error)
+        if error > self._error:
+            self._error, self._label = error, label
         if error * _NEAR_TOLERANCE > gauge.band.tolerance:
             self._noise = max(self._noise, gauge.noise(want, twin))
             self._overflows |= measure.overflows(want, got)
@@ -113,9 +123,19 @@ class _Tally:
         self._runs += 1
 
     def difference(self, runtime: str) -> Difference:
-        value, tolerance = self._gauge.value, self._gauge.band.tolerance
-        name = printable(value.name) or f"%{value.id}"
-        return Difference(value.id, name, runtime, tolerance, self._error, self._noise, self._varies(), self._overflows)
+        value = self._gauge.value
+        return Difference(
+            tensor=value.id,
+            name=printable(value.name) or f"%{value.id}",
+            runtime=runtime,
+            tolerance=self._gauge.band.tolerance,
+            error=self._error,
+            noise=self._noise,
+            varies=self._varies(),
+            overflows=self._overflows,
+            inputs=self._label,
+            magnitudes=self._gauge.magnitudes,
+        )
 
     def _varies(self) -> bool:
         first = self._first

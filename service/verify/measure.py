@@ -5,7 +5,7 @@ numbers elsewhere, such as boxes beside scores or the entries of a mask, do not 
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +18,10 @@ from service.verify import parts
 _FLOAT_TOLERANCE = 1e-4
 _REROUNDED_TOLERANCE = 0.005
 QUANTIZED_TOLERANCE = 0.05
-# Rounding noise on a tensor that should be zero.
+# Rounding noise on numbers that should be zero. A part that has never been as large has its own size for noise.
 _NOISE = 1e-3
+# Kernels may flush numbers far below this to zero.
+_FAINTEST = 1e-30
 # Plain kernels clamp infinity to the largest float, and XNNPACK does not.
 _HUGE = 1e37
 # Fewer elements say little about how large a channel's numbers usually are.
@@ -81,6 +83,8 @@ class Gauge:
 
     value: Value
     band: Band
+    magnitudes: dict[int | None, float] = field(default_factory=dict)
+    """The largest that each part has been so far, followed only while it is faint."""
 
     def error(self, want: Array, got: Array, other_kernels: Array | None = None) -> float:
         """The relative error of the worst element or, since in a quantized model one rounding spreads, of the worst
@@ -89,12 +93,13 @@ class Gauge:
         want = want.astype(got.dtype) if want.dtype == object else want
         if want.shape != got.shape or want.dtype != got.dtype:
             return np.inf
+        floors = self._noise_floors(want) if want.dtype.kind in "fc" else {}
         if np.array_equal(want, got):
             return 0.0
         if quant := self.value.quant:
             beyond_one_step = np.maximum(np.abs(want.astype(np.float32) - got) - 1, 0)
             sizes = np.abs(want.astype(np.float32) - quant.zero_points[0])
-            return max(_by_norm(beyond_one_step, sizes, part, in_steps=True) for _, part in self._masks(want))
+            return max(_by_norm(beyond_one_step, sizes, part, None) for _, part in self._masks(want))
         if want.dtype.kind not in "fc":
             return float(np.mean(want != got))
         comparable = _comparable(want, got, other_kernels)
@@ -105,8 +110,8 @@ class Gauge:
         wide = np.result_type(want.dtype, np.float32)
         gaps, sizes = np.abs(want.astype(wide, copy=False) - got), np.abs(want.astype(wide, copy=False))
         if self.band.quantized:
-            return max(_by_norm(gaps, sizes, part, in_steps=False) for _, part in self._masks(want))
-        return max(_by_element(gaps, sizes, part, self.band.floor) for _, part in self._masks(want))
+            return max(_by_norm(gaps, sizes, part, floors[label]) for label, part in self._masks(want))
+        return max(_by_element(gaps, sizes, part, self.band.floor, floors[label]) for label, part in self._masks(want))
 
     def noise(self, want: Array, twin: Array) -> float:
         """What two right ways to compute the tensor differ by."""
@@ -116,6 +121,15 @@ class Gauge:
     def parts(self, array: Array) -> list[Array | None]:
         """A mask for each part that is not a constant, or None alone for a tensor of one part."""
         return [mask for label, mask in self._masks(array) if label != parts.CONSTANT]
+
+    def _noise_floors(self, array: Array) -> dict[int | None, float]:
+        floors = {}
+        for label, mask in self._masks(array):
+            if (largest := self.magnitudes.get(label, 0.0)) < _NOISE:
+                inside = finite_mask(array) if mask is None else finite_mask(array) & mask
+                self.magnitudes[label] = largest = float(np.abs(array).max(initial=largest, where=inside))
+            floors[label] = min(largest, _NOISE) if largest > _FAINTEST else _NOISE
+        return floors
 
     @cached_property
     def _labels(self) -> Array | None:
@@ -147,7 +161,8 @@ def relative_norm(want: Array, got: Array) -> float:
     if comparable is None:
         return np.inf
     want, got = (array[comparable].astype(np.result_type(want.dtype, np.float64)) for array in (want, got))
-    return float(np.linalg.norm(want - got) / (np.linalg.norm(want) + _NOISE))
+    size = np.linalg.norm(want)
+    return float(np.linalg.norm(want - got) / (size if size > _FAINTEST else _NOISE))
 
 
 def _comparable(want: Array, got: Array, other_kernels: Array | None) -> Array | None:
@@ -177,7 +192,7 @@ def _without_sentinels(sizes: Array) -> Array:
     return np.where(sizes < 2.0 ** (int(above_gaps[0]) - 1), sizes, 0) if above_gaps.size else sizes
 
 
-def _by_element(gaps: Array, sizes: Array, part: Array | None, floor: float) -> float:
+def _by_element(gaps: Array, sizes: Array, part: Array | None, floor: float, noise: float) -> float:
     if part is not None:
         gaps, sizes = gaps * part, sizes * part
     ordinary = _without_sentinels(sizes)
@@ -186,19 +201,19 @@ def _by_element(gaps: Array, sizes: Array, part: Array | None, floor: float) -> 
         channels = ordinary.max(others, keepdims=True, initial=0)
         least = floor if sizes.size >= _FULL_CHANNEL * channels.size else floor**0.5
         scale = np.minimum(scale, np.maximum(channels, least * largest))
-    return float((gaps / (np.maximum(scale, sizes) + _NOISE)).max(initial=0))
+    return float((gaps / (np.maximum(scale, sizes) + noise)).max(initial=0))
 
 
-def _by_norm(gaps: Array, sizes: Array, part: Array | None, in_steps: bool) -> float:
-    """`in_steps` says that the numbers are those that a quantized tensor stores."""
+def _by_norm(gaps: Array, sizes: Array, part: Array | None, noise: float | None) -> float:
+    """Without `noise`, the numbers are the steps that a quantized tensor stores."""
     inside = np.ones(sizes.shape, bool) if part is None else part
-    sentinels = inside & (sizes > (sizes if in_steps else _without_sentinels(sizes * inside)))
+    sentinels = inside & (sizes > (sizes if noise is None else _without_sentinels(sizes * inside)))
     inside = inside & ~sentinels
     errors, energies = (np.square(array * inside, dtype=np.float64) for array in (gaps, sizes))
-    whole = np.sqrt(errors.sum()) / max(np.sqrt(energies.sum()), 1 if in_steps else _NOISE)
+    whole = np.sqrt(errors.sum()) / max(np.sqrt(energies.sum()), noise or 1)
     worst = max(whole, (gaps[sentinels] / sizes[sentinels]).max(initial=0))
     usual_energy = energies.sum() / max(inside.sum(), 1)
-    least_energy = max(_QUANTIZED_FLOOR**2 * usual_energy, (_LEAST_STEPS if in_steps else _NOISE) ** 2)
+    least_energy = max(_QUANTIZED_FLOOR**2 * usual_energy, (noise or _LEAST_STEPS) ** 2)
     for others in _channel_axes(sizes):
         counts = inside.sum(others)
         full = counts >= _FULL_CHANNEL

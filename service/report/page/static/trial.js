@@ -95,5 +95,5 @@ function distance(want, got, zeroPoint) {
       sizes += (want[index] - zeroPoint) ** 2;
     }
   }
-  return zeroPoint === null ? gaps / (want.length || 1) : Math.sqrt(gaps) / (Math.sqrt(sizes) + NOISE);
+  return zeroPoint === null ? gaps / (want.length || 1) : Math.sqrt(gaps) / (Math.sqrt(sizes) || NOISE);
 }
