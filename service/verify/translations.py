@@ -1,11 +1,12 @@
-"""Checking the builtin form of a custom op against that op's definition, since LiteRT cannot run the original."""
+"""Checking a rewrite against the op's definition, where LiteRT cannot run the original: a custom op, or a defect."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from service.ir.graph import Graph, Model, Op, Value
+from service.ir.builder import Builder
+from service.ir.graph import ABSENT, Graph, Model, Op, Value
 from service.ir.types import Array
 from service.rewrite.journal import Rewrite
 from service.runtimes.litert import PLAIN
@@ -70,7 +71,7 @@ def _failure_to_run(harness: Harness) -> Comparison | None:
     return Comparison(failure=f"the model with builtin ops does not run: {reason}")
 
 
-def _compared(harness: Harness, graph: Graph, removed: Collection[Op], band: Band) -> Comparison | None:
+def _compared(harness: Harness, graph: Graph, removed: Sequence[Op], band: Band) -> Comparison | None:
     """Run what stands in `graph` for the `removed` ops. None if it could not be compared."""
     present = {value.id: value for value in graph.values()}
     results = [value for op in removed for value in op.outputs if value.id in present]
@@ -86,15 +87,33 @@ def _compared(harness: Harness, graph: Graph, removed: Collection[Op], band: Ban
     def by_definition(call: Call) -> list[Array]:
         return _defined(results, outputs, dict(zip(ids, call.inputs, strict=True)))
 
+    name = next((op.custom_name for op in removed if op.custom_name), "")
+    if name:
+        definition = Subject("numpy", lambda: by_definition, harness.runner, harness.seconds)
+    else:
+        in_float = harness.write(_with_real_weights(removed[0]))
+        definition = harness.subject(PLAIN, in_float).adapted(regions.given(ids, in_float.model.graphs[0].inputs))
     calls = [Call([harness.inputs.array(value, feed) for value in fed]) for feed in _FEEDS]
-    defined = Subject("numpy", lambda: by_definition, harness.runner, harness.seconds).recorded_where_it_runs(calls)
+    defined = definition.recorded_where_it_runs(calls)
     if isinstance(defined, Failed):
         return None
     builtin = harness.subject(PLAIN, region).adapted(regions.given(ids, taken))
     evidence = compare(defined, builtin, defined.calls, Differences.at_outputs(region.model, band))
-    name = next(op.custom_name for op in removed if op.custom_name)
     found = Comparison(subgraph=graph.id, custom_op=name).adding(evidence, "its builtin form does not run")
     return None if found.hit_limit else found
+
+
+def _with_real_weights(op: Op) -> Model:
+    """The op alone, with the numbers that its quantized constants stand for."""
+
+    def operand(value: Value) -> Value:
+        if value.quant is None or value.data is None:
+            return value if value.buffer or value is ABSENT else replace(value, producer=None, users={})
+        return Builder().constant(value.quant.real(value.data).astype(np.float32))
+
+    alone = replace(op, inputs=tuple(map(operand, op.inputs)))
+    inputs = [value for value in alone.inputs if value.buffer is None and value is not ABSENT]
+    return Model([Graph(inputs=inputs, outputs=list(op.outputs), ops={alone: None})], edited=True)
 
 
 def _defined(results: list[Value], like: list[Value], given: Mapping[int, Array]) -> list[Array]:
