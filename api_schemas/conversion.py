@@ -12,3 +12,8 @@ class Conversion(Schema):
     compared: bool = Field(description="Whether results were compared with those of the source's own framework.")
     largest_error: float | None = None
     tolerance: float | None = None
+    gap: str | None = Field(
+        None,
+        description="An unusual input that the framework takes, and that the result fails on or gets wrong.",
+    )
+    empty_input: str | None = Field(default=None, description="The same for an input without elements.")

@@ -29,7 +29,7 @@ def test_the_result_takes_any_batch_and_declares_the_same(g, head, result_of, ma
     before = g.file(HEADS[head](g, g.input(1, 4, 4, 3)))
     result = result_of(before)
     assert result.diff.changes
-    assert "batch-lost" not in [each.code for each in result.findings]
+    assert "resizing-lost" not in [each.code for each in result.findings]
     assert_same_results(before, (tmp_path / "out.tflite").read_bytes(), [at_batch(1), at_batch(2)])
     assert not any(value.declared.signature for value in made().graphs[0].values())
 
@@ -40,10 +40,10 @@ def fixed_reshape(op, build):
     return build.op(Kind.RESHAPE, op.input, build.ints([1, 5]))
 
 
-def test_a_lost_batch_leads_the_report(g, result_of, change_target):
+def test_a_rewrite_that_loses_the_batch_is_dropped_unless_sizes_are_fixed(g, result_of, change_target):
     change_target("cpu", pipeline=[[fixed_reshape]])
     model = g.file(HEADS["squeeze"](g, g.input(1, 4, 4, 3)))
-    [caution] = result_of(model).cautions
-    assert "can be resized to a batch of 2, and the result cannot" in caution
+    [dropped] = result_of(model).verification.dropped
+    assert "for inputs of [2,4,4,3]" in dropped.reason
     asked_for = result_of(model, static=True)
-    assert (asked_for.grade, [each.text for each in asked_for.findings]) == ("notice", [caution])
+    assert (asked_for.grade, [each.code for each in asked_for.findings]) == ("notice", ["resizing-lost"])

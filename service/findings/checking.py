@@ -19,6 +19,15 @@ def of_run(result: Result, request: Request, candidate: Candidate) -> Iterator[F
     if noisy := verification.noisiest(verification.of_outputs(candidate)):
         sentence = f"The model is too noisy to check well at its outputs: {verification.noise_clause(noisy)}."
         yield finding("noisy-outputs", "caution", sentence, "Try the result on your own data.", noisy.name)
+    checks = (revision.check for revision in candidate.revisions if revision.check)
+    if disagreement := next(filter(None, (check.disagreement for check in checks)), None):
+        sentence = f"Two runs of the original on the same inputs differ: {disagreement}."
+        yield finding(
+            "original-unsteady",
+            "caution",
+            sentence,
+            "An op reads memory that is not its own, so try the result on your data.",
+        )
     check = result.verification
     if request.samples and check.status in ("verified", "partial") and not check.used_samples:
         yield finding("samples-unused", "caution", "No comparison ran on the samples.")
@@ -44,6 +53,9 @@ def of_result(result: Result) -> Iterator[Finding]:
     # The tfl dialect is a .tflite model as text, so nothing is converted.
     if conversion and not conversion.compared and conversion.input_format != "tfl":
         yield finding("conversion-uncompared", "caution", conversion.sentence)
+    if conversion and conversion.gap:
+        sentence = f"The result differs from the file that it was converted from: {conversion.gap.rstrip('.')}."
+        yield finding("conversion-gap", "caution", sentence, "Keep such inputs from it.")
     error = max(step.largest_error or 0 for step in (check, conversion) if step)
     if tolerance is not None and _LARGE_ERROR < error <= tolerance:
         sentence = f"An output is off by {error:.2g}, which tolerance={tolerance:g} allows."

@@ -15,13 +15,17 @@ from service.ir.text import printable
 from service.report import summary
 
 
-def of_run(request: Request, source: Source, candidate: Candidate) -> Iterator[Finding]:
+def of_run(result: Result, request: Request, source: Source, candidate: Candidate) -> Iterator[Finding]:
     yield from _placeholders(source)
     yield from _flex_ops(candidate)
-    checks = (revision.check for revision in candidate.revisions if revision.check)
-    if lost := next(filter(None, (check.lost_batch for check in checks)), None):
-        sentence = f"The input can be resized to a batch of 2, and the result cannot: {lost.rstrip('.')}."
-        yield finding("batch-lost", "notice" if request.is_static else "caution", sentence)
+    checks = [revision.check for revision in candidate.revisions if revision.check]
+    converted = result.conversion.empty_input if result.conversion else None
+    if lost := converted or next(filter(None, (check.lost_empty_input for check in checks)), None):
+        sentence = f"The original takes an empty input, and the result does not: {lost.rstrip('.')}."
+        yield finding("empty-input-lost", "notice", sentence, "Skip the call when there is nothing to run.")
+    if lost := next(filter(None, (check.lost_sizes for check in checks)), None):
+        sentence = f"LiteRT can resize the original's inputs, and not the result's: {lost.rstrip('.')}."
+        yield finding("resizing-lost", "notice" if request.is_static else "caution", sentence)
 
 
 def _placeholders(source: Source) -> Iterator[Finding]:

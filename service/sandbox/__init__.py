@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import pickle
+import platform
 import resource
 import signal
 import sys
@@ -17,6 +18,8 @@ from service.errors import JobDied
 DEFAULT_MEMORY_BYTES = 8 << 30
 _T = TypeVar("_T")
 _PR_SET_PDEATHSIG = 1
+_M_PERTURB, _PATTERN = -6, 0xBE
+_SMALL_BLOCKS = [*range(16, 128, 16)] * 128
 _LOG_BYTES = 1 << 20
 _ANSWER_NOT_WRITTEN = 74
 _OUT_OF_MEMORY = ("MemoryError", "bad_alloc", "Failed to allocate", "Cannot allocate memory")
@@ -54,6 +57,15 @@ def confine(memory_bytes: int) -> None:
         ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
         limit = memory_bytes if ceiling == resource.RLIM_INFINITY else min(memory_bytes, ceiling)
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def scramble_heap() -> None:
+    """Have glibc fill memory with a pattern, and hand out other places than it would have. Only a child should ask."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_PERTURB, _PATTERN)
+        for size in _SMALL_BLOCKS:
+            libc.malloc(size)
 
 
 def run(function: Callable[[], _T], limits: Limits, fresh: bool = False) -> Done[_T] | Failed:

@@ -1,7 +1,7 @@
 """What a model gives for some calls on LiteRT's two sets of kernels, to hold other runs against."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from service.formats.tflite import ModelFile
 from service.runtimes.litert import PLAIN, XNNPACK
@@ -13,6 +13,8 @@ from service.verify.comparison import Comparison
 from service.verify.differences import Differences
 from service.verify.harness import Harness
 from service.verify.subjects import Adapter, Function, Recording, Subject
+
+_BEYOND_ROUNDING = 0.25
 
 
 def _unchanged(function: Function) -> Function:
@@ -49,11 +51,47 @@ class Baseline:
         """Make the same calls on another file, on each runtime that gave outputs, until one disagrees."""
         found = Comparison()
         for runtime, expected in self.recordings.items():
-            evidence = compare(expected, self.harness.subject(runtime, file).adapted(adapter), expected.calls, metric)
+            actual = self.harness.subject(runtime, file).adapted(adapter).in_other_memory()
+            evidence = compare(expected, actual, expected.calls, metric)
             found = found.adding(evidence, f"the result does not run on {runtime.name}")
             if found.mismatch:
                 break
         return found
+
+    def on_plain_kernels(self, original: ModelFile, result: ModelFile, metric: Differences) -> Comparison:
+        """The first call without delegates, for a baseline of XNNPACK alone, which hides faults in planning memory.
+
+        The original takes that time too only if the result does not give what XNNPACK did.
+        """
+        harness, fast = self.harness, self.recordings[XNNPACK]
+        calls, actual = fast.calls[:1], harness.subject(PLAIN, result)
+        ran, right = actual.recorded(calls), {}
+        if isinstance(ran, Recording):
+            across = compare(replace(fast, twins=()), actual := ran, calls, metric).measures
+            right = {each.tensor: each for each in across if not each.is_wrong}
+            if len(right) == len(across):
+                return Comparison(across)
+        expected = reference(harness, PLAIN, original, affords_plain=True).recorded(calls)
+        if isinstance(expected, Failed):
+            return Comparison()
+        evidence = compare(expected, actual, calls, metric)
+        evidence = replace(evidence, measures=[right.get(each.tensor, each) for each in evidence.measures])
+        return Comparison().adding(evidence, f"the result does not run on {PLAIN.name}")
+
+    def gap_to_plain_kernels(self, original: ModelFile, metric: Differences) -> str | None:
+        """How the first call without delegates differs from a baseline of XNNPACK alone, if by more than rounding."""
+        fast = replace(self.recordings[XNNPACK], twins=())
+        evidence = compare(fast, self.harness.subject(PLAIN, original), fast.calls[:1], metric)
+        return next((str(each) for each in evidence.measures if each.error > _BEYOND_ROUNDING), None)
+
+    def disagreement(self, metric: Differences) -> str | None:
+        """How a second run of the recorded model differs from the first, if it does."""
+        for recording in self.recordings.values():
+            if again := recording.source:
+                evidence = compare(replace(recording, twins=()), again.in_other_memory(), recording.calls, metric)
+                if wrong := next((each for each in evidence.measures if each.is_wrong), None):
+                    return str(wrong)
+        return None
 
 
 def reference(harness: Harness, runtime: Runtime, file: ModelFile, affords_plain: bool) -> Subject:

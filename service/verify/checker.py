@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from service.formats.tflite import ModelFile
 from service.rewrite.journal import Rewrite
+from service.rules.schedule.aliasing import overwrites_too_early
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
-from service.verify import choice, coverage, feeds, measure
+from service.verify import choice, coverage, edges, feeds, measure
 from service.verify.baseline import Baseline
 from service.verify.comparison import Check, Comparison
-from service.verify.differences import Differences
+from service.verify.differences import Difference, Differences
 from service.verify.feeds import Feed
 from service.verify.harness import Harness
 from service.verify.inner import InnerChecker, WholeRun
@@ -28,33 +29,57 @@ class _Trial(NamedTuple):
 
     label: str
     feeds: list[Feed]
+    """None for edges, which are compared at the outputs alone."""
     baseline: Baseline
 
 
 class Checker:
     """It runs the original once, and then checks any number of rewritten versions against it.
 
-    Half of the harness's budget goes to the outputs, and half to the inner tensors.
+    Half of the harness's budget goes to the outputs, and half to the inner tensors. With `stays_resizable`, a version
+    must also take the sizes that the original takes without declaring them.
     """
 
     def __init__(
-        self, harness: Harness, tolerance: float | None, rerounds: bool, progress: Callable[[str], object]
+        self,
+        harness: Harness,
+        tolerance: float | None,
+        rerounds: bool,
+        progress: Callable[[str], object],
+        stays_resizable: bool = False,
     ) -> None:
         self._harness, self._original, self._progress = harness, harness.original.model, progress
         self._tolerance, self._rerounds = tolerance, rerounds
         self.band = Band.usual(measure.computes_quantized(self._original), tolerance, rerounds)
         self._trials: list[_Trial] = []
         self._obstacles: list[str] = []
+        self.disagreement: str | None = None
+        """How two runs of the original differ, once that has been seen."""
+        self._is_examined = False
+        self._may_overwrite = any(map(overwrites_too_early, (op for op in self._original.ops() if op.plain)))
+        self._empty_batches: Baseline | None = None
         self._feeds = affordable_feeds(harness)
         if reason := feeds.why_not_compared(self._original):
             self._obstacles.append(f"The whole model: {reason}.")
         else:
             self._run_original()
+        if self._may_overwrite and self._trials and PLAIN not in (first := self._trials[0].baseline).recordings:
+            self.disagreement = first.gap_to_plain_kernels(
+                harness.original, Differences.at_outputs(self._original, self.band)
+            )
+        if self._trials:
+            binding, self._empty_batches = edges.baselines(harness)
+            self._add_edges("unusual inputs", binding)
+        if self._trials and stays_resizable:
+            self._add_edges("sizes that the file does not declare", edges.of_undeclared_sizes(harness))
 
     def check(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Check:
         comparisons: list[Comparison] = []
         for comparison in chain(self._of_outputs(result), self._of_inner_tensors(result, rewrites)):
             comparisons.append(comparison)
+            is_doubtful = comparison.mismatch or any(each.is_noisy for each in comparison.differences)
+            if is_doubtful and self._give_up_unsteady_trials():
+                return self.check(result, rewrites)
             if comparison.mismatch:
                 return Check(self.band.tolerance, comparisons)
         found = Check(self.band.tolerance, comparisons, self._obstacles)
@@ -66,12 +91,28 @@ class Checker:
             found, rewrites_checked=coverage.checked(self._original, result.model, rewrites, seen, ran_whole)
         )
 
+    def lost_sizes(self, result: ModelFile, batch_only: bool) -> str | None:
+        """What goes wrong at sizes that the original takes without declaring them."""
+        return self._mismatch(edges.of_undeclared_sizes(self._harness, batch_only), result)
+
+    def lost_empty_input(self, result: ModelFile) -> str | None:
+        """What goes wrong under XNNPACK with an empty input that the original takes."""
+        return self._mismatch(self._empty_batches, result)
+
+    def _mismatch(self, baseline: Baseline | None, result: ModelFile) -> str | None:
+        return (
+            baseline.compare(result, Differences.at_outputs(self._original, self.band)).mismatch if baseline else None
+        )
+
     def _run_original(self) -> None:
         groups: dict[_Group, list[Feed]] = {group: [] for group in _Group}
         for feed in self._feeds:
             groups[_Group.of(feed)].append(feed)
         work = self._harness.work
         plain_allowance = self._harness.budget / 2 - 2 * work.fast * len(self._feeds)
+        if self._may_overwrite:
+            # Without delegates such an original is no reference, so the result is held to XNNPACK's numbers there.
+            plain_allowance = 0
         for group, chosen in groups.items():
             on_plain = self._harness.plain_runs(chosen, plain_allowance / 2)
             plain_allowance -= 2 * work.plain * on_plain
@@ -97,16 +138,46 @@ class Checker:
         self._trials.append(_Trial(label, chosen, found))
         return True
 
+    def _add_edges(self, kind: str, baseline: Baseline | None) -> None:
+        if baseline:
+            labels = dict.fromkeys(call.label for each in baseline.recordings.values() for call in each.calls)
+            self._trials.append(_Trial(f"{kind} ({len(labels)})", [], baseline))
+
     def _of_outputs(self, result: ModelFile) -> Iterator[Comparison]:
-        for turn, (label, chosen, baseline) in enumerate(self._trials, 1):
+        earlier: Sequence[Difference] = ()
+        for turn, trial in enumerate(self._trials, 1):
             self._progress(f"outputs, {turn} of {len(self._trials)}")
-            found = baseline.compare(result, Differences.at_outputs(self._original, self.band))
-            yield replace(found, inputs=label, used_samples=chosen[0].sample is not None)
+            metric = Differences.at_outputs(self._original, self.band, earlier)
+            found = trial.baseline.compare(result, metric)
+            earlier, used_samples = found.differences, any(feed.sample is not None for feed in trial.feeds)
+            yield replace(
+                found if trial.feeds else found.without_noise(), inputs=trial.label, used_samples=used_samples
+            )
+        ordinary = [each.baseline for each in self._trials if each.feeds]
+        if ordinary and not any(PLAIN in each.recordings for each in ordinary):
+            self._progress("outputs, without delegates")
+            metric = Differences.at_outputs(self._original, self.band, earlier)
+            found = ordinary[0].on_plain_kernels(self._harness.original, result, metric)
+            yield from [replace(found, inputs="one input")] if found.differences or found.failure else []
+
+    def _give_up_unsteady_trials(self) -> bool:
+        """An original that disagrees with itself is no reference. This is looked into once, at the first doubt."""
+        if self._is_examined:
+            return False
+        self._is_examined, metric, count = True, Differences.at_outputs(self._original, self.band), len(self._trials)
+        for trial in list(self._trials):
+            if disagreement := trial.baseline.disagreement(metric):
+                self._trials.remove(trial)
+                self._obstacles.append(f"The whole model on {trial.label}: two runs of the original differ.")
+                # On an edge that is no news, since the original need not take one.
+                self.disagreement = self.disagreement or (disagreement if trial.feeds else None)
+        return len(self._trials) < count
 
     def _of_inner_tensors(self, result: ModelFile, rewrites: Sequence[Rewrite]) -> Iterator[Comparison]:
-        ran = [feed for each in self._trials for feed in each.feeds if (feed.sample or 0) < choice.EARLY_SAMPLES]
+        trials = [each for each in self._trials if each.feeds]
+        ran = [feed for each in trials for feed in each.feeds if (feed.sample or 0) < choice.EARLY_SAMPLES]
         ran.sort(key=lambda feed: self._feeds.index(feed) if feed in self._feeds else 0)
-        fastest = XNNPACK if all(XNNPACK in each.baseline.recordings for each in self._trials) else PLAIN
+        fastest = XNNPACK if all(XNNPACK in each.baseline.recordings for each in trials) else PLAIN
         alone = [feed for feed in self._feeds if (feed.sample or 0) < choice.EARLY_SAMPLES and not feed.grown]
         whole = WholeRun(ran, fastest) if ran else None
         inner = InnerChecker(self._harness, whole, alone, self._tolerance, self._rerounds, self._progress)

@@ -61,7 +61,7 @@ def compare(reference: Subject, subject: Subject, inputs: Calls, metric: Metric[
         # The reference kept to the limit, but a busy machine is a likelier cause than a fault of the subject.
         measures = _measured(reference, replace(subject, seconds=_PATIENCE * subject.seconds), inputs, metric)
     if isinstance(measures, Failed):
-        return Evidence(failure=measures)
+        return Evidence(failure=measures if measures.hit_limit else subject.failure_on(inputs) or measures)
     for twin in reference.twins:
         if not any(map(metric.is_wrong, measures)):
             break

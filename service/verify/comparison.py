@@ -32,6 +32,11 @@ class Comparison:
             return replace(self, failure=f"{what}: {failure.reason}", hit_limit=failure.hit_limit)
         return replace(self, differences=[*self.differences, *evidence.measures])
 
+    def without_noise(self) -> "Comparison":
+        """Without the errors that noise excuses. On odd inputs, they say nothing about the model in use."""
+        telling = [each for each in self.differences if each.is_wrong or each.error <= each.tolerance]
+        return replace(self, differences=telling)
+
     @property
     def mismatch(self) -> str | None:
         return self.failure or next((str(each) for each in self.differences if each.is_wrong), None)
@@ -55,8 +60,12 @@ class Check:
     obstacles: Sequence[str] = ()
     """The comparisons that could not be made, each with the reason."""
     rewrites_checked: Sequence[bool] = ()
-    lost_batch: str | None = None
-    """What goes wrong when the rewritten model is resized to a batch that the original takes."""
+    lost_sizes: str | None = None
+    """What goes wrong when the rewritten model is resized as the original can be."""
+    lost_empty_input: str | None = None
+    """The same for an input without elements, under XNNPACK."""
+    disagreement: str | None = None
+    """How two runs of the original differ from each other."""
 
     @property
     def mismatch(self) -> str | None:

@@ -1,6 +1,6 @@
 """The one maker of inputs: the caller's samples, and seeded arrays that suit each input tensor."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,6 +28,8 @@ class Feed:
     """Whether dynamic dimensions are larger than the sizes stored in the file."""
     seed: int = 0
     """Feeds that differ only in this have other numbers in the same style."""
+    shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    """Other shapes for some inputs, by id."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Inputs:
     def array(self, value: Value, feed: Feed) -> Array:
         if feed.sample is not None and (given := self.samples.get(value.id)):
             return given[feed.sample % len(given)]
-        return (self._seeded.get(value.id) or SeededInput(value)).array(feed.style, feed.grown, feed.seed)
+        seeded = self._seeded.get(value.id) or SeededInput(value)
+        return seeded.array(feed.style, feed.shapes.get(value.id) or seeded.shape(feed.grown), feed.seed)
 
     def calls(self, model: Model, feeds: Iterable[Feed], by_signature: bool = False) -> list[Call]:
         """One call of each entry point for each feed. The main graph is called by position unless `by_signature`."""

@@ -1,9 +1,10 @@
 """What can stand on either side of a comparison: anything that answers calls."""
 
 from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_int
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from multiprocessing.sharedctypes import RawValue
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -16,6 +17,7 @@ from service.sandbox import Failed
 
 _T = TypeVar("_T")
 _CALLS_IN_ONE_LIMIT = 8
+_LOADING = -1
 
 Function = Callable[[Call], list[Array]]
 """A loaded model. Its calls share its state."""
@@ -57,55 +59,72 @@ class Subject:
         twins = [twin.adapted(adapter) for twin in self.twins]
         return Subject(self.name, lambda: adapter(self.load()), self.runner, self.seconds, twins)
 
+    def in_other_memory(self) -> "Subject":
+        """Forked children have one heap, in which a read of stray memory would give the same numbers each time."""
+
+        def load() -> Function:
+            sandbox.scramble_heap()
+            return self.load()
+
+        return replace(self, load=load)
+
     def in_sandbox(self, work: Callable[[], _T], calls: Calls) -> _T | Failed:
         outcome = self.runner.call(self.name, work, time_limit(self.seconds, len(calls)))
         return outcome.value if isinstance(outcome, sandbox.Done) else outcome
 
     def failure_on(self, calls: Calls) -> Failed | None:
+        """It names the call that fails, if that has a label."""
+        turn = _shared_count()
+
         def run() -> None:
             function = self.load()
-            for call in calls:
+            for turn.value, call in enumerate(calls):
                 function(call)
 
-        return self.in_sandbox(run, calls)
+        failure = self.in_sandbox(run, calls)
+        label = calls[turn.value].label if failure and calls and isinstance(calls, Sequence) else ""
+        return replace(failure, reason=f"for {label}, {failure.reason}") if failure and label else failure
 
     def recorded(self, calls: Sequence[Call]) -> "Recording | Failed":
         outputs = self.in_sandbox(lambda: list(map(self.load(), calls)), calls)
-        if isinstance(outputs, Failed):
-            return outputs
-        return replace(Recording.of(self.name, self.runner, calls, outputs), twins=self.twins, source=self)
+        return outputs if isinstance(outputs, Failed) else self._recording(calls, outputs)
 
     def recorded_where_it_runs(self, calls: Sequence[Call]) -> "Recording | Failed":
-        """A recording of those calls that it takes, or why it takes none."""
-        whole = self.recorded(calls)
-        if isinstance(whole, Recording) or len(calls) == 1:
-            return whole
-        taken = self.those_it_takes(calls)
-        return self.recorded(taken) if taken else whole
+        """A recording of those calls that it takes, or why it takes none. One that hits a limit is the last."""
+        turn, left = _shared_count(), list(calls)
+        failure: Failed | None = None
 
-    def those_it_takes(self, calls: Sequence[Call]) -> list[Call]:
-        def takes_each() -> Iterator[bool]:
+        def answers() -> Iterator[list[Array] | None]:
             function = self.load()
-            for call in calls:
+            for turn.value, call in enumerate(left):
                 try:
-                    function(call)
-                    yield True
+                    yield function(call)
                 except Exception:
                     # A call that fails may leave the model half resized.
                     function = self.load()
-                    yield False
+                    yield None
 
-        verdicts = self.in_sandbox(lambda: list(takes_each()), calls)
-        if not isinstance(verdicts, Failed):
-            return list(compress(calls, verdicts))
-        taken = []
-        for call in calls:
-            failure = self.failure_on([call])
-            if failure is None:
-                taken.append(call)
-            elif failure.hit_limit:
-                break
-        return taken
+        while left:
+            turn.value = _LOADING
+            found = self.in_sandbox(lambda: list(answers()), left)
+            if isinstance(found, Failed):
+                failure, is_last = failure or found, found.hit_limit or turn.value == _LOADING
+                left = left[: max(turn.value, 0)] + ([] if is_last else left[turn.value + 1 :])
+                continue
+            outputs = [each for each in found if each is not None]
+            if len(outputs) == len(left):
+                return self._recording(left, outputs)
+            # Those that are left run again, since a model may have state.
+            left = [call for call, each in zip(left, found, strict=True) if each is not None]
+        return failure or (self.failure_on(calls[:1]) if calls else None) or Failed("it has no input", log="")
+
+    def _recording(self, calls: Sequence[Call], outputs: Outputs) -> "Recording":
+        return replace(Recording.of(self.name, self.runner, calls, outputs), twins=self.twins, source=self)
+
+
+def _shared_count() -> c_int:
+    """A number that a child sets, and that outlasts its crash."""
+    return RawValue(c_int, 0)
 
 
 @dataclass(frozen=True, kw_only=True)

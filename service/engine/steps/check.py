@@ -8,7 +8,6 @@ from service.engine.request import Request
 from service.engine.source import Dropped
 from service.errors import InvalidOption
 from service.rewrite.context import EVERYWHERE
-from service.verify import batch
 from service.verify.checker import Checker
 from service.verify.comparison import Check
 
@@ -21,20 +20,39 @@ def check(request: Request, candidate: Candidate) -> Candidate:
     options = request.options
     if not (options.verify and candidate.model.edited):
         return candidate
-    harness = request.harness(candidate.source)
+    harness, stays_resizable = request.harness(candidate.source), candidate.recipe.stays_resizable
     checker = Checker(
-        harness, options.tolerance, options.reround, lambda step: request.progress(f"checking on LiteRT: {step}")
+        harness,
+        options.tolerance,
+        options.reround,
+        lambda step: request.progress(f"checking on LiteRT: {step}"),
+        stays_resizable,
     )
     while candidate.model.edited:
         found = checker.check(candidate.file, candidate.journal.rewrites)
         if found.mismatch is None:
-            lost_batch = batch.lost(harness, candidate.file, checker.band) if found.of_outputs else None
-            found = replace(found, rewrites_checked=_with_back_end(candidate, found), lost_batch=lost_batch)
-            return replace(candidate, check=found)
+            return replace(candidate, check=_completed(found, request, candidate, checker))
         if not candidate.journal.rewrites:
             raise InvalidOption(f"Fixing the model's sizes changes its results: {found.mismatch}. Try other sizes.")
         candidate = _without_culprit(candidate, found.mismatch, checker)
+    if checker.disagreement:
+        return replace(candidate, check=Check(checker.band.tolerance, [], disagreement=checker.disagreement))
     return candidate
+
+
+def _completed(found: Check, request: Request, candidate: Candidate, checker: Checker) -> Check:
+    """With what is worth a finding, and is no reason to drop a rewrite."""
+    lost_sizes = None
+    if found.of_outputs and not candidate.recipe.stays_resizable:
+        # Where sizes were fixed on purpose, only a lost batch is worth a word.
+        lost_sizes = checker.lost_sizes(candidate.file, batch_only=request.is_static or bool(candidate.source.pinned))
+    return replace(
+        found,
+        rewrites_checked=_with_back_end(candidate, found),
+        lost_sizes=lost_sizes,
+        lost_empty_input=checker.lost_empty_input(candidate.file),
+        disagreement=checker.disagreement,
+    )
 
 
 def _with_back_end(candidate: Candidate, found: Check) -> list[bool]:

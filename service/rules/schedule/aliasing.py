@@ -76,10 +76,14 @@ def is_protective_copy(op: Op) -> bool:
     return _is_still_needed(op.input, user)
 
 
+def overwrites_too_early(op: Op) -> list[Value]:
+    """The operands that the op may overwrite while another op still needs them."""
+    return [value for value in op.inputs if _may_overwrite(op, value) and _is_still_needed(value, op)]
+
+
 @safeguard(*_OVERWRITE)
 def copy_before_overwrite(op: Op, build: RuleBuilder) -> Outcome:
     """An op gets a copy of a reshaped tensor where LiteRT's plain kernels would overwrite it too early."""
-    for value in op.inputs:
-        if _may_overwrite(op, value) and _is_still_needed(value, op):
-            return build.copy(op, [_copy_of(build, value) if operand is value else operand for operand in op.inputs])
+    for value in overwrites_too_early(op):
+        return build.copy(op, [_copy_of(build, value) if operand is value else operand for operand in op.inputs])
     return None
