@@ -95,4 +95,11 @@ def conversion(imported: Imported, harness: Harness, tolerance: float | None) ->
         sentence = f"{came_as}. The conversion's results were not compared: {found.reason.rstrip('.')}."
         return report(sentence=sentence, compared=False)
     sentence = f"{came_as}, and agrees with {found.framework} within {found.error:.2g}."
-    return report(sentence=sentence, compared=True, largest_error=found.error, tolerance=found.tolerance)
+    return report(
+        sentence=sentence,
+        compared=True,
+        largest_error=found.error,
+        tolerance=found.tolerance,
+        gap=found.gap,
+        empty_input=found.empty_input,
+    )

@@ -63,7 +63,7 @@ def read_back(text: Path, harness: Harness, tolerance: float | None) -> list[str
     if isinstance(calls, NotCompared):
         expected: FrameworkRun | NotCompared = calls
     else:
-        run = harness.run(PLAIN, original, calls)
+        run = harness.subject(PLAIN, original).recorded(calls)
         expected = (
             NotCompared(run.reason) if isinstance(run, Failed) else FrameworkRun("the .tflite", calls, run.outputs)
         )

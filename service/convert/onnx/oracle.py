@@ -1,0 +1,137 @@
+"""ONNX Runtime as the reference for a conversion: for its outputs, and for each node on its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from service.convert import isolation
+from service.convert.job import ImportJob
+from service.convert.onnx import importer, loading, unsigned
+from service.convert.onnx.walk import title
+from service.convert.reference import Cause, FrameworkRun, NotCompared
+from service.formats import tflite
+from service.formats.tflite import ModelFile
+from service.ir.types import Array
+from service.runtimes.litert import PLAIN
+from service.runtimes.onnx_runtime import OnnxRuntime
+from service.runtimes.protocol import Call
+from service.sandbox import Failed
+from service.verify import regions
+from service.verify.compare import compare
+from service.verify.differences import Differences
+from service.verify.harness import Harness
+from service.verify.measure import Band
+from service.verify.subjects import Function, Subject
+
+_RUNTIME = OnnxRuntime(optimizes=False)
+_DRAWS = "it draws random numbers, so send samples that turn its noise off"
+
+
+def reference_file(source: onnx.ModelProto, path: Path) -> Path:
+    """`path`, or a copy that ONNX Runtime computes rightly on any processor. It may edit `source`."""
+    if not unsigned.has_products(source):
+        return path
+    unsigned.make_unsigned(source)
+    onnx.save_model(source, copy := path.with_name(f"{path.name}.unsigned.onnx"))
+    return copy
+
+
+def _subject(job: ImportJob, path: Path) -> Subject:
+    own = Subject.of_file(_RUNTIME, path, job.runner, isolation.seconds_for(job.source))
+    # A session outlasts a call that it refuses.
+    return replace(own, load=cache(own.load))
+
+
+def expected(job: ImportJob, path: Path, traits: loading.Traits) -> FrameworkRun | NotCompared:
+    """For those of the calls that it runs, with one result. A model may refuse some sizes, or some indices."""
+    calls = job.make_calls(job.destination, may_fail=True)
+    if isinstance(calls, NotCompared):
+        return calls
+    subject = _subject(job, path)
+    found = (subject.adapted(_twice) if traits.is_random else subject).recorded_where_it_runs(calls)
+    if not isinstance(found, Failed):
+        return FrameworkRun(_RUNTIME.name, list(found.calls), found.outputs, traits.rounds)
+    if found.reason == _DRAWS:
+        return NotCompared(_DRAWS)
+    return NotCompared(f"{_RUNTIME.name} runs it on none of the inputs, so send samples: {found.reason}")
+
+
+def _twice(function: Function) -> Function:
+    def run(call: Call) -> list[Array]:
+        first = function(call)
+        if not all(map(np.array_equal, first, function(call))):
+            raise ValueError(_DRAWS)
+        return first
+
+    return run
+
+
+def cause(job: ImportJob, path: Path, calls: Sequence[Call], band: Band) -> Cause:
+    """Why the outputs differ for these calls, from a model on both sides that gives every tensor."""
+    theirs, ours = path.with_name(f"{path.name}.every.onnx"), path.with_name(f"{path.name}.every.tflite")
+    exposed = job.runner.call(
+        "The ONNX importer", lambda: _expose(job, path, theirs, ours), isolation.seconds_for(path)
+    )
+    if isinstance(exposed, Failed):
+        return Cause(f"The node at fault was not found: {exposed.reason.rstrip('.')}.")
+    harness = Harness.of(job.runner, ModelFile(tflite.read(ours), ours), path.parent)
+    every = _EveryTensor(harness, _subject(job, theirs), [Call(call.inputs) for call in calls])
+    alone = every.first_difference(band, is_local=True)
+    found = alone or every.first_difference(band, is_local=False)
+    if isinstance(found, Failed):
+        return Cause(f"The node at fault was not found: {found.reason.rstrip('.')}.")
+    if found is None:
+        return Cause("No node differs on its own.")
+    node, error = exposed.value[found[0]], found[1]
+    if alone:
+        return Cause(f"The first node that differs is the {node}, by {error:.2g}.")
+    return Cause(f"Each node agrees on its own, and the {node} magnifies their rounding.", is_rounding=True)
+
+
+def _expose(job: ImportJob, path: Path, theirs: Path, ours: Path) -> list[str]:
+    """Write both models, and name the node that makes each of their outputs."""
+    source = loading.load(path)
+    model = importer.to_model(source, path.parent, job.options, every_tensor=True)
+    tflite.write(model, ours)
+    names = [name for name, _ in model.signatures[0].outputs]
+    makers = {name: f"{node.op_type} {title(node)}" for node in source.graph.node for name in node.output}
+    unsigned.make_unsigned(source)
+    del source.graph.output[:]
+    source.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    onnx.save_model(source, theirs)
+    return [makers[name] for name in names]
+
+
+@dataclass(frozen=True)
+class _EveryTensor:
+    """As calls, it gives the inputs followed by all that ONNX Runtime computes from them, one call at a time."""
+
+    harness: Harness
+    theirs: Subject
+    calls: Sequence[Call]
+
+    def __iter__(self) -> Iterator[Call]:
+        function, outputs = self.theirs.load(), self.harness.original.model.graphs[0].outputs
+        for call in self.calls:
+            arrays = (array.astype(value.dtype.numpy) for value, array in zip(outputs, function(call), strict=True))
+            yield Call([*call.inputs, *arrays])
+
+    def __len__(self) -> int:
+        return len(self.calls)
+
+    def first_difference(self, band: Band, is_local: bool) -> tuple[int, float] | Failed | None:
+        """The place of the first tensor that differs, and its error. With `is_local` every node gets their operands."""
+        graph = self.harness.original.model.graphs[0]
+        places = {value.id: at for at, value in enumerate(graph.outputs)}
+        cuts = regions.shared_tensors(graph, graph) & places.keys() if is_local else set()
+        file = self.harness.write(regions.last_steps(graph, graph.outputs, cuts))
+        given = regions.given([value.id for value in graph.inputs + graph.outputs], file.model.graphs[0].inputs)
+        theirs = replace(self.theirs, load=lambda: lambda call: list(call.inputs[len(graph.inputs) :]))
+        metric = Differences(band, lambda call: graph.outputs)
+        evidence = compare(theirs, self.harness.subject(PLAIN, file).adapted(given), self, metric)
+        wrong = ((places[each.tensor], each.error) for each in evidence.measures if each.is_wrong)
+        return evidence.failure or evidence.obstacle or next(wrong, None)
