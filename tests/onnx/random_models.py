@@ -360,7 +360,7 @@ def ranking(g):
         count = g.op("Min", _count(g, 0, 3), _size(g, x, axis))
         return g.op(kind, x, count, axis=axis, largest=g.integer(0, 1), results=2)
     # The standard gives no best of nothing.
-    g.avoid(x.sizes(axis))
+    g.avoid(*(_shape(x) if kind == "Hardmax" and g.opset < 13 else [x.sizes(axis)]))
     if kind == "Hardmax":
         return g.op(kind, x, axis=axis)
     return g.op(kind, x, axis=axis, keepdims=g.integer(0, 1), **g.choice({}, {"select_last_index": 1}))
