@@ -43,7 +43,7 @@ def test_another_answer_for_a_constant_input_is_a_caution(result_of, monkeypatch
 
 def test_a_model_that_magnifies_rounding_is_not_refused(result_of, monkeypatch):
     # For small numbers these two differ by no more than rounding might.
-    monkeypatch.setitem(TRANSLATIONS, "Sin", TRANSLATIONS["Identity"])
+    monkeypatch.setitem(TRANSLATIONS, "Sin", TRANSLATIONS["Tanh"])
     data = model(
         """(float[4, 64] x) => (float[4, 64] y) {
             bounded = Tanh (x)
