@@ -58,7 +58,7 @@ class Baseline:
                 break
         return found
 
-    def on_plain_kernels(self, original: ModelFile, result: ModelFile, metric: Differences) -> Comparison:
+    def on_plain_kernels(self, original: ModelFile, result: ModelFile, metric: Differences) -> Comparison | None:
         """The first call without delegates, for a baseline of XNNPACK alone, which hides faults in planning memory.
 
         The original takes that time too only if the result does not give what XNNPACK did.
@@ -73,7 +73,7 @@ class Baseline:
                 return Comparison(across)
         expected = reference(harness, PLAIN, original, affords_plain=True).recorded(calls)
         if isinstance(expected, Failed):
-            return Comparison()
+            return None
         evidence = compare(expected, actual, calls, metric)
         evidence = replace(evidence, measures=[right.get(each.tensor, each) for each in evidence.measures])
         return Comparison().adding(evidence, f"the result does not run on {PLAIN.name}")

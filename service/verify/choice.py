@@ -11,6 +11,10 @@ SEEDED = (Feed(Style.NORMAL), Feed(Style.POSITIVE), Feed(Style.WIDE))
 """These suit every input."""
 
 
+def is_early(feed: Feed) -> bool:
+    return (feed.sample or 0) < EARLY_SAMPLES
+
+
 def realistic(inputs: Inputs) -> list[Feed]:
     """Numbers of a size that the model may well meet in use."""
     suited = inputs.suited_feeds([Style.CENTRED, Style.PADDED])

@@ -4,6 +4,7 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from api_schemas.options import DEFAULT_BUDGET
 from service.formats.tflite import ModelFile
@@ -17,6 +18,8 @@ from service.verify.budget import Work, affordable
 from service.verify.feeds import Feed, Inputs, why_not_fed
 from service.verify.samples import Samples
 from service.verify.subjects import Subject, time_limit
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ class Harness:
         own = Subject.of_file(runtime, file.path, self.runner, self.seconds)
         return replace(own, twins=[self.subject(twin, file) for twin in twins])
 
-    def affordable(self, wanted: list[Feed], share: float, least: int) -> list[Feed]:
-        """The first feeds, as far as that share of the budget pays for one run of each under XNNPACK."""
+    def affordable(self, wanted: list[_T], share: float, least: int) -> list[_T]:
+        """The first inputs, as far as that share of the budget pays for one run of each under XNNPACK."""
         return wanted[: affordable(wanted, share * self.budget, self.work.fast, least)]
 
     def plain_runs(self, wanted: Sequence[object], allowance: float) -> int:

@@ -35,8 +35,8 @@ def check(request: Request, candidate: Candidate) -> Candidate:
         if not candidate.journal.rewrites:
             raise InvalidOption(f"Fixing the model's sizes changes its results: {found.mismatch}. Try other sizes.")
         candidate = _without_culprit(candidate, found.mismatch, checker)
-    if checker.disagreement:
-        return replace(candidate, check=Check(checker.band.tolerance, [], disagreement=checker.disagreement))
+    if disagreement := checker.outputs.disagreement:
+        return replace(candidate, check=Check(checker.band.tolerance, [], disagreement=disagreement))
     return candidate
 
 
@@ -45,13 +45,14 @@ def _completed(found: Check, request: Request, candidate: Candidate, checker: Ch
     lost_sizes = None
     if found.of_outputs and not candidate.recipe.stays_resizable:
         # Where sizes were fixed on purpose, only a lost batch is worth a word.
-        lost_sizes = checker.lost_sizes(candidate.file, batch_only=request.is_static or bool(candidate.source.pinned))
+        lost_sizes = checker.outputs.lost_sizes(
+            candidate.file, batch_only=request.is_static or bool(candidate.source.pinned)
+        )
     return replace(
         found,
         rewrites_checked=_with_back_end(candidate, found),
         lost_sizes=lost_sizes,
-        lost_empty_input=checker.lost_empty_input(candidate.file),
-        disagreement=checker.disagreement,
+        lost_empty_input=checker.outputs.lost_empty_input(candidate.file),
     )
 
 

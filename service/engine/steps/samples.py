@@ -9,8 +9,8 @@ from service.quantization.fit import MOST_SAMPLES
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
 from service.verify import feeds
-from service.verify.checker import affordable_feeds
 from service.verify.feeds import Feed
+from service.verify.outputs import affordable_feeds
 from service.verify.samples import MAX_SAMPLES
 from service.verify.seeded import Style
 
