@@ -26,7 +26,7 @@ from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
 from service.runtimes.timing import Entrant
 from service.sandbox import Failed
-from service.verify.measure import relative_norm
+from service.verify.metrics.measure import relative_norm
 from tests.servers import serving
 
 ONNX2TF = Path(os.environ.get("ONNX2TF", ROOT / ".cache/onnx2tf/bin/onnx2tf"))

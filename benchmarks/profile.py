@@ -17,8 +17,8 @@ from service.ir.form import form
 from service.ir.text import op_text
 from service.runtimes.litert import XNNPACK
 from service.verify import regions
-from service.verify.feeds import Feed, Inputs
-from service.verify.seeded import Style
+from service.verify.inputs.feeds import Feed, Inputs
+from service.verify.inputs.seeded import Style
 
 SHOWN = 6
 

@@ -20,8 +20,8 @@ from service.optimize import optimize
 from service.quantization.accuracy import FloatReference, least_agreement, worst
 from service.runtimes.litert import XNNPACK
 from service.sandbox import Failed
-from service.verify.feeds import Feed, Inputs
-from service.verify.samples import SampleFile
+from service.verify.inputs.feeds import Feed, Inputs
+from service.verify.inputs.samples import SampleFile
 
 RECIPES = ("dynamic_wi8_afp32", "weight_only_wi8_afp32", "dynamic_wi4_afp32", "dynamic_wi4b32_afp32")
 RUN_PEER = """

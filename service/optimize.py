@@ -29,7 +29,7 @@ from service.runtimes.runner import Runner
 from service.sandbox import DEFAULT_MEMORY_BYTES
 from service.targets import profiles
 from service.verify.harness import Harness
-from service.verify.samples import SampleFile
+from service.verify.inputs.samples import SampleFile
 
 _FOR_ONE_MODEL = (
     *("samples", "shape", "io", "take", "drop", "quantize", "tune", "devices"),

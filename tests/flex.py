@@ -11,7 +11,7 @@ from service.formats.tflite.extras import OpExtras
 from service.ir.graph import Value
 from service.ir.kinds import Kind
 from service.ir.types import Buffer, DType
-from service.verify.definitions import DEFINITIONS
+from service.verify.checks.definitions import DEFINITIONS
 from tests.graphs import GraphMaker, kinds, rewritten, run
 
 _FIELDS = {str: "s", bool: "b", int: "i"}

@@ -9,7 +9,7 @@ from api_schemas import InspectOptions, OptimizeOptions
 from service.formats.tflite import read_bytes
 from service.inspection import inspect
 from service.optimize import optimize
-from service.verify.measure import computes_quantized
+from service.verify.metrics.measure import computes_quantized
 from tests.conftest import ROOT, need
 from tests.peers.classic import openings
 from tests.random_graphs import random_model

@@ -5,8 +5,8 @@ from service.formats import tflite
 from service.ir.kinds import Kind
 from service.rewrite import rule
 from service.rules.simplify.activation import fuse_activation
-from service.verify import sizes
-from service.verify.feeds import Feed, Inputs
+from service.verify.inputs import sizes
+from service.verify.inputs.feeds import Feed, Inputs
 from tests.edge_faults import FAULTS
 from tests.graphs import INT, kinds, run
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from service.ir.graph import Value
 from service.ir.types import DType, Quant
-from service.verify.measure import Band, Gauge
+from service.verify.metrics.measure import Band, Gauge
 
 FLOAT = Gauge(Value(DType.FLOAT32), Band.usual(quantized=False))
 HYBRID = Gauge(Value(DType.FLOAT32), Band.usual(quantized=True))

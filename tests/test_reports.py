@@ -23,7 +23,7 @@ from service.rewrite import rule
 from service.runtimes.litert import XNNPACK
 from service.targets.gpu.backend import Accelerator
 from service.verify import backend
-from service.verify.measure import Gauge
+from service.verify.metrics.measure import Gauge
 from tests.calls import JSON, problem
 from tests.conftest import ROOT
 from tests.graphs import typed

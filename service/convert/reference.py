@@ -16,13 +16,14 @@ from service.ir.pin import pin
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed
-from service.verify import choice, edges, feeds, measure
 from service.verify.compare import Evidence, compare
-from service.verify.differences import Difference, Differences
-from service.verify.feeds import Inputs
 from service.verify.harness import Harness
-from service.verify.measure import Band
-from service.verify.samples import SampleFile
+from service.verify.inputs import choice, edges, feeds
+from service.verify.inputs.feeds import Inputs
+from service.verify.inputs.samples import SampleFile
+from service.verify.metrics import measure
+from service.verify.metrics.differences import Difference, Differences
+from service.verify.metrics.measure import Band
 from service.verify.subjects import Recording, Subject
 
 # Other kernels sum in another order.

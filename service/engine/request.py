@@ -15,9 +15,9 @@ from service.ir.kinds import Kind
 from service.ir.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes
 from service.runtimes.runner import Runner
 from service.targets.target import Target
-from service.verify.feeds import Inputs
 from service.verify.harness import Harness
-from service.verify.samples import MAX_SAMPLES, SampleFile
+from service.verify.inputs.feeds import Inputs
+from service.verify.inputs.samples import MAX_SAMPLES, SampleFile
 
 _ABOUT_QUANTIZING = ("max_error", "min_agreement", "precision", "fp16_arithmetic")
 _CARRIED_OUT_BY = {

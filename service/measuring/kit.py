@@ -26,10 +26,10 @@ from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
 from service.sandbox import Failed
-from service.verify import feeds
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.seeded import Style
+from service.verify.inputs import feeds
+from service.verify.inputs.feeds import Feed
+from service.verify.inputs.seeded import Style
 
 _STYLES = (Style.NORMAL, Style.POSITIVE, Style.ONES)
 _GONE = "The server no longer holds the original for you. Post it again, and then measure."

@@ -18,7 +18,7 @@ from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call, Runtime, Session
 from service.runtimes.runner import Runner
 from service.sandbox import Failed
-from service.verify.measure import relative_norm
+from service.verify.metrics.measure import relative_norm
 
 _RUNTIMES: dict[Literal["cpu", "gpu"], Runtime] = {"cpu": XNNPACK, "gpu": gpu.GPU_FP16}
 _WARM_SECONDS, _TIMED_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.2, 1, 5, 10_000

@@ -21,8 +21,8 @@ from service.runtimes.protocol import Call, Runtime
 from service.sandbox import Failed
 from service.verify.baseline import recorded_once
 from service.verify.compare import Metric, Pair, compare
-from service.verify.feeds import Feed, translated
 from service.verify.harness import Harness
+from service.verify.inputs.feeds import Feed, translated
 from service.verify.subjects import Function, Subject
 
 _M = TypeVar("_M")

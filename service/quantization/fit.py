@@ -7,8 +7,8 @@ from service.ir.graph import Model
 from service.ir.text import printable, type_text
 from service.quantization import carried
 from service.quantization.precision import STATIC
-from service.verify import feeds
-from service.verify.samples import SampleFile, refuse_where
+from service.verify.inputs import feeds
+from service.verify.inputs.samples import SampleFile, refuse_where
 
 MOST_SAMPLES = 512
 

@@ -11,7 +11,7 @@ from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.types import Array, Buffer, DType, Quant
 from service.quantization import ranges
-from service.verify.samples import quantized
+from service.verify.inputs.samples import quantized
 
 _FLOAT = Value(DType.FLOAT32)
 _HUGE = 1e30

@@ -10,7 +10,7 @@ from api_schemas import OutputMeasure
 from service.ir.types import Array
 from service.quantization import confidence
 from service.quantization.outputs import Part, Scores
-from service.verify.measure import finite_mask
+from service.verify.metrics.measure import finite_mask
 
 TOTAL_LOSS = 1000.0
 # The error of a row that is all but zero is measured against this share of the usual row.

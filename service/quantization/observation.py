@@ -20,8 +20,8 @@ from service.runtimes.litert import PLAIN, XNNPACK, Cpu, InterpreterSession
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import regions
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
+from service.verify.inputs.feeds import Feed
 
 _TENSOR_BYTES_AT_ONCE, _ROW_BYTES = 384 << 20, 384 << 20
 _MOST_ROWS, _MOST_JUDGING_ROWS = 4096, 384

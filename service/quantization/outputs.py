@@ -13,7 +13,7 @@ from service.ir.kinds import Kind
 from service.ir.origin import Origin
 from service.ir.table import Trait
 from service.ir.types import Array
-from service.verify import parts
+from service.verify.metrics import parts
 
 _LOOK_BACK = 12
 # A layer with no more results than this may give coordinates, whose offset matters.

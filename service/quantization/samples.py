@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from service.verify.budget import affordable
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.seeded import Style
+from service.verify.inputs.feeds import Feed
+from service.verify.inputs.seeded import Style
 
 _MADE_UP = (Style.NORMAL, Style.POSITIVE)
 _MOST_FITTING, _MOST_CHOOSING, _MOST_PROBING = 64, 32, 4

@@ -16,7 +16,7 @@ from service.report.verification import excusing_noise, informative, noise_claus
 from service.rewrite.journal import OpNote
 from service.targets.target import Advice, Target
 from service.verify.backend import Answer, Backend, Fp16Answer, State
-from service.verify.differences import Difference
+from service.verify.metrics.differences import Difference
 
 _VARIABLES = (Kind.VAR_HANDLE, Kind.READ_VARIABLE, Kind.ASSIGN_VARIABLE, Kind.CALL_ONCE)
 _CONTROL_FLOW = (Kind.WHILE, Kind.IF)

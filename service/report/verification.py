@@ -9,7 +9,7 @@ from service.engine.build import Candidate
 from service.engine.source import Revision
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.verify.comparison import Check
-from service.verify.differences import Difference
+from service.verify.metrics.differences import Difference
 
 
 def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:

@@ -12,14 +12,15 @@ from service.formats.tflite import ModelFile
 from service.ir.graph import Op
 from service.runtimes.protocol import Outputs
 from service.sandbox import Failed
-from service.verify import choice, measure
 from service.verify.baseline import recorded_once
 from service.verify.compare import compare
-from service.verify.differences import Difference, Differences
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.measure import Band
-from service.verify.seeded import Style
+from service.verify.inputs import choice
+from service.verify.inputs.feeds import Feed
+from service.verify.inputs.seeded import Style
+from service.verify.metrics import measure
+from service.verify.metrics.differences import Difference, Differences
+from service.verify.metrics.measure import Band
 from service.verify.subjects import Recording
 
 # The tolerance is wider than on the CPU, so a small channel can be measured more closely before rounding shows.

@@ -10,8 +10,8 @@ from service.runtimes.protocol import Call, Runtime
 from service.sandbox import Failed
 from service.verify.compare import compare
 from service.verify.comparison import Comparison
-from service.verify.differences import Differences
 from service.verify.harness import Harness
+from service.verify.metrics.differences import Differences
 from service.verify.subjects import Adapter, Function, Recording, Subject
 
 _BEYOND_ROUNDING = 0.25

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from service.verify.compare import Evidence
-from service.verify.differences import Difference
+from service.verify.metrics.differences import Difference
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from service.runtimes.runner import Execution, Runner
 from service.runtimes.timing import Entrant, Timing
 from service.sandbox import Failed
 from service.verify.budget import Work, affordable
-from service.verify.feeds import Feed, Inputs, why_not_fed
-from service.verify.samples import Samples
+from service.verify.inputs.feeds import Feed, Inputs, why_not_fed
+from service.verify.inputs.samples import Samples
 from service.verify.subjects import Subject, time_limit
 
 _T = TypeVar("_T")

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from service.ir.graph import ABSENT, Graph, Model, Op, Value, reachable
 from service.ir.kinds import Kind
 from service.runtimes.protocol import Call
-from service.verify.feeds import can_feed
+from service.verify.inputs.feeds import can_feed
 from service.verify.subjects import Adapter
 
 _T = TypeVar("_T")

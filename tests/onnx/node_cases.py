@@ -20,7 +20,7 @@ from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
 from service.sandbox import Failed
-from service.verify.feeds import why_not_compared
+from service.verify.inputs.feeds import why_not_compared
 from tests.onnx.models import on_onnx_runtime
 
 RIGHT, RIGHT_IF_CONSTANT, REFUSED, RANDOM = "right", "right if constant", "refused", "random"

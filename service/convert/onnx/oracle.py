@@ -22,9 +22,9 @@ from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import regions
 from service.verify.compare import compare
-from service.verify.differences import Differences
 from service.verify.harness import Harness
-from service.verify.measure import Band
+from service.verify.metrics.differences import Differences
+from service.verify.metrics.measure import Band
 from service.verify.subjects import Function, Subject
 
 _RUNTIME = OnnxRuntime(optimizes=False)

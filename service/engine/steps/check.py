@@ -8,7 +8,7 @@ from service.engine.request import Request
 from service.engine.source import Dropped
 from service.errors import InvalidOption
 from service.rewrite.context import EVERYWHERE
-from service.verify.checker import Checker
+from service.verify.checks.checker import Checker
 from service.verify.comparison import Check
 
 _MOST_DROPPED = 8

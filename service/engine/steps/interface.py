@@ -12,8 +12,9 @@ from service.ir.graph import Model
 from service.ir.interface import Note, flatten, narrow, quantize
 from service.ir.state import state
 from service.ir.take import take
-from service.verify import interface, measure
-from service.verify.measure import Band
+from service.verify.checks import interface
+from service.verify.metrics import measure
+from service.verify.metrics.measure import Band
 
 _CHANGES = {"state": state, "narrow": narrow, "flatten": flatten, "nhwc": channels_last, "quantize": quantize}
 

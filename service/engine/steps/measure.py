@@ -9,7 +9,7 @@ from service.engine.source import Source
 from service.runtimes.litert import XNNPACK
 from service.runtimes.timing import Entrant, Speed
 from service.sandbox import Failed
-from service.verify.feeds import Feed, Inputs, why_not_fed
+from service.verify.inputs.feeds import Feed, Inputs, why_not_fed
 
 _QUICK_SECONDS, _CONFIRMING_SECONDS, _BENCHMARK_SECONDS = 0.05, 0.25, 2
 # Another framework's time includes that of its Python binding, about this much. LiteRT's does not.

@@ -8,11 +8,11 @@ from service.errors import InvalidSamples
 from service.quantization.fit import MOST_SAMPLES
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
-from service.verify import feeds
-from service.verify.feeds import Feed
-from service.verify.outputs import affordable_feeds
-from service.verify.samples import MAX_SAMPLES
-from service.verify.seeded import Style
+from service.verify.checks.outputs import affordable_feeds
+from service.verify.inputs import feeds
+from service.verify.inputs.feeds import Feed
+from service.verify.inputs.samples import MAX_SAMPLES
+from service.verify.inputs.seeded import Style
 
 
 def require_samples_run(request: Request, source: Source) -> None:

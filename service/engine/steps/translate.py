@@ -11,8 +11,8 @@ from service.formats.tflite import ModelFile
 from service.rewrite import Context, Rule, driver
 from service.rewrite.journal import Rewrite
 from service.targets.pipelines import REPAIRS, TRANSLATIONS
-from service.verify import translations
-from service.verify.measure import Band, computes_quantized
+from service.verify.checks import translations
+from service.verify.metrics.measure import Band, computes_quantized
 
 
 def translate(request: Request, source: Source) -> Source:

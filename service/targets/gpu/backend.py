@@ -10,12 +10,13 @@ from service.runtimes.gpu import BUFFER_TYPES, GPU_FLOAT32, GPU_FP16
 from service.runtimes.protocol import Runtime
 from service.sandbox import Failed
 from service.targets.gpu import fp16
-from service.verify import backend, feeds
+from service.verify import backend
 from service.verify.backend import Answer, Backend, Fp16Answer, RefusedKind, State
-from service.verify.differences import Differences
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.measure import Band
+from service.verify.inputs import feeds
+from service.verify.inputs.feeds import Feed
+from service.verify.metrics.differences import Differences
+from service.verify.metrics.measure import Band
 
 _FP16_TOLERANCE = 0.05
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the CPU", re.DOTALL)

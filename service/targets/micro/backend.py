@@ -10,10 +10,11 @@ from service.ir.graph import Model, Op
 from service.ir.kinds import Kind
 from service.runtimes.micro import Micro
 from service.sandbox import Failed
-from service.verify import backend, feeds
+from service.verify import backend
 from service.verify.backend import Answer, Backend, State
-from service.verify.differences import Differences
 from service.verify.harness import Harness
+from service.verify.inputs import feeds
+from service.verify.metrics.differences import Differences
 from service.verify.subjects import Recording
 
 _SPARE_ARENA_BYTES = 8 << 20

@@ -10,10 +10,10 @@ from service.ir.graph import Graph
 from service.ir.types import Array
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Runtime
-from service.verify import edges, sizes
 from service.verify.baseline import Baseline, reference
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
+from service.verify.inputs import edges, sizes
+from service.verify.inputs.feeds import Feed
 from service.verify.subjects import Function, Recording, Subject
 
 

@@ -1,4 +1,4 @@
-"""Comparing the outputs of whole models. The original runs once, and any number of rewritten versions are held to it."""
+"""Comparing the outputs of whole models. The original runs once, and all rewritten versions are held to it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,15 +9,16 @@ from service.formats.tflite import ModelFile
 from service.rules.schedule.aliasing import overwrites_too_early
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
-from service.verify import choice, feeds, on_edges
 from service.verify.baseline import Baseline
+from service.verify.checks import on_edges
+from service.verify.checks.inner import WholeRun
 from service.verify.comparison import Comparison
-from service.verify.differences import Difference, Differences
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.inner import WholeRun
-from service.verify.measure import Band
-from service.verify.seeded import Style
+from service.verify.inputs import choice, feeds
+from service.verify.inputs.feeds import Feed
+from service.verify.inputs.seeded import Style
+from service.verify.metrics.differences import Difference, Differences
+from service.verify.metrics.measure import Band
 
 
 class _Trial(NamedTuple):

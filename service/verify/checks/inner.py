@@ -12,14 +12,17 @@ from service.ir.types import Array
 from service.runtimes import protocol
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Runtime
-from service.verify import feeds, inner_plan, measure, regions
+from service.verify import regions
 from service.verify.baseline import reference
+from service.verify.checks import inner_plan
 from service.verify.compare import compare
 from service.verify.comparison import Comparison
-from service.verify.differences import Differences
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.measure import Band
+from service.verify.inputs import feeds
+from service.verify.inputs.feeds import Feed
+from service.verify.metrics import measure
+from service.verify.metrics.differences import Differences
+from service.verify.metrics.measure import Band
 from service.verify.regions import Probe
 
 # An inner tensor may be a small difference of large ones, which magnifies rounding.

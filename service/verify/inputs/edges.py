@@ -8,10 +8,10 @@ from service.ir.graph import Model
 from service.ir.kinds import Kind
 from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call, Runtime
-from service.verify import sizes
 from service.verify.budget import Work
-from service.verify.feeds import Feed, Inputs
-from service.verify.seeded import Style
+from service.verify.inputs import sizes
+from service.verify.inputs.feeds import Feed, Inputs
+from service.verify.inputs.seeded import Style
 
 SHARE_OF_BUDGET = 1 / 8
 """For all edges on one runtime."""

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from service.verify.feeds import Feed, Inputs
-from service.verify.seeded import Style
+from service.verify.inputs.feeds import Feed, Inputs
+from service.verify.inputs.seeded import Style
 
 EARLY_SAMPLES = 4
 """This many of the caller's samples come before made-up inputs, and only the thorough list has more."""

@@ -13,8 +13,8 @@ from service.ir.kinds import Kind
 from service.ir.shapes import ShapeError, Unknown
 from service.ir.table import Trait
 from service.ir.types import Array, DType
-from service.verify import landmarks
-from service.verify.landmarks import Landmark
+from service.verify.inputs import landmarks
+from service.verify.inputs.landmarks import Landmark
 
 _SEED = 7
 _LOOK_AHEAD = 6

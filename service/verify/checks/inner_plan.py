@@ -8,7 +8,7 @@ from service.ir.form import form
 from service.ir.graph import Graph, Op
 from service.verify import budget, regions
 from service.verify.budget import Work
-from service.verify.feeds import Feed
+from service.verify.inputs.feeds import Feed
 from service.verify.regions import Probe
 
 BATCH_BYTES = 64 << 20

@@ -11,9 +11,9 @@ from service.ir.kinds import Kind
 from service.ir.text import printable
 from service.ir.types import Array
 from service.runtimes.protocol import Call
-from service.verify import measure
 from service.verify.compare import Metric, Pair
-from service.verify.measure import Band, Gauge
+from service.verify.metrics import measure
+from service.verify.metrics.measure import Band, Gauge
 
 NOISE_FACTOR = 3
 # An error beyond this that only noise excuses could as well be a wrong rewrite.

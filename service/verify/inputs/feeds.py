@@ -11,8 +11,8 @@ from service.ir.graph import Model, Value
 from service.ir.table import RANDOM
 from service.ir.types import Array, DType
 from service.runtimes.protocol import Call
-from service.verify.samples import Samples, quantized
-from service.verify.seeded import SeededInput, Style
+from service.verify.inputs.samples import Samples, quantized
+from service.verify.inputs.seeded import SeededInput, Style
 
 _MAX_INPUT_BYTES = 512 << 20
 

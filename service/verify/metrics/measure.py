@@ -13,7 +13,7 @@ import numpy as np
 from service.ir.graph import Graph, Model, Op, Value, reachable
 from service.ir.kinds import Kind
 from service.ir.types import Array
-from service.verify import parts
+from service.verify.metrics import parts
 
 _FLOAT_TOLERANCE = 1e-4
 _REROUNDED_TOLERANCE = 0.005

@@ -6,12 +6,14 @@ from itertools import chain
 
 from service.formats.tflite import ModelFile
 from service.rewrite.journal import Rewrite
-from service.verify import choice, coverage, measure
+from service.verify import coverage
+from service.verify.checks.inner import InnerChecker
+from service.verify.checks.outputs import OutputChecker
 from service.verify.comparison import Check, Comparison
 from service.verify.harness import Harness
-from service.verify.inner import InnerChecker
-from service.verify.measure import Band
-from service.verify.outputs import OutputChecker
+from service.verify.inputs import choice
+from service.verify.metrics import measure
+from service.verify.metrics.measure import Band
 
 
 class Checker:

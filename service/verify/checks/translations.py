@@ -12,15 +12,16 @@ from service.rewrite.journal import Rewrite
 from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
-from service.verify import feeds, regions
+from service.verify import regions
+from service.verify.checks.definitions import DEFINITIONS
 from service.verify.compare import compare
 from service.verify.comparison import Check, Comparison
-from service.verify.definitions import DEFINITIONS
-from service.verify.differences import Differences
-from service.verify.feeds import Feed
 from service.verify.harness import Harness
-from service.verify.measure import Band
-from service.verify.seeded import Style
+from service.verify.inputs import feeds
+from service.verify.inputs.feeds import Feed
+from service.verify.inputs.seeded import Style
+from service.verify.metrics.differences import Differences
+from service.verify.metrics.measure import Band
 from service.verify.subjects import Subject
 
 _FEEDS = (Feed(Style.NORMAL), Feed(Style.WIDE, grown=True))

@@ -14,12 +14,12 @@ from service.ir.state import STATE_IN, STATE_OUT
 from service.ir.types import Array
 from service.runtimes.protocol import Call
 from service.sandbox import Failed
-from service.verify import choice, feeds
 from service.verify.baseline import Baseline
 from service.verify.comparison import Check
-from service.verify.differences import Differences
 from service.verify.harness import Harness
-from service.verify.measure import Band
+from service.verify.inputs import choice, feeds
+from service.verify.metrics.differences import Differences
+from service.verify.metrics.measure import Band
 from service.verify.subjects import Function
 
 
