@@ -3,6 +3,7 @@
 For `cpu` and `gpu`, a wrong rewrite is planted ahead of that target's own, and the check should drop it or call it
 unchecked. For `accelerator`, only the GPU gets the wrong model, as if its driver miscomputed an op, and the verdict
 should not be `right`. Whether a mutant changes an output is decided here, on inputs that the checks do not use.
+`cpu` also gets the faults that show only on edges, such as an empty selection or a long recording.
 """
 
 import sys
@@ -11,6 +12,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -28,6 +30,8 @@ from service.rewrite import Context, Rule, driver
 from service.runtimes.gpu import GPU_FLOAT32
 from service.targets.gpu.backend import Accelerator
 from service.verify.backend import State
+from tests import graphs
+from tests.edge_faults import FAULTS
 
 SEED, MUTANTS_OF_EACH_KIND = 11, 30
 LIMITS = sandbox.Limits(20, MEMORY_BYTES)
@@ -35,6 +39,13 @@ LIMITS = sandbox.Limits(20, MEMORY_BYTES)
 DRAWS = [(0, 1), (0, 0.3), (0.5, 0.25), (0, 3), (0, 0.02), (120, 60)]
 # How far a float must move, and a quantized number. The accelerator rounds in its own way, so it needs more.
 CHANGE = {"cpu": (1e-3, 2), "gpu": (1e-3, 2), "accelerator": (1e-2, 8)}
+ENDINGS = [
+    lambda g, y: y,
+    lambda g, y: g.mul(y, 1e-7),
+    lambda g, y: g.add(y, 3.0),
+    lambda g, y: g.square(y),
+    lambda g, y: g.logistic(y),
+]
 
 
 def outputs(path):
@@ -127,6 +138,24 @@ def hosts(target, places, folder):
             yield folder / path.name
 
 
+def on_edges(target, folder):
+    """The outcomes of the faults that show only on unusual inputs, each in a small graph with several endings."""
+    counts, clean, mutant = Counter(), folder / "clean", folder / "mutant"
+    for (name, fault), ending in product(FAULTS.items(), ENDINGS):
+        g = graphs.GraphMaker()
+        clean.write_bytes(g.file(ending(g, fault.graph(g))))
+        rule = fault.planted(model := tflite.read(clean))
+        driver.run(model, [[rule]], Context())
+        tflite.write(model, mutant)
+        want, got = (graphs.run(path.read_bytes(), [fault.witness]) for path in (clean, mutant))
+        is_same = not isinstance(got, sandbox.Failed) and np.allclose(got, want, rtol=1e-3, atol=0)
+        counts[outcome := "no change" if is_same else in_the_pipeline(target, clean, rule, folder)] += 1
+        if outcome == "missed":
+            print(f"  missed: {name}", flush=True)
+    print(f"{'on edges':28}{dict(sorted(counts.items()))}", flush=True)
+    return counts
+
+
 def main(target, places, folder):
     models = {path: tflite.read(path) for path in hosts(target, places, folder)}
     random, mutant, totals = np.random.default_rng(SEED), folder / "mutant", Counter()
@@ -150,6 +179,8 @@ def main(target, places, folder):
                 print(f"  missed: {kind.__name__} at {site} of {clean.stem}", flush=True)
         print(f"{kind.__name__:28}{dict(sorted(counts.items()))}", flush=True)
         totals += counts
+    if target == "cpu":
+        totals += on_edges(target, folder)
     changing = totals.total() - totals["no change"]
     print(f"{dict(totals)}: {1 - totals['missed'] / changing:.1%} of {changing} are caught or reported as unchecked")
 

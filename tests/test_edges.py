@@ -5,6 +5,7 @@ from service.formats import tflite
 from service.ir.kinds import Kind
 from service.rewrite import rule
 from service.rules.simplify.activation import fuse_activation
+from service.sandbox import Failed
 from service.verify.inputs import sizes
 from service.verify.inputs.feeds import Feed, Inputs
 from tests.edge_faults import FAULTS
@@ -15,7 +16,7 @@ from tests.graphs import INT, kinds, run
 def test_a_rewrite_that_is_wrong_on_an_edge_is_dropped(g, result_of, change_target, name):
     fault = FAULTS[name]
     data = g.file(fault.graph(g))
-    assert run(data, [fault.witness])
+    assert not isinstance(run(data, [fault.witness]), Failed)
     change_target("cpu", pipeline=[[fault.planted(tflite.read_bytes(data))]])
     assert [each.rule for each in result_of(data).verification.dropped] == ["planted"]
 
