@@ -1,6 +1,7 @@
 """The sizes at which kernels fail if they are 0, as after a detection that found nothing."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from service.ir import dims
 from service.ir.dims import Dim, Dynamic, Shape, Symbol
@@ -9,16 +10,19 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 
 
-def newly_failing(added: Collection[Op], existing: Collection[Op]) -> Op | None:
-    """An added op that fails on an empty tensor at sizes where all the existing ops run."""
+def newly_failing(added: Collection[Op], *existing: Collection[Op]) -> Op | None:
+    """An added op that fails on an empty tensor at sizes where all the existing ops run. Name the nearest first."""
     for delegated in (False, True):
-        at_risk = [(op, size) for op in added for size in _needed(op, delegated) if dims.may_be_zero(size)]
-        if not at_risk:
-            continue
-        nonzero = set(_nonzero(size for op in existing for size in _needed(op, delegated)))
-        for op, size in at_risk:
-            if isinstance(size, Dynamic) and dims.may_be_zero(size, nonzero):
-                return op
+        sizes = ((op, size) for op in added for size in _needed(op, delegated) if isinstance(size, Dynamic))
+        at_risk = [(op, size) for op, size in sizes if dims.may_be_zero(size)]
+        nonzero: set[Symbol] = set()
+        for op in chain(*existing):
+            if not at_risk:
+                break
+            nonzero.update(_nonzero(_needed(op, delegated)))
+            at_risk = [(risky, size) for risky, size in at_risk if dims.may_be_zero(size, nonzero)]
+        if at_risk:
+            return at_risk[0][0]
     return None
 
 

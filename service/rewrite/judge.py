@@ -74,7 +74,7 @@ def _to_empty_tensors(edit: Edit, context: Context) -> Refusal | None:
     if need_of(edit.root).release > context.runtime:
         # The op that it replaces runs at no size on that runtime.
         return None
-    op = empty.newly_failing([op for op in edit.added if not op.is_clone], edit.graph.ops)
+    op = empty.newly_failing([op for op in edit.added if not op.is_clone], edit.removed, edit.graph.ops)
     return None if op is None else Refusal(f"it would make a {op.kind.name}, which fails if a dynamic size is 0")
 
 
