@@ -48,7 +48,8 @@ def main() -> None:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "service", "serve", "--port", str(port), "--workers", "1"]
     with tempfile.TemporaryDirectory() as data:
-        environment = os.environ | {"GRAPHOPT_DATA_DIR": data, "GRAPHOPT_REDIS_URL": ""}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GRAPHOPT_")}
+        environment["GRAPHOPT_DATA_DIR"] = data
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
                 wait_for(server, f"http://127.0.0.1:{port}")

@@ -64,12 +64,10 @@ def test_each_key_has_its_own_rate_limit(serve):
     ("line", "settings", "cause"),
     [
         ("serve --host 0.0.0.0", {}, "--allow-anonymous"),
-        ("serve", {"rate_limit": "often"}, "rate_limit"),
-        ("serve", {"allowed_origins": "https://models.example/path"}, "an origin is"),
-        ("serve", {"mlflow_secret": "s"}, "go together"),
+        ("serve", {"api_keys": ""}, "GRAPHOPT_API_KEYS is empty"),
+        ("serve", {"api_key": "sesame"}, "what a client sends"),
         ("serve", {"mlflow_targets": "gpuu"}, "Did you mean 'gpu'"),
-        ("serve", {"redis_url": "redis+cluster://127.0.0.1"}, "Cluster is not supported"),
-        ("serve", {"private_results": "true"}, "need GRAPHOPT_API_KEYS"),
+        ("worker", {"redis_ur": "redis://127.0.0.1"}, "Did you mean GRAPHOPT_REDIS_URL"),
         ("worker", {}, "GRAPHOPT_REDIS_URL"),
     ],
 )

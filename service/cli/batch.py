@@ -8,10 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ByteSize, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt
 
 from api_schemas import OptimizeOptions, Result
 from api_schemas.options import FILES
+from api_schemas.size import Size
 from service import __version__
 from service.cli import paths
 from service.cli.failures import Failure, explained
@@ -37,7 +38,7 @@ class Batch(BaseModel, defer_build=True):
     quiet: bool = False
     server: str | None = None
     retries: NonNegativeInt = 6
-    max_size: ByteSize | None = None
+    max_size: Size | None = None
     release: str | None = None
 
     def destinations(self, suffix: str | None) -> list[Path]:

@@ -48,8 +48,12 @@ def _add_options(parser: argparse.ArgumentParser, options: type[BaseModel]) -> N
             parser.add_argument(flag, action="append" if isinstance(field.default, list) else _Once, help=text)
 
 
+def _flags(kind: type[BaseModel], args: argparse.Namespace) -> dict[str, object]:
+    return {name: given for name in kind.model_fields if (given := getattr(args, name, None)) is not None}
+
+
 def _options(kind: type[_Options], args: argparse.Namespace) -> _Options:
-    options = kind(**{name: given for name in kind.model_fields if (given := getattr(args, name, None)) is not None})
+    options = kind(**_flags(kind, args))
     # Later on, the default NPU cannot be told from none.
     if isinstance(options, InspectOptions) and "npu" in options.model_fields_set:
         require_npu_target(options)
@@ -131,13 +135,12 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _settings(args: argparse.Namespace) -> "Settings":
-    from service import logs
-    from service.settings import Settings
+    from service import logs, settings
 
-    settings = _options(Settings, args)
-    settings.data_dir.mkdir(parents=True, exist_ok=True)
-    logs.configure(settings.log_level)
-    return settings
+    found = settings.read(**_flags(settings.Settings, args))
+    found.data_dir.mkdir(parents=True, exist_ok=True)
+    logs.configure(found.log_level)
+    return found
 
 
 def _serve(args: argparse.Namespace) -> None:

@@ -95,7 +95,7 @@ class Jobs:
 
     async def _visible(self, key: str, caller: str) -> Record | None:
         record = await self._cache.record_soon(key)
-        if record and self.storage.settings.private_results:
+        if record and self.storage.settings.keeps_callers_apart:
             return record if await run_sync(lambda: self._senders.may_read(caller, record.sent_files())) else None
         return record
 

@@ -15,7 +15,7 @@ from redis.backoff import NoBackoff
 
 from service.errors import Unavailable
 from service.jobs.store import Change, Entry, Table
-from service.settings import sentinel_url
+from service.settings.redis_urls import sentinel_url
 
 _ANSWER_SECONDS = 2
 _SHUN_SECONDS = 0.5

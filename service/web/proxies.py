@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.settings import PATH_PREFIX
+from service.settings.values import PATH_PREFIX
 
 _prefix: ContextVar[str] = ContextVar("prefix", default="")
 

@@ -1,6 +1,7 @@
 """`graphopt serve`: refusing settings that cannot work, then listening."""
 
 import ipaddress
+import os
 import socket
 
 import uvicorn
@@ -20,11 +21,19 @@ def _is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
 
 
+def _require_no_keys_are_meant(host: str) -> None:
+    cure = "Set GRAPHOPT_API_KEYS, or pass --allow-anonymous."
+    if not _is_loopback(host):
+        raise InvalidOption(f"Anyone who can reach {host} could use this server. {cure}")
+    if "GRAPHOPT_API_KEYS" in os.environ:
+        raise InvalidOption(f"GRAPHOPT_API_KEYS is empty, so this server would ask for no key. {cure}")
+    if os.environ.get("GRAPHOPT_API_KEY"):
+        raise InvalidOption(f"GRAPHOPT_API_KEY is what a client sends, so this server would ask for no key. {cure}")
+
+
 def _check(settings: Settings, host: str) -> None:
-    if not (settings.api_keys or settings.allow_anonymous or _is_loopback(host)):
-        raise InvalidOption(
-            f"Anyone who can reach {host} could use this server. Set GRAPHOPT_API_KEYS, or pass --allow-anonymous."
-        )
+    if not (settings.api_keys or settings.allow_anonymous):
+        _require_no_keys_are_meant(host)
     wanted = list(map(mlflow.options_of, settings.mlflow_targets))
     for options in wanted:
         targets.validate(options)
