@@ -1,5 +1,6 @@
 """Workers on a shared Redis: reaching it, differing in what they have, and stopping."""
 
+import subprocess
 import time
 
 import pytest
@@ -7,7 +8,7 @@ import redis
 
 from service.jobs.queue import queue_on
 from tests.calls import JSON, cache_status, job_when, problem, submit, unique_model
-from tests.servers import Process, free_port, redis_process, serving, wait_until, worker_process
+from tests.servers import Process, free_port, free_ports, redis_process, serving, wait_until, worker_process
 
 
 def test_a_job_goes_to_the_worker_that_has_the_adapter(gpu, tmp_path, redis_server):
@@ -70,6 +71,26 @@ def test_sentinel_leads_to_the_new_master_after_a_failover(tmp_path, redis_serve
                 "graphopt; hit",
                 "graphopt; fwd=miss",
             ]
+
+
+def test_tls_parameters_reach_the_sentinels_and_the_master(tmp_path, redis_server):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    subject = ["-subj", "/CN=redis", "-addext", "subjectAltName=IP:127.0.0.1"]
+    made = ["-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", "req", "-x509", *subject, *made], check=True, capture_output=True)
+    tls = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", certificate]
+    (master, port), config = free_ports(2), tmp_path / "sentinel.conf"
+    config.write_text(f"bind 127.0.0.1\nport 0\ntls-replication yes\nsentinel monitor jobs 127.0.0.1 {master} 1\n")
+    parameters = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}&socket_timeout=5"
+    url = f"rediss+sentinel://127.0.0.1:{port}/jobs/1?{parameters}"
+    (folder := tmp_path / "master").mkdir()
+    with (
+        redis_process(folder, "--tls-port", master, *tls),
+        Process(["redis-server", config, "--sentinel", "--tls-port", port, *tls]),
+        serving(tmp_path / "data", 1, redis_url=url, api_keys="k") as client,
+    ):
+        client.headers["Authorization"] = "Bearer k"
+        assert [cache_status(client, unique_model(0)) for _ in range(2)] == ["graphopt; fwd=miss", "graphopt; hit"]
 
 
 def test_a_cluster_is_named_as_the_cause(tmp_path, redis_server):

@@ -35,10 +35,12 @@ def _client(package: Any, url: str) -> Any:
     if not url.partition("://")[0].endswith("+sentinel"):
         return package.Redis.from_url(url, **options)
     found = sentinel_url(url)
-    master, tls = package.connection.parse_url(found.master_url), {"ssl": True} if url.startswith("rediss") else {}
-    master.pop("connection_class", None)
-    own = options | tls | {"password": found.sentinel_password}
-    return package.Sentinel(found.sentinels, sentinel_kwargs=own).master_for(found.service, **options, **master, **tls)
+    master = options | package.connection.parse_url(found.master_url)
+    if master.pop("connection_class", None):
+        master["ssl"] = True
+    own = {name: value for name, value in master.items() if name not in ("username", "db")}
+    own["password"] = found.sentinel_password
+    return package.Sentinel(found.sentinels, sentinel_kwargs=own).master_for(found.service, **master)
 
 
 def connect(url: str) -> redis.Redis:
