@@ -1,11 +1,12 @@
 import hashlib
+import stat
 import subprocess
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.calls import cache_status, job_when, problem, result_url, submit, unique_model
-from tests.servers import GRAPHOPT, environment, wait_until
+from tests.servers import GRAPHOPT, environment, serving, wait_until
 
 OPEN = {"/healthz", "/readyz", "/metrics", "/v1/hooks/mlflow", "/v1/hooks/generic"}
 
@@ -75,6 +76,21 @@ def test_settings_that_cannot_work_stop_the_start(tmp_path, line, settings, caus
     env = environment(data_dir=tmp_path, **settings)
     done = subprocess.run([*GRAPHOPT, *line.split()], env=env, capture_output=True, text=True, timeout=60)
     assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "neighbour", "after"), [(0o755, False, 0o700), (0o2775, False, 0o2770), (0o755, True, 0o755)]
+)
+def test_no_other_account_can_read_the_data_folder(tmp_path, wasteful, before, neighbour, after):
+    (tmp_path / "blobs").mkdir(0o755)
+    if neighbour:
+        (tmp_path / "notes").mkdir(0o700)
+    tmp_path.chmod(before)
+    with serving(tmp_path, 1) as client:
+        cache_status(client, wasteful)
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == after
+    closed = 0o007 if before & stat.S_IWGRP else 0o077
+    assert [path for path in tmp_path.rglob("*") if path.stat().st_mode & closed] == []
 
 
 def test_metrics_count_requests_and_runs(serve, wasteful):

@@ -136,9 +136,10 @@ def parser() -> argparse.ArgumentParser:
 
 def _settings(args: argparse.Namespace) -> "Settings":
     from service import logs, settings
+    from service.jobs import data_folder
 
     found = settings.read(**_flags(settings.Settings, args))
-    found.data_dir.mkdir(parents=True, exist_ok=True)
+    data_folder.make_private(found.data_dir)
     logs.configure(found.log_level)
     return found
 
