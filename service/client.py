@@ -4,7 +4,6 @@ with Client("https://graphopt.example", api_key) as client:
     result = client.optimize("in.tflite", "out.tflite", OptimizeOptions(target="gpu"))
 """
 
-import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -17,8 +16,8 @@ import tenacity
 from pydantic import BaseModel, ValidationError
 
 from api_schemas import Health, Job, Kit, Measurement, OptimizeOptions, Problem, Result
-from service import __version__
-from service.errors import PROBLEM_PREFIX
+from service import __version__, files
+from service.errors import PROBLEM_PREFIX, InvalidOption
 
 __all__ = ["Client", "ClientError"]
 
@@ -74,8 +73,7 @@ def _parsed(kind: type[_Answer], content: str | bytes) -> _Answer:
 
 
 def _sha256(path: _File) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return files.file_info(Path(path)).sha256
 
 
 class Client:
@@ -117,7 +115,19 @@ class Client:
         recipe: _File | None = None,
         progress: Callable[[Job], object] | None = None,
     ) -> Result:
-        """Write the optimized model to `destination`, whole or not at all, and return its report."""
+        """Write the optimized model to `destination`, whole or not at all, and return its report.
+
+        Of the files that are sent, the destination may only be the model, and only if both are a .tflite.
+        """
+        sent = {"the model": model, "the samples": samples, "the profile": profile, "the recipe": recipe}
+        if files.is_tflite(Path(model)) and not (options and (options.format == "mlir" or options.pipeline)):
+            del sent["the model"]
+        try:
+            files.require_spared(
+                "The result", Path(destination), ((role, Path(file)) for role, file in sent.items() if file)
+            )
+        except InvalidOption as error:
+            raise ClientError(error.problem()) from None
 
         def whole_way() -> Result:
             job = self.wait(self.submit(model, options, samples, profile=profile, recipe=recipe), progress)
@@ -156,9 +166,9 @@ class Client:
 
         def upload() -> Job:
             with ExitStack() as stack:
-                files = {name: stack.enter_context(path.open("rb")) for name, path in paths.items()}
+                opened = {name: stack.enter_context(path.open("rb")) for name, path in paths.items()}
                 # A raw body spares the server a copy.
-                body: dict[str, Any] = {"files": files} if len(files) > 1 else {"content": files["model"]}
+                body: dict[str, Any] = {"files": opened} if len(opened) > 1 else {"content": opened["model"]}
                 return self._ask(Job, "POST", "/v1/jobs", params=query, **body)
 
         try:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from service.cli import main
+from service.client import Client, ClientError
 from tests.calls import endless_model, unique_model
 from tests.graphs import assert_same_results
 from tests.servers import GRAPHOPT, wait_until
@@ -46,6 +47,8 @@ def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code():
         "-o b --report link",
         "-o out/ --report out/a.tflite",
         "-o s.npy --samples s.npy",
+        "-o b --report r.json --recipe r.json",
+        "-o a.tflite --format mlir",
     ],
 )
 def test_no_file_of_the_request_is_written_over_by_another(flags, wasteful, capsys):
@@ -53,6 +56,41 @@ def test_no_file_of_the_request_is_written_over_by_another(flags, wasteful, caps
     assert main(["optimize", "a.tflite", *flags.split()]) == 2
     assert "would replace" in capsys.readouterr().err
     assert Path("a.tflite").read_bytes() == wasteful
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "m.onnx -o m.onnx",
+        "m.onnx -o m.onnx.data",
+        "m.onnx -o b --report m.onnx.data",
+        "a.tflite m.onnx -o out/",
+        "named.tflite -o .",
+    ],
+)
+def test_no_source_is_replaced_by_what_was_made_from_it(flags, capsys):
+    Path("m.onnx").write_bytes(source := b"\x08\x0a\x12\x07pytorch\n\x08location\x12\x0bm.onnx.data")
+    Path("named.tflite").write_bytes(source)
+    Path("m.onnx.data").write_bytes(b"weights")
+    Path("out").mkdir()
+    Path("out/m.tflite").symlink_to("../a.tflite")
+    assert main(["optimize", *flags.split()]) == 2
+    assert "would replace" in capsys.readouterr().err
+    assert (Path("m.onnx").read_bytes(), Path("m.onnx.data").read_bytes()) == (source, b"weights")
+
+
+def test_a_tflite_may_be_replaced_by_its_own_result(wasteful):
+    assert main(["optimize", "a.tflite", "-o", "."]) == 0
+    assert Path("a.tflite").read_bytes() != wasteful
+    assert_same_results(wasteful, Path("a.tflite").read_bytes())
+
+
+def test_the_client_spares_a_source_too(embedded, wasteful):
+    Path("m.onnx").write_bytes(b"source")
+    with Client(embedded.api.url) as client:
+        with pytest.raises(ClientError, match="would replace the model"):
+            client.optimize("m.onnx", "./m.onnx")
+        assert client.optimize("a.tflite", "a.tflite").model.bytes == Path("a.tflite").stat().st_size
 
 
 def test_a_fifo_a_device_and_a_link_are_written_through(wasteful):

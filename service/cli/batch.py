@@ -13,7 +13,7 @@ from pydantic import BaseModel, NonNegativeInt
 from api_schemas import OptimizeOptions, Result
 from api_schemas.options import FILES
 from api_schemas.size import Size
-from service import __version__
+from service import __version__, files
 from service.cli import paths
 from service.cli.failures import Failure, explained
 from service.cli.streams import ProgressLine, say
@@ -56,17 +56,19 @@ class Batch(BaseModel, defer_build=True):
             raise InvalidOption(f"{count} models are named {name}, and one would replace the other in {output}.")
         return [output / name for name in names]
 
-    def require_nothing_replaced(self, destinations: list[Path]) -> None:
-        """A result may replace its own model, and a report the earlier report that serves as the recipe."""
-        read = {"the samples": self.samples, "the profile": self.profile}
-        models = [("a model", path) for path in self.models] + [("the output", path) for path in destinations]
-        clashes = [("--report", self.report, *other) for other in (*read.items(), *models)]
-        clashes += [
-            ("-o", path, *other) for path in destinations for other in (*read.items(), ("the recipe", self.recipe))
-        ]
-        for flag, written, role, other in clashes:
-            if written and other and paths.are_one_file(written, other):
-                raise InvalidOption(f"{flag} would replace {role}, {other}. Give it a path of its own.")
+    def require_nothing_replaced(self, destinations: list[Path], is_mlir: bool) -> None:
+        """Of all that is read, only a .tflite may be replaced, and only by its own result as a .tflite."""
+        read = [(f"the {name}", path) for name in FILES if (path := getattr(self, name))]
+        read += [("a model's weights", path) for model in self.models for path in paths.weights_beside(model)]
+        models = [("a model", path) for path in self.models]
+        for model, destination in zip(self.models, destinations, strict=True):
+            stays_tflite = files.is_tflite(model) and not is_mlir and destination.suffix.lower() not in c_array.SUFFIXES
+            others = [each for each in models if each[1] != model] if stays_tflite else models
+            files.require_spared("-o", destination, read + others)
+        if self.report:
+            files.require_spared(
+                "--report", self.report, read + models + [("the output", path) for path in destinations]
+            )
         if self.report and self.report.is_dir():
             raise InvalidOption(f"--report {self.report} is a folder. Give it a file's path.")
 
@@ -184,16 +186,17 @@ def _say_findings(result: Result, subject: str) -> None:
 
 def run(batch: Batch, options: OptimizeOptions) -> int:
     """The highest exit code of any model. One that fails does not hold back the others."""
-    destinations = batch.destinations(".mlir" if options.format == "mlir" or options.pipeline else None)
-    batch.require_nothing_replaced(destinations)
+    is_mlir = options.format == "mlir" or bool(options.pipeline)
+    destinations = batch.destinations(".mlir" if is_mlir else None)
+    batch.require_nothing_replaced(destinations, is_mlir)
     written = list(filter(None, (destinations[0], batch.report)))
     for path in written:
         path.parent.mkdir(parents=True, exist_ok=True)
     stream = sys.stderr if any(map(paths.is_standard_output, written)) else sys.stdout
     outcomes, exit_code, is_many = [], 0, len(batch.models) > 1
     with ExitStack() as stack:
-        files = {name: stack.enter_context(paths.readable(path)) for name in FILES if (path := getattr(batch, name))}
-        for done in (_on_server if batch.server else _here)(batch.model_copy(update=files), options, destinations):
+        sent = {name: stack.enter_context(paths.readable(path)) for name in FILES if (path := getattr(batch, name))}
+        for done in (_on_server if batch.server else _here)(batch.model_copy(update=sent), options, destinations):
             outcomes.append(done)
             if not batch.quiet:
                 ProgressLine().show("")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,26 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from service.convert.onnx import external
-
-
-def is_special(path: Path) -> bool:
-    """Whether it is a pipe, a device or anything else that is there and is no regular file."""
-    with suppress(FileNotFoundError):
-        return not stat.S_ISREG(path.stat().st_mode)
-    return False
+from service.errors import UnsafeGraph
+from service.files import is_special
 
 
 def is_standard_output(path: Path) -> bool:
     with suppress(OSError):
         return os.path.samestat(path.stat(), os.fstat(1))
     return False
-
-
-def are_one_file(first: Path, second: Path) -> bool:
-    """Either may not be there yet."""
-    with suppress(OSError):
-        return first.samefile(second) and not is_special(first)
-    return first.resolve() == second.resolve()
 
 
 def _suits_litert(path: Path) -> bool:
@@ -53,6 +40,14 @@ def whole_model(path: Path) -> Iterator[Path]:
     """As `readable`. An ONNX model comes with the weights that lie beside it."""
     with readable(path) as model, tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
         yield external.packed(model, partial(external.beside, path), Path(folder, "model.zip"))
+
+
+def weights_beside(model: Path) -> list[Path]:
+    """The other files that `whole_model` reads. A model that cannot be read has none, and fails in its turn."""
+    with suppress(OSError, UnsafeGraph):
+        if model.is_file():
+            return [model.parent / location for location in external.needed_by(model)]
+    return []
 
 
 @contextmanager

@@ -31,6 +31,12 @@ def locations(model: Path) -> list[PurePosixPath]:
     return paths
 
 
+def needed_by(model: Path) -> list[PurePosixPath]:
+    """As `locations`, for a model of any format."""
+    with model.open("rb") as file:
+        return locations(model) if is_onnx(file.read(8)) else []
+
+
 def beside(model: Path, location: PurePosixPath) -> Path:
     """The file on this machine. A link may lead to where the model's own link does, as in a model hub's cache."""
     path = (model.parent / location).resolve()
@@ -41,9 +47,7 @@ def beside(model: Path, location: PurePosixPath) -> Path:
 
 def packed(model: Path, fetch: Callable[[PurePosixPath], Path], archive: Path) -> Path:
     """The model itself if it needs no other file, and else `archive`. The same files give the same bytes."""
-    with model.open("rb") as file:
-        needed = locations(model) if is_onnx(file.read(8)) else []
-    if not needed:
+    if not (needed := needed_by(model)):
         return model
     with zipfile.ZipFile(archive, "w") as zipped:
         for name in (None, *needed):
