@@ -171,6 +171,20 @@ class OriginNotAllowed(GraphoptError):
     status = 403
 
 
+class HostNotAllowed(GraphoptError):
+    slug = "host-not-allowed"
+    title = "The server does not answer to that name"
+    example = "This server does not answer to 'models.example'. Add it to GRAPHOPT_ALLOWED_HOSTS."
+    status = 403
+
+
+class CrossSite(GraphoptError):
+    slug = "cross-site"
+    title = "A page of another site may not use this server"
+    example = "A page of another site sent this request."
+    status = 403
+
+
 class RegistryRefused(GraphoptError):
     slug = "registry-refused"
     title = "The registry refused a request"

@@ -1,4 +1,5 @@
 import hashlib
+import socket
 import stat
 import subprocess
 
@@ -50,6 +51,55 @@ def test_a_hash_gives_no_right_to_another_key_s_upload(serve, wasteful, private)
         assert cache_status(client, wasteful) == "graphopt; hit"
         assert client.get(f"{url}/model").is_success
         assert client.post(f"{by_hash}&passes=dead_code").is_success
+
+
+@pytest.mark.parametrize(
+    ("headers", "refusal"),
+    [
+        ({"Host": "rebound.example:8000"}, "host-not-allowed"),
+        ({"Host": "localhost.rebound.example"}, "host-not-allowed"),
+        ({"Host": "rebound.example", "X-Forwarded-Host": "localhost"}, "host-not-allowed"),
+        ({"Origin": "https://other.example"}, "cross-site"),
+        ({"Origin": "http://127.0.0.1:3000"}, "cross-site"),
+        ({"Origin": "null"}, "cross-site"),
+        ({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"}, "cross-site"),
+        ({"Sec-Fetch-Site": "same-site"}, "cross-site"),
+        ({"Host": "LOCALHOST:8000"}, None),
+        ({"Host": "[::1]:8000"}, None),
+        ({"Host": f"{socket.gethostname()}:8000"}, None),
+        ({"Host": "192.168.1.20:8000", "Origin": "http://192.168.1.20:8000"}, None),
+        ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, None),
+        ({"Origin": "http://proxy.example", "X-Forwarded-Host": "proxy.example"}, None),
+        ({"Origin": "http://proxy.example", "X-Requested-With": "graphopt"}, None),
+    ],
+)
+def test_without_keys_only_the_server_s_own_pages_may_call(embedded, wasteful, headers, refusal):
+    for answer in (
+        embedded.get("/v1/jobs", headers=headers),
+        embedded.post("/v1/jobs", content=wasteful, headers=headers),
+    ):
+        assert problem(answer, 403, refusal) if refusal else answer.is_success
+    assert embedded.get("/healthz", headers=headers).is_success
+
+
+def test_a_link_from_another_site_opens_a_page_and_its_form_does_not_post(embedded):
+    headers = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+    assert embedded.get("/", headers=headers).is_success
+    problem(embedded.post("/v1/jobs", content=b"x", headers=headers), 403, "cross-site")
+
+
+@pytest.mark.parametrize(
+    ("settings", "answered"),
+    [
+        ({"allowed_hosts": "a.example"}, "a"),
+        ({"api_keys": "k"}, "ab"),
+        ({"api_keys": "k", "allowed_hosts": "b.example"}, "b"),
+    ],
+)
+def test_the_operator_names_further_hosts(tmp_path, settings, answered):
+    with serving(tmp_path, 0, **settings) as client:
+        statuses = {name: client.get("/v1/rules", headers=bearer("k") | {"Host": f"{name}.example"}) for name in "ab"}
+    assert "".join(name for name, answer in statuses.items() if answer.is_success) == answered
 
 
 def test_each_key_has_its_own_rate_limit(serve):

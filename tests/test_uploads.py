@@ -47,7 +47,9 @@ def test_a_form_that_is_cut_before_its_last_boundary_is_refused(strict, missing)
 
 def test_a_stalled_upload_is_ended_and_leaves_no_file(strict):
     with socket.create_connection((strict.base_url.host, strict.base_url.port), timeout=20) as connection:
-        connection.sendall(b"POST /v1/optimize HTTP/1.1\r\nHost: a\r\nContent-Length: 90000\r\n\r\n" + bytes(5000))
+        connection.sendall(
+            b"POST /v1/optimize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 90000\r\n\r\n" + bytes(5000)
+        )
         answer = connection.makefile("rb").read()
     assert answer.startswith(b"HTTP/1.1 408")
     assert not list(strict.data_dir.glob("incoming/*"))

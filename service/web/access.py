@@ -15,13 +15,13 @@ from itsdangerous import BadSignature, SignatureExpired, TimestampSigner
 from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import FixedWindowRateLimiter
 
-from service.errors import RateLimited, Unauthorized, Unavailable
+from service.errors import CrossSite, HostNotAllowed, RateLimited, Unauthorized, Unavailable
 from service.jobs.records import ANYONE, now
 from service.jobs.redis_store import RedisStore
 from service.jobs.store import Store
 from service.settings import Settings
 
-ERRORS = (Unauthorized, RateLimited, Unavailable)
+ERRORS = (Unauthorized, HostNotAllowed, CrossSite, RateLimited, Unavailable)
 
 
 def _digest(key: str) -> bytes:

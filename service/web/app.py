@@ -12,6 +12,7 @@ from service.settings import Settings
 from service.web import (
     access,
     hook_routes,
+    hosts,
     job_routes,
     measure_routes,
     model_routes,
@@ -25,7 +26,7 @@ from service.web import (
 from service.web.telemetry import Metrics, SharedMetrics, Telemetry
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings, host: str) -> FastAPI:
     metrics = Metrics()
 
     @asynccontextmanager
@@ -51,6 +52,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.include_router(hook_routes.router)
     app.include_router(service_routes.probes)
     page_routes.install(app, settings)
+    app.add_middleware(hosts.OwnHostsOnly, settings=settings, listening_on=host)
     app.add_middleware(Telemetry, metrics=metrics)
     app.add_middleware(proxies.BehindProxy, root_path=settings.root_path)
     problems.install(app)

@@ -48,7 +48,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     if settings.redis_url:
         logs.log.info("jobs wait for `graphopt worker` processes")
     uvicorn.run(
-        create_app(settings),
+        create_app(settings, host),
         host=host,
         port=port,
         log_config=None,

@@ -38,7 +38,7 @@ async function whyNotSent(body) {
 async function call(path, options = {}) {
   for (;;) {
     const key = apiKey();
-    const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} }).catch(async (error) => {
+    const response = await fetch(path, { ...options, headers: headersWith(key) }).catch(async (error) => {
       throw error.name === "AbortError" ? error : await whyNotSent(options.body);
     });
     if (response.ok) return response;

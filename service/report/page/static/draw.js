@@ -84,3 +84,6 @@ function drawFarEdge(edge, from, to) {
   const path = `M${from.x} ${top}C${from.x + bow} ${top + lead} ${to.x + bow} ${bottom - lead} ${to.x} ${bottom}`;
   return drawEdge(edge, "far", path, { x: (from.x + to.x) / 2 + bow * 0.75, y: (top + bottom) / 2 });
 }
+
+// The first header shows a server behind a proxy that its own page is calling: no other site's can add one.
+const headersWith = (key) => ({ "X-Requested-With": "graphopt", ...(key && { Authorization: `Bearer ${key}` }) });

@@ -10,8 +10,7 @@ const given = new URLSearchParams(location.hash.slice(1));
 const path = `v1/results/${encodeURIComponent(given.get("result"))}`;
 
 async function call(below, options = {}) {
-  const headers = given.has("token") ? { Authorization: `Bearer ${given.get("token")}` } : {};
-  const response = await fetch(`${path}/${below}`, { ...options, headers }).catch(() => {
+  const response = await fetch(`${path}/${below}`, { ...options, headers: headersWith(given.get("token")) }).catch(() => {
     throw new Error("The server does not answer. Check this device's network, and try again.");
   });
   if (response.ok) return response;
