@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.calls import cache_status, job_when, problem, result_url, submit, unique_model
+from tests.calls import cache_status, endless_model, job_when, problem, result_url, submit, unique_model
 from tests.servers import GRAPHOPT, environment, serving, wait_until
 
 OPEN = {"/healthz", "/readyz", "/metrics", "/v1/hooks/mlflow", "/v1/hooks/generic"}
@@ -37,7 +37,7 @@ def test_every_route_but_the_probes_and_hooks_needs_a_key(serve, wasteful):
 @pytest.mark.parametrize("private", [False, True])
 def test_a_hash_gives_no_right_to_another_key_s_upload(serve, wasteful, private):
     by_hash = f"/v1/optimize?model_sha256={hashlib.sha256(wasteful).hexdigest()}"
-    with serve(api_keys="owner,other", private_results=private) as client:
+    with serve(api_keys="owner,other", **({} if private else {"private_results": False})) as client:
         url = result_url(client.post("/v1/optimize", content=wasteful, headers=bearer("owner")))
         assert client.post(f"{by_hash}&strip=true", headers=bearer("owner")).is_success
         client.headers.update(bearer("other"))
@@ -48,9 +48,16 @@ def test_a_hash_gives_no_right_to_another_key_s_upload(serve, wasteful, private)
         ]
         assert {answer.status_code for answer in answers} == {404 if private else 200}
         assert private or answers[-1].json()["models"][0]["sha256"] is None
+        assert cache_status(client, wasteful) == ("graphopt; fwd=miss" if private else "graphopt; hit")
         assert cache_status(client, wasteful) == "graphopt; hit"
-        assert client.get(f"{url}/model").is_success
         assert client.post(f"{by_hash}&passes=dead_code").is_success
+
+
+def test_a_key_does_not_join_another_key_s_run(tmp_path):
+    with serving(tmp_path, 1, api_keys="first,second") as client:
+        keys = ("first", "second", "first")
+        answers = [client.post("/v1/jobs", content=endless_model(), headers=bearer(key)) for key in keys]
+    assert ["collapsed" in answer.headers["cache-status"] for answer in answers] == [False, False, True]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import BinaryIO, TypeVar
 
 from anyio.to_thread import run_sync
@@ -14,7 +15,7 @@ from service.errors import NotFound, Unavailable, UploadNeeded
 from service.jobs import fleet, tasks, work
 from service.jobs.pool import Pool
 from service.jobs.queue import Queue
-from service.jobs.records import ANYONE, Outcome, Run, new_id
+from service.jobs.records import ANYONE, HOOKS, Outcome, Run, new_id
 from service.jobs.redis_store import RedisStore
 from service.jobs.results import Record
 from service.jobs.runner import Runner
@@ -95,8 +96,10 @@ class Jobs:
 
     async def _visible(self, key: str, caller: str) -> Record | None:
         record = await self._cache.record_soon(key)
-        if record and self.storage.settings.keeps_callers_apart:
-            return record if await run_sync(lambda: self._senders.may_read(caller, record.sent_files())) else None
+        if record and self._senders.are_apart:
+            return (
+                record if await run_sync(lambda: self._senders.may_read(caller, record.sent_files().values())) else None
+            )
         return record
 
     async def record(self, key: str, caller: str) -> Record | None:
@@ -110,12 +113,16 @@ class Jobs:
         return Held(record, content) if record and content is not None else None
 
     async def cached(self, task: tasks.Optimize, caller: str, inbox: Inbox) -> Held | None:
-        """A result that a worker made without the adapter or an extra does not answer for one that has it."""
+        """The caller's own result, or a registry's.
+
+        One that a worker made without the adapter or an extra does not answer for a worker that has it.
+        """
         if caller != ANYONE:
             with suppress(Unavailable):
                 await run_sync(self._senders.note, caller, [upload.sha256 for upload in inbox.uploads.values()])
-        for environment in fleet.best_for(fleet.needs_of(task.options), self.runner.environments):
-            if held := await self.result(environment.result_key(task), caller):
+        alike = [task, task.model_copy(update={"owner": HOOKS})] if task.owner else [task]
+        for environment, each in product(fleet.best_for(fleet.needs_of(task.options), self.runner.environments), alike):
+            if held := await self.result(environment.result_key(each), caller):
                 return held
         return None
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from api_schemas import FileInfo, Result
 from service.findings import collect
 
@@ -42,6 +44,13 @@ class Index(NamedTuple):
             return None
 
 
+class _Sources(BaseModel):
+    """Every private answer needs this part of a report, and reading only it is far quicker."""
+
+    input: FileInfo
+    files: dict[str, FileInfo] = {}
+
+
 @dataclass(frozen=True)
 class Record:
     """A result whose report has been read. A hit that only returns the model neither unpacks nor parses it."""
@@ -64,7 +73,7 @@ class Record:
     def result(self) -> Result:
         return Result.model_validate_json(self.result_json)
 
-    def sent_files(self) -> list[str]:
-        """The hashes of the files that it was made from."""
-        result = self.result()
-        return [file.sha256 for file in (result.input, *result.files.values())]
+    def sent_files(self) -> dict[str, str]:
+        """The hashes of the files that it was made from, by their fields."""
+        found = _Sources.model_validate_json(self.result_json)
+        return {name: file.sha256 for name, file in ({"model": found.input} | found.files).items()}

@@ -9,8 +9,12 @@ from service.jobs.records import ANYONE, HOOKS
 class Senders:
     """Its records are evicted by last use, as results are."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, are_apart: bool) -> None:
+        self._cache, self.are_apart = cache, are_apart
+
+    def owner(self, caller: str) -> str | None:
+        """Whose a caller's results are. None if they are everyone's."""
+        return caller if self.are_apart else None
 
     def note(self, caller: str, hashes: Iterable[str]) -> None:
         for sha256 in (sha256 for sha256 in hashes if not self.has_sent(caller, sha256)):

@@ -22,7 +22,7 @@ class Storage:
         blobs: Blobs = S3Blobs(str(settings.blob_url)) if settings.blob_url else FolderBlobs(self.folder / "blobs")
         self.cache = Cache(self.store, blobs, self.scratch)
         self.measurements = Measurements(self.store, self.cache)
-        self.senders = Senders(self.cache)
+        self.senders = Senders(self.cache, settings.keeps_callers_apart)
         self.ledger = Ledger(self.store, settings.max_jobs)
 
     def probe_store(self) -> None:

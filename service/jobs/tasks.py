@@ -30,6 +30,8 @@ class Optimize(_Task):
     options: OptimizeOptions
     stated: list[str] = []
     """Beside a recipe, the options that the request named: even a default then replaces the recipe's value."""
+    owner: str | None = None
+    """Where results are private, the caller. Each then has runs and results of its own, and learns nothing of others'."""
 
 
 class Inspect(_Task):

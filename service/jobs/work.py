@@ -188,7 +188,7 @@ class _Work:
         if not self._cache.claim_blob(blob.sha256):
             self._cache.add_blob(Path(shutil.copyfile(model, self._folder / "original")), blob)
         self._senders.note(HOOKS, [blob.sha256])
-        task = tasks.Optimize(files={"model": blob.sha256}, options=options)
+        task = tasks.Optimize(files={"model": blob.sha256}, options=options, owner=self._senders.owner(HOOKS))
         return self._optimized(task, lambda name: model)[0]
 
     def _mlflow(self, task: tasks.MlflowVersion) -> Outcome:

@@ -8,16 +8,15 @@ from pydantic import Field
 from api_schemas import Inspection, InspectOptions, Job
 from service import errors, queries, targets
 from service.jobs import tasks
-from service.jobs.jobs import Held, Jobs
+from service.jobs.jobs import Jobs
 from service.jobs.uploads import Inbox
 from service.web import access, answers, bodies, parameters, posting, problems
 from service.web.result_routes import DIFF_FORMS, DiffFormat
-from service.web.state import caller_of, jobs_of
+from service.web.state import jobs_of
 
 router = APIRouter(tags=["Models"])
 
 _ERRORS = problems.documented(*access.ERRORS, *bodies.ERRORS)
-_EVICTED = "The answer was evicted before it was sent. Try again; the operator can raise GRAPHOPT_CACHE_BYTES."
 _PREFER = {
     "name": "Prefer",
     "in": "header",
@@ -60,19 +59,7 @@ async def optimize(request: Request) -> Response:
         return await posting.accepted(request, {"Preference-Applied": "respond-async"})
     async with posting.posted(request) as posted:
         found = posted.found
-    held: Held | None
-    if isinstance(found, Held):
-        held, source = found, posting.HIT
-    else:
-        outcome = await jobs_of(request).wait(found.run)
-        if outcome.error:
-            raise problems.Recorded(outcome.error)
-        if not outcome.results:
-            raise errors.Cancelled(f"The job {found.job.id} was cancelled. Post the model again to start another.")
-        held = await jobs_of(request).result(outcome.results[0].key, caller_of(request))
-        source = posting.HIT if outcome.from_cache else posting.MISS if found.is_new else posting.COLLAPSED
-    if held is None:
-        raise errors.Unavailable(_EVICTED)
+    held, source = await posting.finished(request, found)
     media_type = answers.preferred(request.headers.get("accept", ""))
     return await answers.of_result(held, media_type, {"Cache-Status": source, "Vary": "Accept, Prefer"})
 
@@ -82,7 +69,7 @@ async def _text(jobs: Jobs, task: tasks.Inspect | tasks.Compare, inbox: Inbox) -
     if outcome.error:
         raise problems.Recorded(outcome.error)
     if outcome.text is None or (content := await jobs.content(outcome.text)) is None:
-        raise errors.Unavailable(_EVICTED)
+        raise errors.Unavailable(posting.EVICTED)
     return answers.of_content(content, answers.TEXT_TYPES[task.format], {})
 
 

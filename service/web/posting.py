@@ -14,11 +14,12 @@ from service import errors, queries, targets
 from service.jobs import tasks
 from service.jobs.jobs import Held, Submitted
 from service.jobs.uploads import Inbox
-from service.web import access, answers, bodies, proxies
+from service.web import access, answers, bodies, problems, proxies
 from service.web.state import caller_of, jobs_of
 
 HIT, MISS, COLLAPSED = "graphopt; hit", "graphopt; fwd=miss", "graphopt; fwd=miss; collapsed"
 ERRORS = (*access.ERRORS, *bodies.ERRORS, errors.UploadNeeded)
+EVICTED = "The answer was evicted before it was sent. Try again; the operator can raise GRAPHOPT_CACHE_BYTES."
 _SHA256 = "^[0-9a-f]{64}$"
 
 
@@ -77,14 +78,34 @@ def _parsed(query_string: bytes) -> _Parsed:
 @asynccontextmanager
 async def posted(request: Request) -> AsyncIterator[Posted]:
     """The request's cached result, or else its new job."""
-    jobs, query = jobs_of(request), _parsed(request.scope["query_string"])
+    query = _parsed(request.scope["query_string"])
     async with bodies.received(request, ["model"], list(FILES), query.hashes) as inbox:
         inbox.model_name = query.name
         stated = query.stated if "recipe" in inbox.files else []
-        task = tasks.Optimize(files=inbox.files, options=query.options, stated=stated)
-        found = await jobs.cached(task, caller_of(request), inbox) or await jobs.submit(task, caller_of(request), inbox)
-        request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()
-        yield Posted(task, found, inbox)
+        yield await looked_up(request, inbox, query.options, stated)
+
+
+async def looked_up(request: Request, inbox: Inbox, options: OptimizeOptions, stated: list[str]) -> Posted:
+    jobs, caller = jobs_of(request), caller_of(request)
+    task = tasks.Optimize(files=inbox.files, options=options, stated=stated, owner=jobs.storage.senders.owner(caller))
+    found = await jobs.cached(task, caller, inbox) or await jobs.submit(task, caller, inbox)
+    request.app.state.metrics.lookups.labels("hit" if isinstance(found, Held) else "miss").inc()
+    return Posted(task, found, inbox)
+
+
+async def finished(request: Request, found: Held | Submitted) -> tuple[Held, str]:
+    """The result, once there is one, and its Cache-Status."""
+    if isinstance(found, Held):
+        return found, HIT
+    outcome = await jobs_of(request).wait(found.run)
+    if outcome.error:
+        raise problems.Recorded(outcome.error)
+    if not outcome.results:
+        raise errors.Cancelled(f"The job {found.job.id} was cancelled. Post the model again to start another.")
+    held = await jobs_of(request).result(outcome.results[0].key, caller_of(request))
+    if held is None:
+        raise errors.Unavailable(EVICTED)
+    return held, HIT if outcome.from_cache else MISS if found.is_new else COLLAPSED
 
 
 async def accepted(request: Request, headers: dict[str, str]) -> Response:
