@@ -55,6 +55,25 @@ def test_measurements_are_limited_in_size_and_number(client):
     assert devices == [f"phone {turn}" for turn in range(MOST_KEPT + 1, 1, -1)]
 
 
+@pytest.mark.parametrize("private", [True, False])
+def test_a_key_s_measurements_are_its_own(tmp_path, private):
+    def devices(key):
+        return [each["device"] for each in client.get(url, headers=bearer(key)).json()["measurements"]]
+
+    with serving(tmp_path, 1, api_keys="owner,other", private_results=private) as client:
+        client.headers.update(bearer("owner"))
+        url = optimized(client, unique_model(1))
+        token = client.get(f"{url}/link").json()["token"]
+        client.post(f"{url}/measurements", json=measurement("mine"), headers=bearer(token)).raise_for_status()
+        client.headers.update(bearer("other"))
+        optimized(client, unique_model(1))
+        for _ in range(MOST_KEPT):
+            client.post(f"{url}/measurements", json=measurement("theirs")).raise_for_status()
+        theirs = ["theirs"] * MOST_KEPT
+        assert devices("owner") == (["mine"] if private else [*theirs, "mine"])
+        assert devices("other") == (theirs if private else [*theirs, "mine"])
+
+
 def test_a_token_opens_one_result_s_kit_and_measurements_for_a_short_time(serve):
     with serve(api_keys="sesame", link_seconds=3) as client:
         client.headers.update(bearer("sesame"))

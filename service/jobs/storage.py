@@ -21,7 +21,7 @@ class Storage:
         self.store: Store = RedisStore(settings.redis_url) if settings.redis_url else DiskStore(self.folder)
         blobs: Blobs = S3Blobs(str(settings.blob_url)) if settings.blob_url else FolderBlobs(self.folder / "blobs")
         self.cache = Cache(self.store, blobs, self.scratch)
-        self.measurements = Measurements(self.store, self.cache)
+        self.measurements = Measurements(self.store, self.cache, settings.keeps_callers_apart)
         self.senders = Senders(self.cache, settings.keeps_callers_apart)
         self.ledger = Ledger(self.store, settings.max_jobs)
 

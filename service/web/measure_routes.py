@@ -103,9 +103,9 @@ async def kit_file(
 
 @router.get("/measurements", dependencies=_BY_KEY_OR_TOKEN)
 async def measurements(request: Request, response: Response, record: Found) -> list[Measurement]:
-    """What devices reported, newest first."""
+    """What your devices reported, newest first."""
     response.headers["Cache-Control"] = "no-store"
-    return await run_sync(jobs_of(request).storage.measurements.of, record)
+    return await run_sync(jobs_of(request).storage.measurements.of, record, caller_of(request))
 
 
 @router.post(
@@ -116,6 +116,7 @@ async def measurements(request: Request, response: Response, record: Found) -> l
     responses=problems.documented(*_ERRORS, errors.TooLarge),
 )
 async def add_measurement(request: Request, record: Found) -> Measurement:
-    """Report a measurement, in the form that GET returns. The newest 100 are kept, for as long as the result is."""
+    """Report a measurement, in the form that GET returns. A key's newest 100 are kept, for as long as the result is."""
     body = await bodies.small(request, _MOST_MEASUREMENT_BYTES, "A measurement holds figures, not tensors.")
-    return await run_sync(jobs_of(request).storage.measurements.add, record, bodies.parsed(Measurement, body))
+    given = bodies.parsed(Measurement, body)
+    return await run_sync(jobs_of(request).storage.measurements.add, record, caller_of(request), given)

@@ -63,7 +63,7 @@ _Name = Annotated[
 
 
 def _with_measurements(request: Request, record: Record) -> Result:
-    return devices.measured(record.result(), jobs_of(request).storage.measurements.of(record))
+    return devices.measured(record.result(), jobs_of(request).storage.measurements.of(record, caller_of(request)))
 
 
 @router.get("/v1/results/{key}", responses={200: {"model": Result, "content": {"text/markdown": {}}}})
@@ -78,7 +78,7 @@ async def result(
     name: _Name = "Model",
 ) -> Response:
     """A result's report and diff, with what devices have measured."""
-    if form == "json" and not await run_sync(jobs_of(request).storage.measurements.of, record):
+    if form == "json" and not await run_sync(jobs_of(request).storage.measurements.of, record, caller_of(request)):
         return answers.of_report(record, {})
 
     def text() -> str:
