@@ -11,7 +11,7 @@ from api_schemas.measurement import Kit, KitModel, KitTensor, MeasureLink, Measu
 from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
 from api_schemas.quantization import Alternative, LayerError, OutputMeasure, Quantization
-from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Member, Result, Verification
+from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Member, Result, Share, Verification
 from api_schemas.tuning import Choice, TuningRecipe
 
 __all__ = [
@@ -64,6 +64,7 @@ __all__ = [
     "RefusedOp",
     "Result",
     "RuleInfo",
+    "Share",
     "SignatureInfo",
     "Split",
     "TargetInfo",

@@ -123,3 +123,10 @@ class Result(Schema):
     reproducible: bool = Field(description="False if a time or memory limit shaped it. Such a result is not cached.")
     seconds: float
     diff: Diff
+
+
+class Share(Schema):
+    key: str = Field(description="The result's.")
+    token: str | None = Field(
+        description="Where results are private. Send it as a key. It works until the key that asked for it is removed."
+    )

@@ -53,6 +53,18 @@ def test_a_hash_gives_no_right_to_another_key_s_upload(serve, wasteful, private)
         assert client.post(f"{by_hash}&passes=dead_code").is_success
 
 
+def test_a_token_shares_one_result_and_nothing_else(tmp_path, wasteful):
+    with serving(tmp_path, 1, api_keys="owner") as client:
+        client.headers.update(bearer("owner"))
+        url, other = (result_url(client.post("/v1/optimize", content=model)) for model in (wasteful, unique_model(0)))
+        client.headers.update(bearer(client.get(f"{url}/share").json()["token"]))
+        assert all(client.get(url + below).is_success for below in ("", "/model", "/diff", "/measurements"))
+        problem(client.post(f"{url}/alternatives/0"), 404, "not-found")
+        for closed in (other, f"{url}/kit", f"{url}/link", f"{url}/share", "/v1/jobs"):
+            problem(client.get(closed), 401, "unauthorized")
+        problem(client.post(f"{url}/measurements", json={}), 401, "unauthorized")
+
+
 def test_a_key_does_not_join_another_key_s_run(tmp_path):
     with serving(tmp_path, 1, api_keys="first,second") as client:
         keys = ("first", "second", "first")

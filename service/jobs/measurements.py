@@ -3,6 +3,8 @@
 from itertools import chain
 from operator import attrgetter
 
+from pydantic import Field
+
 from api_schemas import Kit, Measurement
 from service.jobs import tasks
 from service.jobs.cache import Cache
@@ -16,9 +18,9 @@ MOST_KEPT = 100
 class _Reported(Stored):
     model: str
     """A tuned result may be made again under its key, as other bytes that were not measured."""
-    measurements: list[Measurement] = []
+    measurements: list[Measurement] = Field(default_factory=list)
     """Those without an owner, which whoever may read the result may read."""
-    by_owner: dict[str, list[Measurement]] = {}
+    by_owner: dict[str, list[Measurement]] = Field(default_factory=dict)
 
 
 def _reported(record: Record, stored: bytes | None) -> _Reported:

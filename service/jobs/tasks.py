@@ -31,7 +31,7 @@ class Optimize(_Task):
     stated: list[str] = []
     """Beside a recipe, the options that the request named: even a default then replaces the recipe's value."""
     owner: str | None = None
-    """Where results are private, the caller. Each then has runs and results of its own, and learns nothing of others'."""
+    """The caller, where results are private. Each then has its own runs and results, and learns of no others."""
 
 
 class Inspect(_Task):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from api_schemas import FileInfo
 from service.errors import InvalidOption
@@ -69,7 +70,10 @@ class Inbox:
             upload.unwritten = b""
             cache.add_blob(path, FileInfo(sha256=upload.sha256, bytes=upload.size))
 
-    async def discard(self) -> None:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         for upload in self.uploads.values():
             if upload.path:
                 with suppress(OSError):

@@ -4,11 +4,12 @@ import hashlib
 import hmac
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from typing import Literal
 
 import limits
-from fastapi import Request
+from fastapi import Depends, Request
 from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 from itsdangerous import BadSignature, SignatureExpired, TimestampSigner
@@ -16,12 +17,14 @@ from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import FixedWindowRateLimiter
 
 from service.errors import CrossSite, HostNotAllowed, RateLimited, Unauthorized, Unavailable
-from service.jobs.records import ANYONE, now
+from service.jobs.records import ANYONE
 from service.jobs.redis_store import RedisStore
 from service.jobs.store import Store
 from service.settings import Settings
 
 ERRORS = (Unauthorized, HostNotAllowed, CrossSite, RateLimited, Unavailable)
+Purpose = Literal["measure", "share"]
+"""What a token opens of one result: its kit and measurements for a short time, or its report and models for good."""
 
 
 def _digest(key: str) -> bytes:
@@ -32,8 +35,8 @@ def _name(digest: bytes) -> str:
     return digest.hex()[:12]
 
 
-def _signer(digest: bytes, result: str) -> TimestampSigner:
-    return TimestampSigner(digest, salt=f"measure {result}", key_derivation="hmac", digest_method=hashlib.sha256)
+def _signer(digest: bytes, purpose: Purpose, result: str) -> TimestampSigner:
+    return TimestampSigner(digest, salt=f"{purpose} {result}", key_derivation="hmac", digest_method=hashlib.sha256)
 
 
 class Gate:
@@ -57,8 +60,8 @@ class Gate:
     def is_operator(self, caller: str) -> bool:
         return caller == ANYONE or caller in self._operators
 
-    async def admit(self, authorization: str, result: str | None = None) -> str:
-        """The caller's name, which says nothing of its key. With `result`, a token for that result will do."""
+    async def admit(self, authorization: str, result: str, purposes: Sequence[Purpose]) -> str:
+        """The caller's name, which says nothing of its key. A token for the result and a purpose stands for its issuer."""
         if not self._digests:
             return ANYONE
         scheme, _, key = authorization.partition(" ")
@@ -67,8 +70,9 @@ class Gate:
         # Digests are of one length and all are compared, so the time tells nothing about any key.
         if sum(hmac.compare_digest(given, known) for known in self._digests):
             return await self._counted(_name(given))
-        if result and (issuer := self._issuer(key, result)):
-            return await self._counted(issuer, "links")
+        for purpose in purposes:
+            if issuer := self._issuer(key, purpose, result):
+                return await self._counted(issuer, "links")
         cause = "That API key is not known." if key else "This server needs an API key."
         raise Unauthorized(f"{cause} Send the header `Authorization: Bearer KEY`.")
 
@@ -90,16 +94,16 @@ class Gate:
             return 0
         return max(1, math.ceil((await limiter.get_window_stats(self._rate, *names)).reset_time - time.time()))
 
-    def token_for(self, caller: str, result: str) -> tuple[str, datetime] | None:
-        """A token and its end, on a server with keys. The caller's key signs it, so it also ends with that key."""
+    def token_for(self, caller: str, purpose: Purpose, result: str) -> str | None:
+        """None on a server without keys. The caller's key signs it, so it ends with that key."""
         for digest in (digest for digest in self._digests if _name(digest) == caller):
-            return _signer(digest, result).sign("m").decode(), now() + timedelta(seconds=self._link_seconds)
+            return _signer(digest, purpose, result).sign(purpose[0]).decode()
         return None
 
-    def _issuer(self, token: str, result: str) -> str | None:
+    def _issuer(self, token: str, purpose: Purpose, result: str) -> str | None:
         for digest in self._digests:
             try:
-                _signer(digest, result).unsign(token, max_age=self._link_seconds)
+                _signer(digest, purpose, result).unsign(token, self._link_seconds if purpose == "measure" else None)
             except SignatureExpired as error:
                 raise Unauthorized("This link has expired. Open the result's page for a new one.") from error
             except BadSignature:
@@ -108,19 +112,19 @@ class Gate:
         return None
 
 
-class _Admission(SecurityBase):
+class Admission(SecurityBase):
     """One dependency that both admits a request and puts the scheme in the OpenAPI document."""
 
     scheme_name = "API key"
     model = HTTPBearer(description="One of GRAPHOPT_API_KEYS. A server without keys needs none.")
 
-    def __init__(self, takes_tokens: bool) -> None:
-        self._takes_tokens = takes_tokens
+    def __init__(self, *purposes: Purpose) -> None:
+        self._purposes = purposes
 
     async def __call__(self, request: Request) -> None:
         gate: Gate = request.app.state.gate
-        result = request.path_params["key"] if self._takes_tokens else None
-        request.state.caller = await gate.admit(request.headers.get("authorization", ""), result)
+        authorization, result = request.headers.get("authorization", ""), request.path_params.get("key", "")
+        request.state.caller = await gate.admit(authorization, result, self._purposes)
 
 
-admit, admit_device = _Admission(takes_tokens=False), _Admission(takes_tokens=True)
+BY_KEY = Depends(Admission())

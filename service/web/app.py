@@ -22,6 +22,7 @@ from service.web import (
     proxies,
     result_routes,
     service_routes,
+    share_routes,
 )
 from service.web.telemetry import Metrics, SharedMetrics, Telemetry
 
@@ -46,9 +47,12 @@ def create_app(settings: Settings, host: str) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     app.state.metrics = metrics
-    for router in (model_routes.router, job_routes.router, result_routes.router, service_routes.catalog):
-        app.include_router(router, dependencies=[Depends(access.admit), Depends(parameters.once_each)])
-    app.include_router(measure_routes.router, dependencies=[Depends(parameters.once_each)])
+    once_each = Depends(parameters.once_each)
+    for router in (model_routes.router, job_routes.router, service_routes.catalog):
+        app.include_router(router, dependencies=[access.BY_KEY, once_each])
+    app.include_router(result_routes.router, dependencies=[Depends(access.Admission("share")), once_each])
+    for router in (share_routes.router, measure_routes.router):
+        app.include_router(router, dependencies=[once_each])
     app.include_router(hook_routes.router)
     app.include_router(service_routes.probes)
     page_routes.install(app, settings)

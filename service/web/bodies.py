@@ -97,8 +97,7 @@ async def received(
     """A file whose hash the caller gives may be left out."""
     settings, cure = settings_of(request), "The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES."
     limited = streams.guarded(request, settings.max_upload_bytes, cure, settings.upload_idle_seconds)
-    inbox = jobs_of(request).inbox()
-    try:
+    async with jobs_of(request).inbox() as inbox:
         if streams.boundary_of(request):
             await _receive_form(limited, inbox, [*required, *optional])
         elif len(required) == 1:
@@ -109,5 +108,3 @@ async def received(
         if missing := [name for name in required if name not in inbox.files]:
             raise InvalidOption(f"The request has no file field {missing[0]!r}. With curl, use -F {missing[0]}=@FILE.")
         yield inbox
-    finally:
-        await inbox.discard()

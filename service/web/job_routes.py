@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from api_schemas import Job, JobList, JobStatus
 from service import errors
 from service.web import access, answers, bodies, posting, problems, result_routes
-from service.web.state import caller_of, jobs_of
+from service.web.state import caller_of, gate_of, jobs_of
 
 router = APIRouter(tags=["Jobs"])
 
@@ -74,7 +74,7 @@ async def job_status(job: _Found) -> Response:
 async def cancel(request: Request, job: _Found) -> Response:
     """Cancel a job. The work stops unless another caller waits for the same. A job that has ended stays as it is."""
     caller = caller_of(request)
-    return answers.of_job(await jobs_of(request).cancel(job.id, caller, request.app.state.gate.is_operator(caller)))
+    return answers.of_job(await jobs_of(request).cancel(job.id, caller, gate_of(request).is_operator(caller)))
 
 
 @router.get("/v1/jobs/{id}/events", response_class=EventSourceResponse, responses=problems.documented(*_ERRORS))

@@ -1,5 +1,6 @@
 """The routes with which a device measures a result. A link's token opens all of them but the one that makes links."""
 
+from datetime import timedelta
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -11,16 +12,17 @@ from pydantic import HttpUrl
 from api_schemas import InspectOptions, Kit, MeasureLink, Measurement
 from service import errors
 from service.jobs import tasks
+from service.jobs.records import now
 from service.jobs.results import Record
 from service.report.page import litertjs
 from service.web import access, answers, bodies, problems
 from service.web.result_routes import Found, present
-from service.web.state import caller_of, jobs_of, settings_of
+from service.web.state import caller_of, gate_of, jobs_of, settings_of
 
 _ERRORS = (*access.ERRORS, errors.NotFound, errors.InvalidOption)
 router = APIRouter(tags=["Devices"], prefix="/v1/results/{key}", responses=problems.documented(*_ERRORS))
 
-_BY_KEY, _BY_KEY_OR_TOKEN = [Depends(access.admit)], [Depends(access.admit_device)]
+_BY_KEY_OR_TOKEN = [Depends(access.Admission("measure"))]
 _MOST_MEASUREMENT_BYTES = 32 << 10
 _EXAMPLE = {
     "device": "Raspberry Pi 5",
@@ -34,7 +36,7 @@ _Kind = Annotated[
 ]
 
 
-@router.get("/link", dependencies=_BY_KEY)
+@router.get("/link", dependencies=[access.BY_KEY])
 async def link(
     request: Request,
     record: Found,
@@ -44,8 +46,8 @@ async def link(
     ] = None,
 ) -> MeasureLink:
     """A link and a QR code that measure the result on the phone or laptop that opens them."""
-    gate: access.Gate = request.app.state.gate
-    token, expires_at = gate.token_for(caller_of(request), record.key) or (None, None)
+    token = gate_of(request).token_for(caller_of(request), "measure", record.key)
+    expires_at = now() + timedelta(seconds=settings_of(request).link_seconds) if token else None
     # Browsers keep what follows # to themselves, so the token reaches no log.
     address = urlencode({"result": record.key} | ({"token": token} if token else {}))
     url = f"{str(base or request.base_url).rstrip('/')}/measure#{address}"
@@ -101,7 +103,7 @@ async def kit_file(
     return answers.of_content(file, answers.MODEL, {"Cache-Control": "private, max-age=3600, immutable"})
 
 
-@router.get("/measurements", dependencies=_BY_KEY_OR_TOKEN)
+@router.get("/measurements", dependencies=[Depends(access.Admission("measure", "share"))])
 async def measurements(request: Request, response: Response, record: Found) -> list[Measurement]:
     """What your devices reported, newest first."""
     response.headers["Cache-Control"] = "no-store"

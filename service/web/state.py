@@ -4,6 +4,7 @@ from fastapi import Request
 
 from service.jobs.jobs import Jobs
 from service.settings import Settings
+from service.web.access import Gate
 
 
 def jobs_of(request: Request) -> Jobs:
@@ -13,6 +14,11 @@ def jobs_of(request: Request) -> Jobs:
 
 def settings_of(request: Request) -> Settings:
     return jobs_of(request).storage.settings
+
+
+def gate_of(request: Request) -> Gate:
+    gate: Gate = request.app.state.gate
+    return gate
 
 
 def caller_of(request: Request) -> str:

@@ -75,11 +75,12 @@ def test_wrong_numbers_on_the_device_s_gpu_show(page, embedded, gpu, g):
     assert trials["result", "gpu"]["error"] < 1e-4
 
 
-def test_over_plain_http_only_the_cpu_is_measured_and_both_pages_say_why(page, embedded):
-    key = open_result(page, embedded, unique_model(60))
-    page.goto(page.url.replace("127.0.0.1", PLAIN_HOST))
-    page.get_by_text("Only the CPU will be measured").wait_for()
-    _, trials = measured(page, embedded, key, link_on(page))
+def test_over_plain_http_only_the_cpu_is_measured_and_both_pages_say_why(page, tmp_path):
+    with serving(tmp_path, 1, allowed_hosts=PLAIN_HOST) as client:
+        key = open_result(page, client, unique_model(60))
+        page.goto(page.url.replace("127.0.0.1", PLAIN_HOST))
+        page.get_by_text("Only the CPU will be measured").wait_for()
+        _, trials = measured(page, client, key, link_on(page))
     assert trials["result", "cpu"]["latency_ms"] > 0
     assert "only over HTTPS" in trials["result", "gpu"]["failure"]
 

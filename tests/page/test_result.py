@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from service.formats import tflite
-from tests.calls import unique_model
+from tests.calls import result_url, unique_model
 from tests.conftest import ROOT
-from tests.page.steps import choose, download, hostile_model, mood, open_result, verdict_after_optimizing
+from tests.page.steps import choose, download, give_key, hostile_model, mood, open_result, verdict_after_optimizing
 from tests.quantization import models
-from tests.servers import GRAPHOPT
+from tests.servers import GRAPHOPT, serving
 from tests.test_diffs import other_weights, renamed_output
 from tests.test_gpu import faulty_in_the_middle, with_int64_output
 
@@ -123,6 +123,31 @@ def test_making_it_smaller_plots_each_model_and_each_can_be_downloaded(home, g):
     home.reload()
     saved = download(home, rows.first.get_by_text("Download"))
     assert f"{saved.path().stat().st_size / 1000:.4g} kB" == rows.first.locator("td").first.inner_text()
+
+
+def test_a_copied_link_opens_a_private_result_and_its_alternatives(page, tmp_path, g):
+    np.savez(samples := io.BytesIO(), x=models.normal(16, 8, 128))
+    with serving(tmp_path, 1, api_keys="owner") as client:
+        files = {"model": models.perceptron(g), "samples": samples.getvalue()}
+        answer = client.post(
+            "/v1/optimize?quantize=auto&max_error=0.03", files=files, headers={"Authorization": "Bearer owner"}
+        )
+        page.goto(f"{client.base_url}/#result={result_url(answer)[-64:]}")
+        give_key(page, "owner")
+        page.click("[data-copy]")
+        page.locator("[data-shared]").wait_for()
+        link = page.input_value("[data-shared] input")
+        page.evaluate("sessionStorage.clear()")
+        page.goto("about:blank")
+        page.goto(link)
+        assert download(page, page.locator("[data-download]").first).path().read_bytes() == answer.content
+        row = page.locator("[data-alternatives] tbody tr").first
+        saved = download(page, row.get_by_text("Download"))
+        assert f"{saved.path().stat().st_size / 1000:.4g} kB" == row.locator("td").first.inner_text()
+        assert not page.locator("[data-online=owner]:visible").count()
+        row.get_by_text("Its report").click()
+        page.locator("[data-alternatives]").wait_for(state="detached")
+        assert page.inner_text(".report h1")
 
 
 def test_an_op_that_changed_layout_is_found_by_its_name_as_changed(page, embedded, g):

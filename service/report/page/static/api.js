@@ -35,15 +35,17 @@ async function whyNotSent(body) {
   return problemError({ detail: "The server does not answer. Check that it runs, and try again.", status: 503 });
 }
 
-async function call(path, options = {}) {
+// A shared link's `token` stands in for the key.
+async function call(path, { token, ...options } = {}) {
   for (;;) {
-    const key = apiKey();
+    const key = token ?? apiKey();
     const response = await fetch(path, { ...options, headers: headersWith(key) }).catch(async (error) => {
       throw error.name === "AbortError" ? error : await whyNotSent(options.body);
     });
     if (response.ok) return response;
     const { status } = response;
     if (status !== 401) throw problemError(await response.json().catch(() => ({ detail: `The server answered ${status}.`, status })));
+    if (token) throw new Error("This link is not whole, or the key that shared it was removed. Ask for a new one.");
     if (key === apiKey()) await askForKey();
   }
 }

@@ -5,13 +5,13 @@ const DEVICE_POLL = 3000;
 const USUAL_FILE_NAMES = { samples: "samples.npz", profile: "profile.toml", recipe: "recipe.json" };
 
 class ResultView {
-  constructor(key, name, signal) {
-    Object.assign(this, { key, name, signal, path: `v1/results/${encodeURIComponent(key)}`, stem: name.replace(/\.\w+$/, "") });
+  constructor(key, name, token, signal) {
+    Object.assign(this, { key, name, token, signal, path: `v1/results/${encodeURIComponent(key)}`, stem: name.replace(/\.\w+$/, "") });
   }
 
   async fetchPage() {
     const query = new URLSearchParams({ format: "html", name: this.name });
-    return (await call(`${this.path}/diff?${query}`, { signal: this.signal })).text();
+    return (await call(`${this.path}/diff?${query}`, { token: this.token, signal: this.signal })).text();
   }
 
   async show() {
@@ -19,16 +19,16 @@ class ResultView {
     byId("result-report").replaceChildren(waiting);
     this.report = showReport(byId("result-report"), await this.fetchPage().finally(() => waiting.remove()));
     this.request = JSON.parse(this.report.dataset.request);
-    for (const element of this.report.querySelectorAll("[data-online]")) element.hidden = false;
-    this.bind("[data-download]", ({ dataset }) => this.download(this.path, dataset.download, `optimized${dataset.suffix}`));
+    for (const element of this.report.querySelectorAll("[data-online]")) element.hidden = !!this.token && element.dataset.online === "owner";
+    this.bind("[data-download]", ({ dataset }) => this.download(this, dataset.download, `optimized${dataset.suffix}`));
     this.bind("[data-save]", async () => save(new Blob([await this.fetchPage()], { type: "text/html" }), `${this.stem}.html`));
-    this.bind("[data-copy]", copyAddress);
+    this.bind("[data-copy]", (pressed) => this.copyLink(pressed));
     this.bind("[data-apply]", ({ dataset }) => this.apply(asPair(dataset.apply)));
-    this.bind("[data-recipe]", (pressed) => this.downloadPoint(pressed));
+    this.bind("[data-alternative]", (pressed) => this.downloadPoint(pressed));
     this.report.querySelector("#curl").textContent = this.curl();
     this.report.querySelector("h1").focus({ preventScroll: true });
     scrollTo(0, 0);
-    if (this.report.querySelector("[data-devices]")) await Promise.all([this.offerLink(), this.followDevices()]);
+    if (this.report.querySelector("[data-devices]")) await Promise.all([this.token || this.offerLink(), this.followDevices()]);
   }
 
   bind(selector, action) {
@@ -39,8 +39,8 @@ class ResultView {
     return Object.entries(this.request.options).flatMap(([name, given]) => [given].flat().map((value) => [name, value]));
   }
 
-  hashes(...without) {
-    return Object.entries(this.request.hashes).filter(([slot]) => !without.includes(slot)).map(([slot, hash]) => [`${slot}_sha256`, hash]);
+  hashes() {
+    return Object.entries(this.request.hashes).map(([slot, hash]) => [`${slot}_sha256`, hash]);
   }
 
   curl() {
@@ -51,8 +51,8 @@ class ResultView {
     return curlLine(`v1/optimize${query && `?${query}`}`, Object.fromEntries(names), `${this.stem}.optimized${suffix}`);
   }
 
-  async download(path, query, ending) {
-    save(await (await call(`${path}/model${query}`)).blob(), `${this.stem}.${ending}`);
+  async download({ key, token }, query, ending) {
+    save(await (await call(`v1/results/${encodeURIComponent(key)}/model${query}`, { token })).blob(), `${this.stem}.${ending}`);
   }
 
   async apply(option) {
@@ -62,16 +62,33 @@ class ResultView {
 
   // Only the result's own file is kept, so a point is built again from its recipe.
   async downloadPoint(pressed) {
-    const recipe = new File([pressed.dataset.recipe], "recipe.json"), number = pressed.closest("[data-row]").dataset.row;
+    const index = +pressed.dataset.alternative;
     Object.assign(pressed, { disabled: true, textContent: "Building…" });
     try {
-      const job = requireSuccess(await endOfJob((await startJob(this.name, this.hashes("recipe"), { recipe })).id));
-      await this.download(`v1/results/${job.results[0].key}`, "", `point${number}.tflite`);
+      const built = await callForJson(`${this.path}/alternatives/${index}`, { method: "POST", token: this.token });
+      // Only a visitor needs the token, so it stays out of the owner's address bar.
+      built.token = this.token && built.token;
+      await this.download(built, "", `point${index + 1}.tflite`);
       pressed.closest("tr").querySelector("[data-checked]")?.remove();
-      pressed.after(html("a", { href: resultAddress(job, job.results[0]), "data-checked": "" }, " Its report"));
+      pressed.after(html("a", { href: this.addressOf(built), "data-checked": "" }, " Its report"));
     } finally {
       Object.assign(pressed, { disabled: false, textContent: "Download" });
     }
+  }
+
+  addressOf({ key, token }) {
+    return `#${new URLSearchParams({ result: key, name: this.name, ...(token && { token }) })}`;
+  }
+
+  async copyLink(pressed) {
+    const share = this.token ? this : await callForJson(`${this.path}/share`), link = new URL(this.addressOf(share), location).href;
+    const shown = this.report.querySelector("[data-shared]");
+    shown.hidden = false;
+    shown.querySelector("input").value = link;
+    shown.querySelector("input").select();
+    shown.querySelector("small").hidden = !share.token;
+    // Browsers allow copying only over HTTPS, and some only at the very moment of the click.
+    pressed.textContent = await navigator.clipboard?.writeText(link).then(() => "Copied", () => null) ?? "Copy it below";
   }
 
   async offerLink() {
@@ -93,7 +110,7 @@ class ResultView {
     for (await pause(DEVICE_POLL); !this.signal.aborted; await pause(DEVICE_POLL)) {
       if (document.hidden) continue;
       try {
-        const [newest] = await callForJson(`${this.path}/measurements`, { signal: this.signal });
+        const [newest] = await callForJson(`${this.path}/measurements`, { token: this.token, signal: this.signal });
         if (!newest || Date.parse(newest.received_at) === Date.parse(this.report.querySelector("[data-newest]").dataset.newest)) continue;
         const fresh = reportIn(await this.fetchPage());
         for (const part of [".verdict", "[data-measurements]"]) this.report.querySelector(part).replaceWith(fresh.querySelector(part));
@@ -102,10 +119,4 @@ class ResultView {
       }
     }
   }
-}
-
-async function copyAddress(pressed) {
-  if (!navigator.clipboard) throw new Error("The browser allows copying only over https. Copy the address bar instead.");
-  await navigator.clipboard.writeText(location.href);
-  pressed.textContent = "Copied";
 }

@@ -61,7 +61,7 @@ byId("compare-form").onsubmit = (event) => {
   });
 };
 
-const showResult = (given, signal) => new ResultView(given.get("result"), given.get("name") ?? "model.tflite", signal).show();
+const showResult = (given, signal) => new ResultView(given.get("result"), given.get("name") ?? "model.tflite", given.get("token"), signal).show();
 const VIEWS = { result: showResult, compare: () => {}, rules: showRules, optimize: showForm };
 let visit = new AbortController();
 
