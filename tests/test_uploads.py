@@ -10,7 +10,7 @@ import pytest
 from service.client import Client
 from tests.calls import job_when, problem, result_url, unique_model
 from tests.conftest import need
-from tests.servers import nginx_process, serving
+from tests.servers import nginx_process, serving, wait_until
 
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -53,6 +53,20 @@ def test_a_stalled_upload_is_ended_and_leaves_no_file(strict):
         answer = connection.makefile("rb").read()
     assert answer.startswith(b"HTTP/1.1 408")
     assert not list(strict.data_dir.glob("incoming/*"))
+
+
+@pytest.mark.parametrize("end", ["hang up", "stop", "kill"])
+def test_an_upload_that_is_broken_off_leaves_no_file(tmp_path, end):
+    with serving(tmp_path, 1) as client, socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
+        connection.sendall(b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99000000\r\n\r\n")
+        connection.sendall(bytes(9 << 20))
+        wait_until(lambda: list(tmp_path.glob("incoming/*/model")))
+        if end == "kill":
+            client.api.kill()
+            client.api.start()
+        else:
+            client.api.stop() if end == "stop" else connection.close()
+        wait_until(lambda: not list(tmp_path.glob("incoming/*")), seconds=5)
 
 
 def test_head_works_wherever_get_does_and_values_may_be_in_capitals(embedded):

@@ -57,6 +57,7 @@ class Upkeep:
             _repeat(self._dispatch, 0.5),
             _repeat(self._storage.cache.save_uses, 1),
             _repeat(self._evict, 1),
+            _repeat(self._storage.scratch.sweep, 10),
             _repeat(self._forget, min(600, self._storage.settings.job_keep_seconds)),
         )
 
@@ -78,5 +79,4 @@ class Upkeep:
 
     def _forget(self) -> None:
         self._storage.ledger.forget(time.time() - self._storage.settings.job_keep_seconds)
-        self._storage.scratch.sweep()
         self._storage.cache.count_strays()

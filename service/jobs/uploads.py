@@ -12,7 +12,7 @@ from api_schemas import FileInfo
 from service.errors import InvalidOption
 from service.jobs.cache import Cache
 from service.jobs.disks import using_disk
-from service.jobs.scratch import Scratch
+from service.jobs.scratch import Folder, Scratch
 
 # Below this an upload waits in memory, so that a cache hit writes nothing.
 _SPOOL_BYTES = 8 << 20
@@ -23,12 +23,12 @@ class Upload:
     sha256: str = ""
     size: int = 0
     unwritten: bytes = b""
-    path: Path | None = None
 
 
 class Inbox:
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
+        self._folder: Folder | None = None
         self.uploads: dict[str, Upload] = {}
         self.files: dict[str, str] = {}
         """The SHA-256 of each file, whether it was sent or only named."""
@@ -44,7 +44,9 @@ class Inbox:
             held.append(chunk)
             upload.size += len(chunk)
             if upload.size - written >= _SPOOL_BYTES:
-                await asyncio.to_thread(self._append, upload, held)
+                # Made here, so that it is known even if the request is cancelled while the thread runs.
+                self._made()
+                await asyncio.to_thread(self._append, name, held)
                 held, written = [], upload.size
         upload.sha256, upload.unwritten = digest.hexdigest(), b"".join(held)
         self.files[name] = upload.sha256
@@ -57,24 +59,27 @@ class Inbox:
             raise InvalidOption(f"The file {name!r} has the SHA-256 {sent.sha256}, not the one in the query.")
         self.files[name] = sha256
 
-    def _append(self, upload: Upload, chunks: list[bytes]) -> Path:
-        upload.path = upload.path or self._scratch.new_name()
-        with using_disk(), upload.path.open("ab") as file:
+    def _append(self, name: str, chunks: list[bytes]) -> Path:
+        path = self._made() / name
+        with using_disk(), path.open("ab") as file:
             file.writelines(chunks)
-        return upload.path
+        return path
+
+    def _made(self) -> Path:
+        self._folder = self._folder or self._scratch.new_folder()
+        return self._folder.path
 
     def store(self, cache: Cache) -> None:
         """Over any blob of the same name, which may be corrupt."""
-        for upload in self.uploads.values():
-            path = self._append(upload, [upload.unwritten])
+        for name, upload in self.uploads.items():
+            path = self._append(name, [upload.unwritten])
             upload.unwritten = b""
             cache.add_blob(path, FileInfo(sha256=upload.sha256, bytes=upload.size))
 
-    async def __aenter__(self) -> Self:
+    def __enter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        for upload in self.uploads.values():
-            if upload.path:
-                with suppress(OSError):
-                    await asyncio.to_thread(upload.path.unlink)
+    def __exit__(self, *_: object) -> None:
+        """It does not await, because a request that is cancelled may never run again."""
+        if self._folder:
+            self._folder.remove()

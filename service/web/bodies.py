@@ -97,7 +97,7 @@ async def received(
     """A file whose hash the caller gives may be left out."""
     settings, cure = settings_of(request), "The operator can raise GRAPHOPT_MAX_UPLOAD_BYTES."
     limited = streams.guarded(request, settings.max_upload_bytes, cure, settings.upload_idle_seconds)
-    async with jobs_of(request).inbox() as inbox:
+    with jobs_of(request).inbox() as inbox:
         if streams.boundary_of(request):
             await _receive_form(limited, inbox, [*required, *optional])
         elif len(required) == 1:

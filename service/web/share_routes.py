@@ -49,7 +49,7 @@ async def alternative(
     async def recipe() -> AsyncIterator[bytes]:
         yield quantization.alternatives[index].recipe.model_dump_json().encode()
 
-    async with jobs_of(request).inbox() as inbox:
+    with jobs_of(request).inbox() as inbox:
         inbox.files |= await run_sync(record.sent_files)
         await inbox.receive("recipe", recipe())
         posted = await posting.looked_up(request, inbox, OptimizeOptions(), [])
