@@ -1,4 +1,7 @@
+import random
 import signal
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -173,6 +176,46 @@ def test_sigterm_finishes_the_job_in_hand(serve):
     with serve() as client:
         job = Job.model_validate_json(client.get(url).content)
         assert (job.status, job.attempts) == ("succeeded", 1)
+
+
+def test_orderly_restarts_never_fail_a_job(serve):
+    """Every process gets SIGTERM, as from systemd, and those that outlast their grace are killed."""
+    with serve(drain_seconds=1) as client:
+        url = submit(client, endless_model())
+        [stopping] = client.workers or [client.api]
+        for attempt in (1, 2, 3):
+            job_when(client, url, lambda job, attempt=attempt: job.attempts == attempt and is_checking(job))
+            for process in (main := psutil.Process(stopping.popen.pid), *main.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                stopping.popen.wait(3)
+            stopping.kill()
+            stopping.start()
+        assert job_when(client, url, lambda job: job.attempts == 4 or job.done).status == "running"
+        client.delete(url)
+        wait_until(lambda: not list(client.data_dir.glob("incoming/*")), seconds=20)
+
+
+def test_inspecting_and_comparing_do_not_wait_behind_jobs(serve, wasteful):
+    with serve(max_jobs=2) as client:
+        running, queued = submit(client, endless_model()), submit(client, endless_model(5))
+        job_when(client, running, is_checking)
+        assert client.post("/v1/inspect", content=wasteful).json()["rewrites"]
+        assert client.post("/v1/diff", files={"before": wasteful, "after": wasteful}).is_success
+        assert [client.get(url).json()["status"] for url in (running, queued)] == ["running", "queued"]
+        client.delete(queued), client.delete(running)
+
+
+def test_a_cancel_that_meets_the_end_of_its_job_harms_no_other(embedded):
+    pause = random.Random(0)
+    for seed in range(100, 112):
+        cancelled, wanted = submit(embedded, unique_model(seed)), submit(embedded, unique_model(seed, 9))
+        time.sleep(pause.uniform(0, 0.2))
+        said = embedded.delete(cancelled).json()["status"]
+        job = job_when(embedded, wanted)
+        assert (job.status, job.attempts, embedded.get(cancelled).json()["status"]) == ("succeeded", 1, said)
+    wait_until(lambda: not list(embedded.data_dir.glob("incoming/*")), seconds=5)
 
 
 def test_queued_jobs_survive_a_killed_server(serve):

@@ -21,6 +21,7 @@ _DELAYS_OF_HOOKS = (1, 5, 30, 120, 600, 3600, 4 * 3600, 12 * 3600)
 _DELAYS = (1, 2, 5, 10, *[15] * 39)
 _MOST_SCANNED = 2000
 _FULL_QUEUE_SECONDS = 5
+_MORE_IF_QUICK = 100
 
 
 class Ledger:
@@ -45,7 +46,8 @@ class Ledger:
         return Run.decode(self._store.update("runs", run_id, change))
 
     def require_room(self, task: Task) -> None:
-        if self._store.count("active") >= self._max_jobs and not self._store.get("active", task.identity()):
+        most = self._max_jobs + _MORE_IF_QUICK * task.is_quick
+        if self._store.count("active") >= most and not self._store.get("active", task.identity()):
             raise QueueFull(
                 f"{self._max_jobs:,} jobs are waiting or running. Try again shortly. "
                 "The operator can add workers or raise GRAPHOPT_MAX_JOBS.",
@@ -111,18 +113,17 @@ class Ledger:
         return JobList(jobs=found, next=None)
 
     def cancel(self, job_id: str, owner: str, is_operator: bool) -> Job | None:
-        """The run goes on while another job waits for it."""
+        """The run goes on while another job waits for it. One that ends first keeps its outcome."""
         ticket = self._ticket(job_id, owner)
         job = self.job(job_id, owner)
         if ticket is None or job is None or job.done:
             return job
         if ticket.owner == HOOKS and not is_operator:
             raise Forbidden("Only a key in GRAPHOPT_OPERATOR_KEYS may cancel a registry's job.")
-        ticket.cancelled_at = now()
-        self._store.update("jobs", job_id, lambda stored: ticket.encode())
 
         def leave(run: Run) -> None:
             run.jobs = [other for other in run.jobs if other != job_id]
+            run.cancelled.setdefault(job_id, now())
             if not run.jobs:
                 run.status, run.stage, run.finished_at = "cancelled", None, now()
 
@@ -142,6 +143,10 @@ class Ledger:
 
     def report(self, run_id: str, stage: str) -> None:
         self._change(run_id, lambda run: setattr(run, "stage", stage))
+
+    def excuse(self, run_id: str) -> None:
+        """Its worker is stopping, and may be ended before the present attempt is."""
+        self._change(run_id, lambda run: run.excused.add(run.attempts) if run.status == "running" else None)
 
     def finish(self, run_id: str, outcome: Outcome) -> None:
         self._retire(self._change(run_id, lambda run: _end(run, outcome)))
@@ -225,7 +230,7 @@ class Ledger:
             if stored is None:
                 self._swap_active(entry.name, named, None)
             elif (run := self._retire(Run.decode(stored))) and not run.done:
-                if run.status == "queued" and run.not_before <= time.time():
+                if run.status == "queued" and run.not_before <= time.time() and not run.task.is_quick:
                     places[run.id] = len(places) + 1
                 yield run
         self._places = places
@@ -244,12 +249,14 @@ def _end(run: Run, outcome: Outcome) -> None:
 
 def _requeue(run: Run, stage: str) -> None:
     """A try that ends this way was no fault of the model's, and does not count."""
-    run.attempts -= run.status == "running"
+    if run.status == "running":
+        run.excused.discard(run.attempts)
+        run.attempts -= 1
     run.status, run.stage, run.turn = "queued", stage, run.turn + 1
 
 
 def _give_up_if_spent(run: Run) -> bool:
-    if run.attempts >= TRIES:
+    if run.attempts - len(run.excused) >= TRIES:
         how = run.last_death or "it was killed or lost"
         error = JobDied(f"The worker died on this job in each of {TRIES} tries ({how}). Other jobs go on.")
         _end(run, Outcome(error=error.problem()))

@@ -2,126 +2,119 @@
 
 import asyncio
 import fcntl
-import gc
-import multiprocessing
-import signal
+import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
-import pebble
-
-from service import logs, sandbox
+from service import logs
 from service.errors import Unavailable
 from service.jobs import keys, work
 from service.jobs.disks import using_disk
 from service.jobs.records import Run
+from service.jobs.slot import Slot
 from service.jobs.storage import Storage
-from service.runtimes import litert
-from service.settings import Settings
 
 _LOOK_SECONDS = 0.25
-_storage: Storage
-
-
-def _start_worker(settings: Settings) -> None:
-    global _storage
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logs.configure(settings.log_level)
-    litert.warm_up()
-    keys.environment()
-    _storage = Storage(settings)
-    sandbox.confine(settings.job_memory_bytes)
-    gc.freeze()
-
-
-def _attempt(run_id: str, folder: Path) -> None:
-    work.attempt(_storage, run_id, folder)
-    # A graph is full of cycles and maps its file, whose disk space stays taken until they are collected.
-    gc.collect()
 
 
 class Pool:
     def __init__(self, storage: Storage) -> None:
-        # By default pebble polls ten times a second, and waits three for a worker that will never end by itself.
-        pebble.CONSTS.sleep_unit = 0.01
-        pebble.CONSTS.term_timeout = 0.2
         self._storage, self._ledger, self._settings = storage, storage.ledger, storage.settings
         self.workers = self._settings.workers
         self.environments: Sequence[keys.Environment] = ()
-        context: Any = multiprocessing.get_context("spawn")
-        self._pool: Any = pebble.ProcessPool(
-            self.workers, initializer=_start_worker, initargs=[self._settings], context=context
-        )
         self._loop = asyncio.get_running_loop()
-        self._free = asyncio.Semaphore(self.workers)
+        self._slots: dict[int, Slot] = {}
+        self._free: asyncio.Queue[int] = asyncio.Queue()
+        self._spare: asyncio.Queue[int] = asyncio.Queue()
+        """One more slot, for quick tasks while all others are busy. Its process starts when it is first needed."""
         self._taken: dict[str, asyncio.Task[None]] = {}
+        self._is_stopping = self._is_draining = False
 
     async def start(self) -> None:
         """Start the workers now, so that the first request does not wait for their imports."""
-        asked = [asyncio.wrap_future(self._pool.schedule(keys.environment)) for _ in range(self.workers)]
-        self.environments = list(set(await asyncio.gather(*asked)))
+        self.environments = list(set(await asyncio.gather(*(self._slot(each).ready for each in range(self.workers)))))
+        for number in range(self.workers):
+            self._free.put_nowait(number)
+        self._spare.put_nowait(self.workers)
+
+    def _slot(self, number: int) -> Slot:
+        if number not in self._slots or not self._slots[number].is_alive:
+            self._slots[number] = Slot(self._settings)
+        return self._slots[number]
 
     def refresh(self) -> None:
         """The pool does not change."""
 
     def see_to(self, run: Run) -> None:
-        self._loop.call_soon_threadsafe(self._take, run.id)
+        self._loop.call_soon_threadsafe(self._take, run)
 
-    def _take(self, run_id: str) -> None:
-        if run_id not in self._taken and self._pool.active:
-            self._taken[run_id] = asyncio.create_task(self._supervise(run_id))
+    def _take(self, run: Run) -> None:
+        if run.id not in self._taken and not self._is_draining:
+            self._taken[run.id] = asyncio.create_task(self._supervise(run))
 
-    async def _supervise(self, run_id: str) -> None:
+    async def _supervise(self, run: Run) -> None:
+        lane = self._spare if run.task.is_quick and self._free.empty() else self._free
+        number = await lane.get()
         # Two servers may share a data folder. The lock gives the run to one, and dies with it.
-        claim = self._storage.folder / "runs" / f".{run_id}"
+        claim = self._storage.folder / "runs" / f".{run.id}"
         try:
-            async with self._free:
-                with using_disk(), claim.open("w") as lock, suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    while not self._is_over(run_id) and await self._worker_dies_on(run_id):
-                        pass
-                    claim.unlink(missing_ok=True)
+            with using_disk(), claim.open("w") as lock, suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                while not (self._is_draining or self._is_over(run.id)) and await self._dies_on(number, run.id):
+                    pass
+                claim.unlink(missing_ok=True)
         except Unavailable as error:
-            logs.log.warning("run put off", extra={"run": run_id, "error": str(error)})
+            logs.log.warning("run put off", extra={"run": run.id, "error": str(error)})
             with suppress(Unavailable):
-                await asyncio.to_thread(self._ledger.put_off, run_id, error)
+                await asyncio.to_thread(self._ledger.put_off, run.id, error)
         finally:
-            del self._taken[run_id]
+            lane.put_nowait(number)
+            del self._taken[run.id]
 
     def _is_over(self, run_id: str) -> bool:
         return (run := self._ledger.run(run_id)) is None or run.done
 
-    async def _worker_dies_on(self, run_id: str) -> bool:
+    async def _dies_on(self, number: int, run_id: str) -> bool:
+        """Make one attempt. Before its folder goes and its slot is free, the worker has either returned or ended."""
+        slot = self._slot(number)
         with self._storage.scratch.new_folder() as folder:
-            job: Future[None] = self._pool.schedule(
-                _attempt, [run_id, Path(folder)], timeout=self._settings.job_seconds
-            )
-            ended = asyncio.wrap_future(job)
-            was_done = False
-            while not (await asyncio.wait([ended], timeout=_LOOK_SECONDS))[0]:
-                # Not at first sight: the worker that has just ended a run needs a moment to return.
-                if was_done:
-                    job.cancel()
-                    return False
-                # Nor before it starts: pebble would kill the worker that takes it, which by then may hold another job.
-                was_done = job.running() and self._is_over(run_id)
             try:
-                ended.result()
-            except TimeoutError:
-                await asyncio.to_thread(self._ledger.finish, run_id, work.ran_too_long(self._settings))
-            except pebble.ProcessExpired as error:
-                await asyncio.to_thread(self._ledger.died, run_id, work.cause_of_death(error.exitcode))
+                await slot.ready
+                await self._watch(slot, slot.attempt(run_id, folder), run_id)
+            except BrokenProcessPool:
+                await asyncio.to_thread(self._ledger.died, run_id, work.cause_of_death(await slot.end()))
                 return True
+        if not self._is_draining:
+            self._slot(number)
         return False
+
+    async def _watch(self, slot: Slot, attempt: asyncio.Future[None], run_id: str) -> None:
+        deadline, was_over = time.monotonic() + self._settings.job_seconds, False
+        try:
+            while not (await asyncio.wait([attempt], timeout=_LOOK_SECONDS))[0]:
+                if time.monotonic() > deadline:
+                    await asyncio.to_thread(self._ledger.finish, run_id, work.ran_too_long(self._settings))
+                # Not at first sight: the worker that has just ended a run needs a moment to return.
+                if was_over:
+                    return
+                was_over = self._is_over(run_id)
+                if self._is_stopping:
+                    await asyncio.to_thread(self._ledger.excuse, run_id)
+            attempt.result()
+        finally:
+            if attempt.cancel():
+                await slot.end()
+
+    def prepare_to_stop(self) -> None:
+        self._is_stopping = True
 
     async def drain(self) -> None:
         """What does not end in time stays in the data folder, and goes on at the next start."""
-        if self._taken:
-            await asyncio.wait(self._taken.values(), timeout=self._settings.drain_seconds)
-        self._pool.stop()
-        for supervisor in self._taken.values():
+        self._is_stopping = self._is_draining = True
+        if supervisors := list(self._taken.values()):
+            await asyncio.wait(supervisors, timeout=self._settings.drain_seconds)
+        for supervisor in supervisors:
             supervisor.cancel()
-        await asyncio.to_thread(self._pool.join)
+        await asyncio.gather(*supervisors, return_exceptions=True)
+        await asyncio.gather(*(slot.end() for slot in self._slots.values()))

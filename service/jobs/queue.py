@@ -1,6 +1,7 @@
 """The shared runner: runs go through RQ to `graphopt worker` processes.
 
-Every worker serves the common queue, and one that it shares with the workers that have the same abilities.
+Every worker serves the common queue, and one that it shares with the workers that have the same abilities. Each of
+these has a twin for quick tasks, which a second process of every worker serves alone.
 """
 
 import asyncio
@@ -24,8 +25,9 @@ _KEPT_SECONDS = 600
 _OVER = (b"finished", b"failed", b"stopped", b"canceled")
 
 
-def queue_on(connection: Redis, abilities: Collection[str] = ()) -> rq.Queue:
-    return rq.Queue("+".join(["graphopt", *sorted(abilities)]), connection=connection, serializer=JSONSerializer)
+def queue_on(connection: Redis, abilities: Collection[str] = (), is_quick: bool = False) -> rq.Queue:
+    name = "+".join(["graphopt-quick" if is_quick else "graphopt", *sorted(abilities)])
+    return rq.Queue(name, connection=connection, serializer=JSONSerializer)
 
 
 class Queue:
@@ -50,7 +52,8 @@ class Queue:
         self.environments, self._alive = list(dict.fromkeys(self._fleet.last_seen())), self._fleet.alive()
         served = {frozenset(), *(each.abilities for each in self._alive)}
         with self._store.reaching():
-            self._waiting = {job for abilities in served for job in queue_on(self._store.redis, abilities).job_ids}
+            queues = [queue_on(self._store.redis, each, is_quick) for each in served for is_quick in (False, True)]
+            self._waiting = {job for queue in queues for job in queue.job_ids}
         forgotten = time.monotonic() - 4 * fleet.LEASE_SECONDS
         missed = list(self._missed_since.items())
         self._missed_since = {job: since for job, since in missed if since > forgotten and job not in self._waiting}
@@ -85,7 +88,11 @@ class Queue:
 
     def _queue_for(self, run: Run) -> rq.Queue:
         able = fleet.best_for(set(run.needs), self._alive) if run.needs else []
-        return queue_on(self._store.redis, able[int(run.id, 16) % len(able)].abilities if able else ())
+        abilities = able[int(run.id, 16) % len(able)].abilities if able else ()
+        return queue_on(self._store.redis, abilities, run.task.is_quick)
+
+    def prepare_to_stop(self) -> None:
+        """The workers go on without this process."""
 
     async def drain(self) -> None:
-        """The workers go on without this process."""
+        """There is nothing to wait for."""

@@ -54,10 +54,14 @@ class Run(Stored):
     request_id: str | None = Field(default_factory=lambda: logs.request_id.get())
     jobs: list[str] = []
     """Those that wait for it and are not cancelled."""
+    cancelled: dict[str, datetime] = Field(default_factory=dict)
+    """The jobs that left it, and when."""
     status: JobStatus = "queued"
     stage: str | None = None
     attempts: int = 0
     """Those that were begun and not put off: it is running, or its worker died."""
+    excused: set[int] = Field(default_factory=set)
+    """The attempts whose worker was asked to stop. If those die, the model is not to blame."""
     last_death: str | None = None
     turn: int = 0
     """How often it went back to the queue by another way than the queue's own retries."""
@@ -83,11 +87,12 @@ class Ticket(Stored):
     name: str | None = None
     created_at: datetime = Field(default_factory=now)
     cancelled_at: datetime | None = None
+    """Only in tickets that were stored before runs kept this."""
 
     def job(self, run: Run, place: int | None = None) -> Job:
-        if self.cancelled_at:
+        if cancelled_at := run.cancelled.get(self.id, self.cancelled_at):
             run = run.model_copy(
-                update={"status": "cancelled", "finished_at": self.cancelled_at, "stage": None, "outcome": Outcome()}
+                update={"status": "cancelled", "finished_at": cancelled_at, "stage": None, "outcome": Outcome()}
             )
         return Job(
             id=self.id,

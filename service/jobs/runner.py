@@ -21,4 +21,7 @@ class Runner(Protocol):
     def see_to(self, run: Run) -> None:
         """Make sure that a worker has the run or will get it. Any thread may call this, any number of times."""
 
+    def prepare_to_stop(self) -> None:
+        """This process was asked to stop. Callers on the line are still answered, and then `drain` follows."""
+
     async def drain(self) -> None: ...

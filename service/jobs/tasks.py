@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +16,8 @@ _UNORDERED = ("disable", "require", "io")
 class _Task(BaseModel):
     files: dict[str, str] = {}
     """The SHA-256 of each blob that it reads."""
+    is_quick: ClassVar[bool] = False
+    """Whether it only reads models, for a caller who waits. It then does not queue behind jobs."""
 
     def identity(self) -> str:
         """Equal for tasks that would give the same outcome."""
@@ -36,12 +38,14 @@ class Optimize(_Task):
 
 class Inspect(_Task):
     kind: Literal["inspect"] = "inspect"
+    is_quick: ClassVar[bool] = True
     options: InspectOptions
     format: InspectFormat
 
 
 class Compare(_Task):
     kind: Literal["diff"] = "diff"
+    is_quick: ClassVar[bool] = True
     format: DiffFormat
 
 

@@ -3,6 +3,7 @@
 The overridden methods are half internal to RQ, so its minor version is pinned and each has a test.
 """
 
+import multiprocessing
 import os
 import signal
 import socket
@@ -43,11 +44,13 @@ def perform(run_id: str) -> None:
 
 
 class _Worker(rq.Worker):
-    def __init__(self, storage: Storage, identity: str, stop: "_Stop") -> None:
+    def __init__(self, storage: Storage, identity: str | None, stop: "_Stop") -> None:
+        """Without an identity it is a worker's second process, which takes only quick tasks."""
         connection = redis_store.connect(str(storage.settings.redis_url))
         kinds = dict.fromkeys([keys.environment().abilities, frozenset()])
+        lanes = (True, False) if identity else (True,)
         super().__init__(
-            [queue_on(connection, abilities) for abilities in kinds],
+            [queue_on(connection, abilities, is_quick) for is_quick in lanes for abilities in kinds],
             connection=connection,
             serializer=JSONSerializer,
             job_monitoring_interval=1,
@@ -83,7 +86,8 @@ class _Worker(rq.Worker):
         return LEASE_SECONDS
 
     def _publish(self) -> None:
-        Fleet(self._storage.store).announce(self._identity, keys.environment())
+        if self._identity:
+            Fleet(self._storage.store).announce(self._identity, keys.environment())
 
     def clean_registries(self) -> None:
         # A worker that is killed while it holds one of these would stop all redelivery for minutes.
@@ -106,7 +110,7 @@ class _Worker(rq.Worker):
             job.delete()
             return
         with scratch as folder:
-            _current = self._storage, Path(folder)
+            _current = self._storage, folder
             try:
                 super().execute_job(job, queue)
             finally:
@@ -117,6 +121,11 @@ class _Worker(rq.Worker):
         sandbox.confine(self._storage.settings.job_memory_bytes)
         super().main_work_horse(job, queue)
 
+    def setup_work_horse_signals(self) -> None:
+        """systemd signals every process of a service, and the job in hand is to be finished."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+
     def maintain_heartbeats(self, job: Job, execution: Execution) -> None:
         """Runs every second of a job. While Redis is down the job goes on."""
         ledger, [run_id] = self._storage.ledger, job.args
@@ -125,6 +134,8 @@ class _Worker(rq.Worker):
         with suppress(*_REDIS_TROUBLE):
             if is_late:
                 ledger.finish(run_id, work.ran_too_long(self._storage.settings))
+            if self._stop.is_asked:
+                ledger.excuse(run_id)
             is_over = (run := ledger.run(run_id)) is not None and run.done
             self._publish()
             super().maintain_heartbeats(job, execution)
@@ -155,15 +166,27 @@ class _Stop:
         self._asked_at = self._asked_at or time.monotonic()
 
 
-def serve(settings: Settings) -> None:
-    """Work until SIGTERM or SIGINT, then finish the job in hand."""
-    storage, identity, stop = Storage(settings), new_id(), _Stop()
-    litert.warm_up()
-    environment = keys.environment()
-    log.info("worker started", extra={"adapter": environment.adapter, "extras": environment.extras})
+def _work(settings: Settings, identity: str | None, stop: _Stop) -> None:
+    storage = Storage(settings)
     while not stop.is_asked:
         try:
             _Worker(storage, identity, stop).work(logging_level="WARNING")
         except _REDIS_TROUBLE as error:
             log.warning("Redis did not answer", extra={"error": str(error)})
         time.sleep(0 if stop.is_asked else 1)
+
+
+def _take_quick_tasks(settings: Settings, stop: _Stop) -> None:
+    sandbox.die_with_parent()
+    _work(settings, None, stop)
+
+
+def serve(settings: Settings) -> None:
+    """Work until SIGTERM or SIGINT, then finish the job in hand."""
+    stop = _Stop()
+    litert.warm_up()
+    environment = keys.environment()
+    log.info("worker started", extra={"adapter": environment.adapter, "extras": environment.extras})
+    # As a daemon it gets SIGTERM when this process ends, and is waited for.
+    multiprocessing.get_context("fork").Process(target=_take_quick_tasks, args=(settings, stop), daemon=True).start()
+    _work(settings, new_id(), stop)

@@ -50,10 +50,15 @@ class Failed:
             raise JobDied(f"{work} ran past a limit: {self.reason}.")
 
 
-def confine(memory_bytes: int) -> None:
-    """Cap this process's memory, and have it die with its parent. Only Linux enforces either."""
+def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def confine(memory_bytes: int) -> None:
+    """Cap this process's memory, and have it die with its parent. Only Linux enforces either."""
+    die_with_parent()
+    if sys.platform == "linux":
         ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
         limit = memory_bytes if ceiling == resource.RLIM_INFINITY else min(memory_bytes, ceiling)
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))

@@ -3,14 +3,26 @@
 import ipaddress
 import os
 import socket
+import sys
+from typing import cast
 
 import uvicorn
+from fastapi import FastAPI
 
 from service import logs, targets
 from service.errors import InvalidOption
 from service.registries import mlflow
 from service.settings import Settings
 from service.web.app import create_app
+
+_FAILED_TO_START = 3
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The application hears of the stop only after the last caller has left, and a kill may come before that."""
+        cast(FastAPI, self.config.app).state.jobs.runner.prepare_to_stop()
+        await super().shutdown(sockets)
 
 
 def _is_loopback(host: str) -> bool:
@@ -47,7 +59,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     logs.log.info("starting", extra={"url": f"http://{host}:{port}", "mode": mode})
     if settings.redis_url:
         logs.log.info("jobs wait for `graphopt worker` processes")
-    uvicorn.run(
+    config = uvicorn.Config(
         create_app(settings, host),
         host=host,
         port=port,
@@ -55,3 +67,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         access_log=False,
         timeout_graceful_shutdown=settings.drain_seconds,
     )
+    server = _Server(config)
+    server.run()
+    if not server.started:
+        sys.exit(_FAILED_TO_START)
