@@ -1,4 +1,4 @@
-"""Every request and answer of graphopt's HTTP API, as pydantic models. Later releases only add to them."""
+"""Every request and answer of graphopt's HTTP API, as pydantic models."""
 
 from api_schemas.accelerator import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo

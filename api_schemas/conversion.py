@@ -13,7 +13,7 @@ class Conversion(Schema):
     largest_error: float | None = None
     tolerance: float | None = None
     gap: str | None = Field(
-        None,
+        default=None,
         description="An unusual input that the framework takes, and that the result fails on or gets wrong.",
     )
     empty_input: str | None = Field(default=None, description="The same for an input without elements.")

@@ -48,7 +48,6 @@ class Quantization(Schema):
     calibration_samples: int = Field(description="Those that set ranges, fitted the rounding or chose precisions.")
     test_samples: int = Field(description="Held out from all that. 0 if the errors are on made-up inputs.")
     carried_ranges: int = Field(description="Tensors whose range the model itself gave.")
-    errors: dict[str, float] = Field(description="For each output: the largest `error` in its `measures`.")
     measures: list[OutputMeasure] = Field(default=[], description="For each output, and each of its parts.")
     quantized_layers: int
     kept_float: int = Field(description="How many layers got more precision than the mode's, to meet a budget.")

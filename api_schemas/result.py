@@ -106,8 +106,8 @@ class Result(Schema):
     quantization: Quantization | None = Field(default=None, description="With `quantize`.")
     grade: Grade | None = Field(
         default=None,
-        description="The severity of the gravest finding, or `ok`. `require=clean` passes `ok` and `notice`. Null "
-        "only from a server of a release before findings.",
+        description="The severity of the gravest finding, or `ok`. `require=clean` passes `ok` and `notice`. A "
+        "server of this release always gives one.",
     )
     findings: list[Finding] = Field(default=[], description="What to know before shipping, the gravest first.")
     cautions: list[str] = Field(default=[], description="The findings that could stop you from shipping, as text.")

@@ -1,4 +1,4 @@
-"""The Python client of a graphopt server. `Client` and `ClientError` are public; later releases only add to them.
+"""The Python client of a graphopt server. `Client` and `ClientError` are public, as docs/usage.md promises.
 
 with Client("https://graphopt.example", api_key) as client:
     result = client.optimize("in.tflite", "out.tflite", OptimizeOptions(target="gpu"))

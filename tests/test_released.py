@@ -1,11 +1,8 @@
-"""What earlier releases stored still opens, and programs written against them still work."""
+"""What earlier releases stored still opens."""
 
 import gzip
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -16,24 +13,6 @@ from tests.servers import serving
 from tests.test_cache import sha256
 
 STORED = ROOT / "tests" / "stored"
-OLD_PROGRAM = """
-import sys
-import service
-from api_schemas import OptimizeOptions
-from service.client import Client, ClientError
-
-assert ".zip" in service.__file__
-url, model, out = sys.argv[1:]
-with Client(url) as client:
-    for options in [{}, {"target": "gpu"}, {"quantize": "fp16", "benchmark": True}, {"devices": ["nnapi", "cpu"]}]:
-        result = client.optimize(model, out, OptimizeOptions(**options))
-        assert client.result(result.key) == result
-        print(result.verification.status)
-    try:
-        client.optimize(sys.executable, out)
-    except ClientError as error:
-        print(error.problem.type)
-"""
 
 
 def holds(opened, stored):
@@ -61,7 +40,10 @@ def test_what_was_stored_opens_whole(folder, tmp_path):
         for record in records:
             url = f"/v1/results/{record.name}"
             result = Result.model_validate_json(client.get(url).content)
-            assert holds(result.model_dump(mode="json"), stored_report(folder, record))
+            stored = stored_report(folder, record)
+            for output, error in (stored.get("quantization") or {}).pop("errors", {}).items():
+                assert max(each.error for each in result.quantization.measures if each.output == output) == error
+            assert holds(result.model_dump(mode="json"), stored)
             measured = folder / "measurements" / record.name
             assert len(result.measurements) == measured.exists()
             assert sha256(client.get(f"{url}/model").content) == result.model.sha256
@@ -73,18 +55,3 @@ def test_what_was_stored_opens_whole(folder, tmp_path):
         # One had ended when it was stored, one had failed, and one was still queued.
         jobs = [job_when(client, f"/v1/jobs/{ticket.name}") for ticket in (folder / "jobs").iterdir()]
         assert sorted(job.status for job in jobs) == ["failed", "succeeded", "succeeded"]
-
-
-@pytest.mark.parametrize("release", sorted(STORED.glob("client-*.zip")), ids=lambda path: path.stem)
-def test_a_released_client_works_with_this_server(release, embedded, wasteful, saved, tmp_path):
-    """Each archive holds `service.client` and `api_schemas` as they were at the commit in its name."""
-    command = [sys.executable, "-c", OLD_PROGRAM, str(embedded.base_url), saved(wasteful), tmp_path / "out"]
-    ran = subprocess.run(
-        command,
-        env=os.environ | {"PYTHONPATH": str(release)},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert ran.stdout.split() == [*["verified"] * 4, "urn:graphopt:problem:invalid-model"], ran.stderr

@@ -126,7 +126,7 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
 
     @remote.asking()
     def optimizer(model: Path, made: Path, progress: _Progress) -> Result:
-        result = client.optimize(
+        return client.optimize(
             model,
             made,
             options,
@@ -135,12 +135,6 @@ def _on_server(batch: Batch, options: OptimizeOptions, destinations: list[Path])
             recipe=batch.recipe,
             progress=lambda job: progress(job.stage or job.status),
         )
-        if result.grade is not None:
-            return result
-        # Only a server of an earlier release is worth loading the engine for.
-        from service.findings import collect
-
-        return collect.migrated(result)
 
     # Unlike an executor's, this pool's threads do not hold the process after Ctrl-C.
     with remote.connected(str(batch.server), batch.retries) as client:

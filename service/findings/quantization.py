@@ -18,7 +18,7 @@ def of_result(result: Result) -> Iterator[Finding]:
     found, options = result.quantization, result.options
     if found is None:
         return
-    if not found.errors:
+    if not found.measures:
         sentence = "The model did not run, so nothing is known of what quantizing changes."
         yield finding("quantization-unmeasured", "caution", sentence, "Try the result on your own data.")
         return
@@ -28,7 +28,7 @@ def of_result(result: Result) -> Iterator[Finding]:
         worst = max(found.measures, key=lambda each: budget.used([each]))
         sentence = f"The result misses {budget.text} on {_inputs(found)}: {measure_text(worst)}."
         yield finding("budget-missed", "caution", sentence, "Send more samples, or ask for less error.", worst.output)
-    elif found.test_samples and found.measures:
+    elif found.test_samples:
         yield from _uncertainty(found, budget)
     if not found.test_samples:
         sentence = "The error of quantizing was measured on made-up inputs only, and real ones may be further off."
@@ -57,7 +57,7 @@ def _uncertainty(found: Quantization, budget: Budget) -> Iterator[Finding]:
 
 def _damage(found: Quantization, options: OptimizeOptions) -> Iterator[Finding]:
     """With a budget for the error, that decides whether it is a caution."""
-    name, error = max(found.errors.items(), key=lambda each: each[1])
+    error, name = max((each.error, each.output) for each in found.measures)
     if damaged := [each for each in found.measures if _is_gross(each, options)]:
         worst = max(damaged, key=lambda each: each.error)
         sentence = f"Quantizing changes the results grossly. On {_inputs(found)}, {measure_text(worst)}."

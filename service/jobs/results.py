@@ -4,7 +4,7 @@ import gzip
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -51,6 +51,17 @@ class _Sources(BaseModel):
     files: dict[str, FileInfo] = {}
 
 
+def _with_measures(report: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has only each output's error of quantizing."""
+    if (found := report.get("quantization")) and not found.get("measures"):
+        unknown = dict.fromkeys(["cosine", "agreement", "kl_divergence"])
+        found["measures"] = [
+            {"output": output, "part": "", "error": error, "answers": 0, "fp16_arithmetic": False} | unknown
+            for output, error in found["errors"].items()
+        ]
+    return report
+
+
 @dataclass(frozen=True)
 class Record:
     """A result whose report has been read. A hit that only returns the model neither unpacks nor parses it."""
@@ -68,7 +79,7 @@ class Record:
         stored = gzip.decompress(self.report) if isinstance(self.index.report, FileInfo) else self.report
         if self.index.has_findings:
             return stored
-        return collect.migrated(Result.model_validate_json(stored)).model_dump_json().encode()
+        return collect.migrated(Result.model_validate(_with_measures(json.loads(stored)))).model_dump_json().encode()
 
     def result(self) -> Result:
         return Result.model_validate_json(self.result_json)

@@ -32,10 +32,6 @@ def of_plan(quantizer: Quantizer, plan: Plan, measures: Measures | Failed, menus
         calibration_samples=quantizer.samples.calibration_count,
         test_samples=quantizer.samples.held_out_count,
         carried_ranges=len(quantizer.carried),
-        errors={
-            name: worst([each for each in found if each.output == name])
-            for name in dict.fromkeys(each.output for each in found)
-        },
         measures=found,
         quantized_layers=sum(
             precision is not Precision.FLOAT and layer not in raised for layer, precision in plan.items()

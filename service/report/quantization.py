@@ -9,11 +9,9 @@ _LONGEST_NAME = 80
 
 
 def notes(found: Quantization) -> dict[str, list[str]]:
-    """A result that was stored before there were measures has only the errors."""
-    errors = [f"{name}: {error:.3g}" for name, error in found.errors.items()]
     worst = sorted(found.measures, key=lambda each: -each.error)[:_MOST_MEASURES]
     return {
-        "Error of each output": [measure_text(each) for each in found.measures if each in worst] or errors,
+        "Error of each output": [measure_text(each) for each in found.measures if each in worst],
         "What one scale cannot hold": found.notes,
         "Layers that cause most error, by estimate": [
             f"{layer.kind} {layer.name[-_LONGEST_NAME:]}: {layer.error:.2g}"

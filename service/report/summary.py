@@ -175,7 +175,7 @@ def check_sentences(result: Result) -> list[str]:
     if check.largest_error is not None:
         label = "Largest error apart from quantizing" if result.quantization else "Largest error"
         sentences.append(f"{label} {check.largest_error:.2g}, tolerance {check.tolerance:g}.")
-    elif check.status in ("verified", "partial") and not (result.quantization and result.quantization.errors):
+    elif check.status in ("verified", "partial") and not (result.quantization and result.quantization.measures):
         sentences.append("That rests on inner tensors alone: no output could show an error.")
     if check.kernel_noise is not None:
         sentences.append(

@@ -29,8 +29,8 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
     checked = [line for check in checks for line in _checked_lines(check)]
     not_checked = [obstacle for check in checks for obstacle in check.obstacles]
     if quantization := candidate.quantization:
-        covered.append(bool(quantization.errors))
-        checked += ["The error of quantizing, for every output."] if quantization.errors else []
+        covered.append(bool(quantization.measures))
+        checked += ["The error of quantizing, for every output."] if quantization.measures else []
     if unchecked := covered.count(False):
         not_checked.append(
             f"{unchecked} rewrites: the tensors that they affect could not be computed, were saturated on every "
@@ -52,7 +52,7 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         largest_error=worst.error if worst else None,
         tolerance=tolerances[-1] if tolerances else None,
         kernel_noise=excusing_noise(outputs),
-        used_samples=used_samples or bool(quantization and quantization.test_samples and quantization.errors),
+        used_samples=used_samples or bool(quantization and quantization.test_samples and quantization.measures),
         dropped=dropped,
     )
 

@@ -6,6 +6,7 @@ import pytest
 from api_schemas import OptimizeOptions
 from service.errors import InvalidOption, RequirementNotMet
 from service.optimize import optimize
+from service.quantization.measures import worst
 from service.quantization.search import Trial
 from service.runtimes.timing import Speed, Timing
 from tests.graphs import INT, GraphMaker
@@ -42,7 +43,7 @@ def test_a_looser_budget_gives_a_smaller_model_and_each_holds_on_fresh_inputs(g,
     for budget in (0.0001, 0.005, 0.03, 0.15):
         result = result_of(network, SAMPLES, quantize="auto", max_error=budget, runtime="latest")
         assert true_error(network, (tmp_path / "out.tflite").read_bytes(), normal(8, 128, seed=1)) < 1.2 * budget
-        assert max(result.quantization.errors.values()) <= budget
+        assert worst(result.quantization.measures) <= budget
         sizes.append(result.model.bytes / result.input.bytes)
     assert sizes == sorted(set(sizes), reverse=True)
     assert sizes[-1] < 0.26
@@ -56,7 +57,7 @@ def test_on_the_real_clock_it_is_smaller_and_its_recipes_give_their_bytes(g, res
     assert not result.latency.sentence.startswith("Slower") or found.precisions.keys() == {"float"}
     smallest = found.alternatives[0]
     again = replayed(smallest.recipe, tmp_path)
-    assert (again.model.bytes, max(again.quantization.errors.values())) == (smallest.bytes, smallest.error)
+    assert (again.model.bytes, worst(again.quantization.measures)) == (smallest.bytes, smallest.error)
     assert smallest.bytes < 0.25 * result.input.bytes
 
 

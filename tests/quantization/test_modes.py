@@ -6,6 +6,7 @@ import pytest
 from service.errors import InvalidOption, InvalidSamples, RequirementNotMet
 from service.formats import tflite
 from service.ir.types import DType
+from service.quantization.measures import worst
 from service.runtimes.timing import Timing
 from service.targets.cpu import xnnpack
 from service.verify.harness import Harness
@@ -33,7 +34,7 @@ def test_each_mode_keeps_the_interface_and_reports_its_true_error(g, result_of, 
     assert set(weight_types(made(), "CONV_2D")) == {types}
     assert (found.calibration_samples, found.test_samples) == (12, 4)
     assert "only 4 held-out samples" in found.sentence
-    [reported] = found.errors.values()
+    reported = worst(found.measures)
     fresh = true_error(network, out(), normal(3, 8, 8, 3, seed=1))
     assert fresh / 2 < reported < min(2 * fresh, 0.05)
 
@@ -124,7 +125,7 @@ def test_a_budget_goes_by_error_for_each_byte(g, result_of, made):
     assert [each.name for each in free.layers] == ["table", "head"]
     budget = 1.09 * np.sqrt(0.2 * free.layers[1].error ** 2 + free.layers[0].error ** 2)
     bound = result_of(network, samples, quantize="weights", max_error=budget).quantization
-    assert max(bound.errors.values()) <= budget
+    assert worst(bound.measures) <= budget
     assert {each.name: each.precision for each in bound.layers} == {"table": "weights", "head": "fp16"}
 
 

@@ -6,6 +6,7 @@ import pytest
 from service.errors import RequirementNotMet
 from service.formats import tflite
 from service.ir.types import DType
+from service.quantization.measures import worst
 from service.verify.inputs.feeds import Feed, Inputs
 from tests.graphs import FLOAT, int8, interface, kinds, run
 from tests.quantization import models
@@ -21,13 +22,13 @@ def test_an_integer_interface_on_request(network, result_of, made):
     result = result_of(network, {"image": normal(8, 8, 8, 3)}, quantize="int8", io="quantize")
     assert {value.dtype for value in made().graphs[0].values()} == {DType.INT8, DType.INT32}
     assert len(result.interface_changes) == 2
-    assert max(result.quantization.errors.values()) < 0.05
+    assert worst(result.quantization.measures) < 0.05
 
 
 def test_the_error_is_measured_on_samples_that_did_not_calibrate(network, result_of):
     samples = normal(8, 8, 8, 3)
     samples[1::4] *= 10
-    assert max(result_of(network, {"image": samples}, quantize="int8").quantization.errors.values()) > 0.5
+    assert worst(result_of(network, {"image": samples}, quantize="int8").quantization.measures) > 0.5
 
 
 @pytest.mark.parametrize("style", ["fake_quant", "quantize_dequantize"])
@@ -46,7 +47,7 @@ def test_carried_ranges_make_an_integer_graph_without_samples(g, result_of, made
     assert (len(conv.inputs[1].quant.scales), conv.inputs[2].dtype) == (4, DType.INT32)
     assert len({value.quant for value in (*pack.inputs, reshape.output)}) == 1
     assert result.quantization.carried_ranges == 3
-    assert max(result.quantization.errors.values()) < 0.03
+    assert worst(result.quantization.measures) < 0.03
 
 
 @pytest.mark.parametrize("name", ["mp_face_detection_sparse", "text_sentiment_regex"])
@@ -72,7 +73,7 @@ def test_awkward_graphs(g, result_of, made, mode):
     )
     found = result_of(model, {"x": normal(16, 4, 8)}, quantize=mode).quantization
     assert interface(made()) == interface(tflite.read_bytes(model))
-    assert max(found.errors.values()) < 0.1
+    assert worst(found.measures) < 0.1
 
 
 BETWEEN_LAYERS = {
@@ -122,7 +123,7 @@ def test_a_mask_stays_float(g, result_of, made):
     network = g.file(g.softmax(g.add(scores, -1e4 * (np.arange(32) > 20))))
     found = result_of(network, {"x": normal(16, 8, 32)}, quantize="int8", disable=["linear"]).quantization
     assert {"ADD", "SOFTMAX"} <= in_float(made())
-    assert max(found.errors.values()) < 0.05
+    assert worst(found.measures) < 0.05
 
 
 def test_a_layer_whose_input_has_outliers_keeps_float_activations(g, result_of):
@@ -133,7 +134,7 @@ def test_a_layer_whose_input_has_outliers_keeps_float_activations(g, result_of):
     result = result_of(network, {"x": normal(32, 4, 256)}, quantize="int8", disable=["linear"])
     assert result.recipe.precisions["spiked"] == "dynamic"
     assert result.recipe.precisions["calm"] == "int8"
-    assert max(result.quantization.errors.values()) < 0.1
+    assert worst(result.quantization.measures) < 0.1
 
 
 def test_an_embedding_table_is_quantized(g, result_of, made):
@@ -178,4 +179,4 @@ def test_a_tensor_that_cannot_be_read_after_a_run_stops_no_calibration(shared, r
     samples = {
         v.name: np.stack([inputs.array(v, Feed(seed=seed)) for seed in range(4)]) for v in original.graphs[0].inputs
     }
-    assert result_of(shared("dynamic_shapes").read_bytes(), samples, quantize="int8").quantization.errors
+    assert result_of(shared("dynamic_shapes").read_bytes(), samples, quantize="int8").quantization.measures

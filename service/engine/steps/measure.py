@@ -33,7 +33,7 @@ def measure(request: Request, given: Source, candidate: Candidate, original: Ori
 def _is_known_to_run(request: Request, given: Source, candidate: Candidate, original: Original | None) -> bool:
     if not request.options.verify or given.model.custom_ops():
         return False
-    if candidate.quantization and candidate.quantization.errors:
+    if candidate.quantization and candidate.quantization.measures:
         return True
     checks = [revision.check for revision in candidate.revisions if revision.check]
     return any(check.of_outputs for check in checks) if checks else original is not None

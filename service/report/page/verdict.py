@@ -44,7 +44,7 @@ def _gains(result: Result) -> Iterator[str]:
 def _assurance(result: Result) -> list[str]:
     """What the outputs showed on the CPU, if they showed anything."""
     errors = [step.largest_error for step in (result.verification, result.conversion) if step]
-    errors += result.quantization.errors.values() if result.quantization else ()
+    errors += [each.error for each in result.quantization.measures] if result.quantization else ()
     error = max((each for each in errors if each is not None), default=None)
     if error is None or result.accelerator:
         return []
