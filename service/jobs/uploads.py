@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self

@@ -61,7 +61,7 @@ class Gate:
         return caller == ANYONE or caller in self._operators
 
     async def admit(self, authorization: str, result: str, purposes: Sequence[Purpose]) -> str:
-        """The caller's name, which says nothing of its key. A token for the result and a purpose stands for its issuer."""
+        """The caller's name, which says nothing of its key. A token for the result stands for its issuer."""
         if not self._digests:
             return ANYONE
         scheme, _, key = authorization.partition(" ")

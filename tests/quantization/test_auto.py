@@ -6,7 +6,7 @@ import pytest
 from api_schemas import OptimizeOptions
 from service.errors import InvalidOption, RequirementNotMet
 from service.optimize import optimize
-from service.quantization.measures import worst
+from service.quantization.accuracy import worst
 from service.quantization.search import Trial
 from service.runtimes.timing import Speed, Timing
 from tests.graphs import INT, GraphMaker

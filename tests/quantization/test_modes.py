@@ -6,7 +6,7 @@ import pytest
 from service.errors import InvalidOption, InvalidSamples, RequirementNotMet
 from service.formats import tflite
 from service.ir.types import DType
-from service.quantization.measures import worst
+from service.quantization.accuracy import worst
 from service.runtimes.timing import Timing
 from service.targets.cpu import xnnpack
 from service.verify.harness import Harness

@@ -6,7 +6,7 @@ import pytest
 from service.errors import RequirementNotMet
 from service.formats import tflite
 from service.ir.types import DType
-from service.quantization.measures import worst
+from service.quantization.accuracy import worst
 from service.verify.inputs.feeds import Feed, Inputs
 from tests.graphs import FLOAT, int8, interface, kinds, run
 from tests.quantization import models
