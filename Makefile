@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Files or folders of models to measure on. By default the bundled examples.
 MODELS ?=
+LOWEST_TESTS := $(addprefix tests/,test_service.py test_settings.py test_cli.py test_diffs.py test_devices.py test_format.py \
+	test_fleet.py onnx/test_comparison.py)
 
-.PHONY: install litertjs demo test test-extras lint benchmark benchmark-onnx
+.PHONY: install litertjs demo test test-extras test-lowest lint benchmark benchmark-onnx
 
 install: .venv/installed
 
@@ -18,6 +20,10 @@ test: .venv/installed-dev
 
 test-extras: .cache/extras/installed
 	GRAPHOPT_TEST_EXTRAS=1 .cache/extras/bin/pytest -q -n auto --maxprocesses 4 tests/extras
+
+# The tests that reach each dependency, on the lowest versions that pyproject.toml declares.
+test-lowest: .cache/lowest/installed
+	.cache/lowest/bin/pytest -q -n auto --maxprocesses 4 $(LOWEST_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -62,6 +68,12 @@ node_modules/installed: package.json
 	$(PYTHON) -m venv .cache/extras
 	.cache/extras/bin/python -m pip install -q -c constraints-extras.txt \
 		-e '.[micro,ethos-u,mlir,tensorflow]' ai-edge-quantizer hypothesis jax psutil pytest pytest-xdist
+	touch $@
+
+.cache/lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .cache/lowest
+	sed -nE 's/^ *"([a-z0-9-]+)(\[.*\])?[>~]=([0-9.]+)",$$/\1==\3/p' pyproject.toml > .cache/lowest/constraints.txt
+	.cache/lowest/bin/python -m pip install -q -c .cache/lowest/constraints.txt -e '.[onnx]' hypothesis psutil pytest pytest-xdist
 	touch $@
 
 # It needs Python 3.12: make benchmark-onnx PYTHON=python3.12

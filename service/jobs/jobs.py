@@ -96,11 +96,10 @@ class Jobs:
 
     async def _visible(self, key: str, caller: str) -> Record | None:
         record = await self._cache.record_soon(key)
-        if record and self._senders.are_apart:
-            return (
-                record if await run_sync(lambda: self._senders.may_read(caller, record.sent_files().values())) else None
-            )
-        return record
+        if record is None or not self._senders.are_apart:
+            return record
+        may_read = await run_sync(lambda: self._senders.may_read(caller, record.sent_files().values()))
+        return record if may_read else None
 
     async def record(self, key: str, caller: str) -> Record | None:
         record = await self._visible(key, caller)
