@@ -20,7 +20,7 @@ from service.errors import GraphoptError, InvalidModel, InvalidOption
 from service.files import file_info
 from service.findings import checking, collect, gates, grading
 from service.formats import bundle
-from service.ir.pin import parse_shapes
+from service.interface.pin import parse_shapes
 from service.ir.text import printable
 from service.report import bundle as bundle_report
 from service.report import result as report

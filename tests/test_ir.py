@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from service.errors import InvalidModel, InvalidOption
 from service.formats import tflite
+from service.interface.pin import pin
 from service.ir import cost, dims
 from service.ir.builder import CannotBuild
 from service.ir.kinds import Kind
-from service.ir.pin import pin
 from service.ir.text import model_text
 from service.targets.cpu import CPU
 from tests.graphs import GraphMaker, random_inputs, run, typed

@@ -15,7 +15,7 @@ import pytest
 from api_schemas import InspectOptions
 from service.errors import InvalidOption, RequirementNotMet
 from service.inspection import inspect
-from service.ir import state
+from service.interface import state
 from service.ir.kinds import Kind
 from service.report import markdown, summary
 from service.report.page import views

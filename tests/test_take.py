@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from api_schemas import OptimizeOptions
 from service.errors import InvalidOption
-from service.ir import take
+from service.interface import take
 from tests.graphs import INT, GraphMaker, run
 
 IDS = np.array([[3, 1, 4, 1, 5, 2]], np.int32)

@@ -12,7 +12,7 @@ import numpy as np
 from api_schemas.options import DEFAULT_BUDGET
 from service.errors import CannotConvert
 from service.formats import tflite
-from service.ir.pin import pin
+from service.interface.pin import pin
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed

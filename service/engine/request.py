@@ -11,8 +11,8 @@ from service import targets
 from service.engine.source import Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
+from service.interface.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes
 from service.ir.kinds import Kind
-from service.ir.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes
 from service.runtimes.runner import Runner
 from service.targets.target import Target
 from service.verify.harness import Harness

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from service.formats import tflite
 from service.formats.tflite import ModelFile
 from service.formats.tflite.app_metadata import AppMetadata
+from service.interface.pin import pin
 from service.ir.graph import Model, Value
-from service.ir.pin import pin
 from service.rewrite.journal import Journal, Rewrite
 from service.verify.comparison import Check
 

@@ -1,8 +1,8 @@
 """Giving a model an interface that LiteRT.js can call."""
 
+from service.interface.forms import converted
 from service.ir.builder import Builder
 from service.ir.graph import Model, Value
-from service.ir.interface import converted
 from service.ir.kinds import Kind
 from service.ir.types import DType
 

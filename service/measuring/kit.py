@@ -16,9 +16,9 @@ from service.engine.source import Source
 from service.errors import CannotMeasure, InvalidOption
 from service.files import file_info
 from service.formats.tflite import ModelFile
+from service.interface.pin import parse_shapes
 from service.ir import dims
 from service.ir.graph import Model, Value
-from service.ir.pin import parse_shapes
 from service.ir.text import printable
 from service.ir.types import Array
 from service.measuring import browser

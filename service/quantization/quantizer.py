@@ -10,8 +10,8 @@ from service.errors import InvalidOption, InvalidSamples
 from service.formats import tflite
 from service.formats.tflite import ModelFile
 from service.formats.tflite.metadata import with_fp16_arithmetic
+from service.interface.take import uncut_outputs
 from service.ir.graph import ABSENT, Graph, Model, Op
-from service.ir.take import uncut_outputs
 from service.ir.types import DType
 from service.quantization import carried, layers, names, observation, sensitivity
 from service.quantization.accuracy import FloatReference, Measures, worst

@@ -6,7 +6,7 @@ from itertools import islice
 
 from api_schemas import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
 from service.engine.diagnosis import Diagnosis
-from service.ir import recurrent
+from service.interface import recurrent
 from service.ir.graph import Graph, Model, Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait

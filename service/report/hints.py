@@ -7,12 +7,12 @@ from api_schemas import Hint
 from service.engine.alternatives import worth_trying
 from service.engine.build import Candidate
 from service.engine.request import Request
+from service.interface.take import output_names
 from service.ir.cost import multiply_adds
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.releases import parse_release, release_text
 from service.ir.table import Trait
-from service.ir.take import output_names
 from service.ir.text import printable
 
 _LEAST_HEAD_SHARE = 0.2

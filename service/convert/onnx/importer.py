@@ -13,11 +13,11 @@ from service.convert.onnx.node import element_type
 from service.convert.onnx.walk import Scope, Walk, graph_inputs
 from service.errors import CannotConvert, InvalidModel, InvalidOption
 from service.formats.tflite.metadata import DIMENSION_NAMES
+from service.interface.pin import asking_for_sizes, chosen_shapes, parse_shapes
 from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Declared, Graph, Model, Signature, Value, reachable
 from service.ir.infer import infer
-from service.ir.pin import asking_for_sizes, chosen_shapes, parse_shapes
 from service.ir.releases import DEFAULT_RUNTIME, LATEST
 from service.ir.text import printable
 from service.ir.types import Buffer, DType

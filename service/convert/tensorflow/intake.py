@@ -5,7 +5,7 @@ from functools import partial
 from service.convert import archive, isolation, recognize
 from service.convert.job import Imported, ImportJob
 from service.convert.tensorflow import importer
-from service.ir.pin import parse_shapes
+from service.interface.pin import parse_shapes
 
 
 def from_graphdef(job: ImportJob) -> Imported:

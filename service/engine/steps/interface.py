@@ -7,11 +7,11 @@ from service.engine.source import Revision, Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
 from service.formats.tflite.app_metadata import AppMetadata
-from service.ir.channels_last import channels_last
+from service.interface.channels_last import channels_last
+from service.interface.forms import Note, flatten, narrow, quantize
+from service.interface.state import state
+from service.interface.take import take
 from service.ir.graph import Model
-from service.ir.interface import Note, flatten, narrow, quantize
-from service.ir.state import state
-from service.ir.take import take
 from service.verify.checks import interface
 from service.verify.metrics import measure
 from service.verify.metrics.measure import Band

@@ -12,7 +12,7 @@ from service.engine.request import Request
 from service.engine.source import Revision, Source
 from service.errors import InvalidOption, RequirementNotMet
 from service.formats.tflite import ModelFile
-from service.ir import take
+from service.interface import take
 from service.ir.builder import Builder
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind

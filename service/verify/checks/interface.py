@@ -8,9 +8,9 @@ import numpy as np
 
 from service.errors import JobDied
 from service.formats.tflite import ModelFile
+from service.interface.forms import Note, Selection
+from service.interface.state import STATE_IN, STATE_OUT
 from service.ir.graph import Model, Value
-from service.ir.interface import Note, Selection
-from service.ir.state import STATE_IN, STATE_OUT
 from service.ir.types import Array
 from service.runtimes.protocol import Call
 from service.sandbox import Failed

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from service.ir.channels_last import TO_FIRST
+from service.interface.channels_last import TO_FIRST
 from service.ir.graph import Model, Value
 from service.ir.table import RANDOM
 from service.ir.types import Array, DType

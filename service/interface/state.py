@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 from service.errors import InvalidOption
-from service.ir import recurrent
+from service.interface import recurrent
+from service.interface.forms import Note, connect
 from service.ir.builder import Builder, CannotBuild
 from service.ir.graph import Declared, Graph, Model, Op, Value, reachable
 from service.ir.infer import infer
-from service.ir.interface import Note, connect
 from service.ir.kinds import Kind
 from service.ir.text import printable, type_text
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from service.interface.forms import Note, converted
 from service.ir import shapes
 from service.ir.builder import Builder
 from service.ir.graph import Model, Op, Value
-from service.ir.interface import Note, converted
 from service.ir.kinds import Kind
 from service.ir.origin import Origin
 from service.ir.table import Trait

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from api_schemas.options import TAKE
 from service.errors import InvalidOption
+from service.interface.forms import Note, Selection
 from service.ir.builder import Builder, CannotBuild, new_ops
 from service.ir.dims import Dim
 from service.ir.graph import Declared, Graph, Model, Value, redirect_producer, redirect_users
 from service.ir.infer import infer
-from service.ir.interface import Note, Selection
 from service.ir.kinds import Kind
 from service.ir.origin import Entry, Origin
 from service.ir.text import printable, type_text
