@@ -23,9 +23,10 @@ from service.engine.diagnosis import Diagnosis, diagnose, why_unavailable, with_
 from service.engine.recipe import Recipe
 from service.engine.request import Request
 from service.engine.source import Source
-from service.engine.steps.interface import change_interface, take_outputs
+from service.engine.steps.interface import change_interface
 from service.engine.steps.translate import translate
 from service.errors import InvalidModel
+from service.interface import steps
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
 from service.queries import require_listable
@@ -58,7 +59,8 @@ def inspect(
 
 def _inspection(request: Request, source: Source, size: int) -> Inspection:
     missing_sizes = request.missing_sizes(source)
-    source = change_interface(request, take_outputs(request, source))
+    asked = steps.before_rewriting(request.options) + steps.on_integers(request.options)
+    request, source = change_interface(request, source, asked)
     translated = translate(request.with_options(verify=False), source)
     rewritten = build(translated, Recipe.first(request, translated))
     # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.

@@ -88,7 +88,7 @@ def calls_for(
     pin(model, shapes, static)
     if reason := (feeds.why_not_fed if may_fail else feeds.why_not_compared)(model):
         return NotCompared(reason)
-    inputs = Inputs(model, samples.fitted(model, choice.EARLY_SAMPLES) if samples else {})
+    inputs = Inputs(model, samples.fitted(model, choice.EARLY_SAMPLES) if samples and samples.fits(model) else {})
     values = [value for graph in model.entries() for value in graph.inputs]
     only_batch = all(isinstance(dim, int) for value in values for dim in value.shape[1:])
     *first, last = choice.realistic(inputs)

@@ -8,7 +8,7 @@ from service.engine.source import Source
 from service.engine.steps.check import check
 from service.engine.steps.fit_fp16 import fit_fp16
 from service.engine.steps.fit_size import fit_size
-from service.engine.steps.interface import change_interface, take_outputs
+from service.engine.steps.interface import change_interface
 from service.engine.steps.measure import measure
 from service.engine.steps.quantize import quantize, with_all_answers
 from service.engine.steps.repair import confirm, repair
@@ -16,6 +16,7 @@ from service.engine.steps.samples import require_samples_run
 from service.engine.steps.translate import translate
 from service.engine.steps.tune import tune
 from service.errors import InvalidOption
+from service.interface import steps
 from service.ir.releases import release_text
 from service.quantization import fit
 from service.targets.pipelines import BEFORE_QUANTIZING
@@ -26,27 +27,19 @@ def optimized(request: Request, given: Source, original: Original | None = None)
     for question in request.missing_sizes(given):
         raise InvalidOption(question)
     request.progress("rewriting")
-    source = translate(request, given)
+    request, source = change_interface(request, translate(request, given), steps.before_rewriting(request.options))
     if mode := request.options.quantize:
         fit.require(source.load(), mode, request.samples)
-    changed = change_interface(_before_quantizing(request), take_outputs(request, source))
-    require_samples_run(request, changed)
+    require_samples_run(request, source)
     if mode:
-        candidate = _quantized(request, given, with_all_answers(request, source, changed))
+        candidate = _quantized(request, given if source.is_same_work else source, with_all_answers(source))
     else:
-        candidate = _for_target(request, changed)
+        candidate = _on_integers(request, source)
     return measure(request, given, confirm(request, candidate), original)
 
 
-def _before_quantizing(request: Request) -> Request:
-    """`io=quantize` is about an integer graph, so with `quantize` it waits until there is one."""
-    io = request.options.io
-    return request.with_options(io=[name for name in io if name != "quantize"]) if request.options.quantize else request
-
-
-def _after_quantizing(request: Request, source: Source) -> Candidate:
-    waiting = request.with_options(io=[name for name in request.options.io if name == "quantize"])
-    return _for_target(request, change_interface(waiting, source))
+def _on_integers(request: Request, source: Source) -> Candidate:
+    return _for_target(*change_interface(request, source, steps.on_integers(request.options)))
 
 
 def _for_target(request: Request, source: Source) -> Candidate:
@@ -65,4 +58,4 @@ def _quantized(request: Request, given: Source, source: Source) -> Candidate:
     stages = stage_names([BEFORE_QUANTIZING])
     recipe = Recipe.first(request, source).changed(stages=stages, lowering=lowering, suits_companion=False)
     rewritten = check(request, fit_size(request, build(source, recipe)))
-    return quantize(request, given, rewritten, _after_quantizing)
+    return quantize(request, given, rewritten, _on_integers)

@@ -159,6 +159,10 @@ class Request:
     def harness(self, source: Source, most_samples: int = MAX_SAMPLES) -> Harness:
         return self.harness_of(source.file, most_samples)
 
+    def harness_if_fitting(self, file: ModelFile) -> Harness:
+        """Between two changes of interface, the samples may be of an earlier form of the inputs, or a later one."""
+        return self.harness_of(file, MAX_SAMPLES if self.samples and self.samples.fits(file.model) else 0)
+
     def harness_of(self, file: ModelFile, most_samples: int = MAX_SAMPLES) -> Harness:
         """A harness with this file as its original, and with as many of the caller's samples."""
         samples = self.samples.fitted(file.model, most_samples) if self.samples and most_samples else {}

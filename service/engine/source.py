@@ -12,6 +12,7 @@ from service.formats.tflite import ModelFile
 from service.formats.tflite.app_metadata import AppMetadata
 from service.interface.pin import pin
 from service.ir.graph import Model, Value
+from service.ir.origin import Origin
 from service.rewrite.journal import Journal, Rewrite
 from service.verify.comparison import Check
 
@@ -36,6 +37,9 @@ class Revision:
     pinned: Sequence[Value] = ()
     """The inputs whose dynamic dimensions it fixed."""
     interface_changes: Sequence[str] = ()
+    cut_outputs: Sequence[tuple[Value, Origin]] = ()
+    """The outputs whose axes it cut or rearranged, as they were."""
+    is_same_work: bool = True
     is_change: bool = True
     """False for a try that left the model as it was, and is recorded for its reasons."""
 
@@ -94,6 +98,11 @@ class Source:
 
     def recording(self, revision: Revision) -> "Source":
         return replace(self, history=(*self.history, revision))
+
+    @property
+    def is_same_work(self) -> bool:
+        """Whether its time can be held against that of the caller's model."""
+        return all(revision.is_same_work for revision in self.history)
 
     @property
     def largest_bytes(self) -> int:

@@ -1,14 +1,15 @@
 """Making an output a part of itself, or dropping it, as the options `take` and `drop` ask."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from api_schemas.options import TAKE
 from service.errors import InvalidOption
-from service.interface.forms import Note, Selection
-from service.ir.builder import Builder, CannotBuild, new_ops
+from service.interface.change import Adapter, Change, Run, Tensors
+from service.interface.editor import Editor, editors
+from service.interface.names import named_outputs, output_names
+from service.ir.builder import CannotBuild
 from service.ir.dims import Dim
-from service.ir.graph import Declared, Graph, Model, Value, redirect_producer, redirect_users
-from service.ir.infer import infer
+from service.ir.graph import Graph, Model, Value
 from service.ir.kinds import Kind
 from service.ir.origin import Entry, Origin
 from service.ir.text import printable, type_text
@@ -18,52 +19,61 @@ _WHOLE = "_whole"
 UNCUT = " before take"
 """It ends the name of an output that `show_uncut` has added."""
 
+_Index = tuple[Entry, ...]
+"""The part of an output that is kept, with an entry for each axis."""
 
-def take(model: Model, parts: Sequence[str], dropped: Sequence[str]) -> list[Note]:
-    """Change the model's outputs. Raises `InvalidOption` for a name or an index that does not fit."""
-    notes, selections = [], {}
-    for name in dict.fromkeys(dropped):
-        for graph, value in _named(model, "drop", name):
-            _drop(model, graph, value)
-        notes.append(Note(f"Output {printable(name)!r} is gone, so the outputs after it move up."))
+
+def drop(names: Sequence[str], model: Model) -> Change:
+    for name in dict.fromkeys(names):
+        for graph, value in named_outputs(model, "drop", name):
+            Editor(model, graph).drop_output(value)
+            if not graph.outputs:
+                raise InvalidOption("drop would leave no output. Keep at least one in each signature.")
+    return Change([f"Output {printable(name)!r} is gone, so the outputs after it move up." for name in names])
+
+
+def take(parts: Sequence[str], model: Model) -> Change:
+    """Raises `InvalidOption` for a name or an index that does not fit."""
+    sentences: list[str] = []
+    taken: dict[int, _Index] = {}
     for part in dict.fromkeys(parts):
         found = TAKE.fullmatch(part)
         assert found is not None
         name, index = found["name"], found["index"]
-        for graph, value in _named(model, "take", name):
-            if value.id in selections:
+        for graph, value in named_outputs(model, "take", name):
+            if value.id in taken:
                 raise InvalidOption(f"take names the output {printable(name)!r} twice. Give it one index.")
-            was, selections[value.id] = type_text(value), _selection(part, index, value)
-            notes += _position_inputs(model, graph, selections[value.id])
-            _keep_part(model, graph, value, selections[value.id])
+            edit, was, taken[value.id] = Editor(model, graph), type_text(value), _selection(part, index, value)
+            sentences += _position_inputs(edit, taken[value.id])
+            _keep_part(edit, value, taken[value.id])
             shown = printable(output_names(model, graph, value)[0])
-            sentence = f"Output {shown!r} is its part [{index}], {type_text(value)}, and was {was}."
-            origin = Origin.cut(selections[value.id].entries)
-            notes.append(Note(sentence, selections={value.id: selections[value.id]}, origins={value.id: origin}))
-    model.edited = True
-    infer(model)
-    return notes
+            sentences.append(f"Output {shown!r} is its part [{index}], {type_text(value)}, and was {was}.")
+    names = {value.id: value.name for graph in model.entries() for value in graph.inputs}
 
+    def cutting(run: Run) -> Run:
+        def call(entry: int, given: Tensors) -> Tensors:
+            outputs, inputs = run(entry, given), {names[key]: array for key, array in given.items()}
+            for key in taken.keys() & outputs.keys():
+                places = (int(inputs[each][0]) if isinstance(each, str) else each for each in taken[key])
+                outputs[key] = outputs[key][(*places, ...)]
+            return outputs
 
-def output_names(model: Model, graph: Graph, value: Value) -> list[str]:
-    """What a caller may call an output: its name in each signature, or its tensor's name."""
-    signed = (name for s in model.signatures if s.graph is graph for name, named in s.outputs if named is value)
-    return list(dict.fromkeys([*signed, value.name]))
+        return call
+
+    return Change(sentences, [Adapter(old=cutting)], origins={key: Origin.cut(index) for key, index in taken.items()})
 
 
 def show_uncut(model: Model, names: Collection[str]) -> None:
     """For each output tensor of these names, add what `take` cut it from as a further output, after all others."""
-    for graph in model.entries():
-        for output in [value for value in dict.fromkeys(graph.outputs) if value.name in names]:
+    for edit in editors(model):
+        for output in [value for value in dict.fromkeys(edit.graph.outputs) if value.name in names]:
             whole = output
             while whole.producer and whole.name != output.name + _WHOLE and whole.producer.inputs:
                 whole = whole.producer.input
             if whole.name != output.name + _WHOLE:
                 continue
-            whole.name = output_names(model, graph, output)[0] + UNCUT
-            graph.set_outputs([*graph.outputs, whole])
-            for signature in (each for each in model.signatures if each.graph is graph):
-                signature.outputs.append((whole.name, whole))
+            whole.name = output_names(model, edit.graph, output)[0] + UNCUT
+            edit.add_output(whole)
             model.edited = True
 
 
@@ -77,31 +87,12 @@ def uncut_outputs(model: Model) -> list[tuple[Graph, Value]]:
 
 def hide_uncut(model: Model) -> Model:
     for graph, value in uncut_outputs(model):
-        _drop(model, graph, value)
+        Editor(model, graph).drop_output(value)
         value.name, model.edited = value.name.removesuffix(UNCUT) + _WHOLE, True
     return model
 
 
-def _named(model: Model, option: str, name: str) -> list[tuple[Graph, Value]]:
-    outputs = {
-        (graph, value): output_names(model, graph, value) for graph in model.entries() for value in graph.outputs
-    }
-    found = [place for place, names in outputs.items() if name in names or (not name and len(outputs) == 1)]
-    if not found:
-        listed = ", ".join(dict.fromkeys(repr(printable(names[0])) for names in outputs.values()))
-        raise InvalidOption(f"{option} names the output {name!r}, which the model lacks. Its outputs: {listed}.")
-    return found
-
-
-def _drop(model: Model, graph: Graph, value: Value) -> None:
-    graph.set_outputs([each for each in graph.outputs if each is not value])
-    if not graph.outputs:
-        raise InvalidOption("drop would leave no output. Keep at least one in each signature.")
-    for signature in model.signatures:
-        signature.outputs = [(name, each) for name, each in signature.outputs if each is not value]
-
-
-def _selection(part: str, index: str, value: Value) -> Selection:
+def _selection(part: str, index: str, value: Value) -> _Index:
     def refusal(cause: str) -> InvalidOption:
         return InvalidOption(f"take={printable(part)} does not fit that output, {type_text(value)}: {cause}.")
 
@@ -116,7 +107,7 @@ def _selection(part: str, index: str, value: Value) -> Selection:
     for axis, (entry, size) in enumerate(zip(entries, value.shape, strict=True)):
         if isinstance(size, int) and _is_empty(entry, size):
             raise refusal(f"it takes nothing along axis {axis}")
-    return Selection(entries)
+    return entries
 
 
 def _is_empty(entry: Entry, size: int) -> bool:
@@ -129,56 +120,34 @@ def _entry(text: str) -> Entry:
     return text if text.isidentifier() else int(text)
 
 
-def _position_inputs(model: Model, graph: Graph, selection: Selection) -> list[Note]:
-    notes = []
-    for axis, name in ((axis, each) for axis, each in enumerate(selection.entries) if isinstance(each, str)):
-        known = next((value for value in graph.inputs if name in model.input_names(graph, value)), None)
+def _position_inputs(edit: Editor, entries: _Index) -> Iterator[str]:
+    for axis, name in ((axis, each) for axis, each in enumerate(entries) if isinstance(each, str)):
+        known = next((value for value in edit.graph.inputs if name in edit.model.input_names(edit.graph, value)), None)
         if known is None:
-            graph.inputs.append(new := Value(DType.INT32, (1,), name=name, id=model.new_id(), declared=Declared((1,))))
-            for signature in (each for each in model.signatures if each.graph is graph):
-                signature.inputs.append((name, new))
-            notes.append(Note(f"Input {name!r} is new, int32[1]: the position to take along axis {axis}, from 0."))
+            edit.add_input(edit.fresh(name, Value(DType.INT32, (1,))))
+            yield f"Input {name!r} is new, int32[1]: the position to take along axis {axis}, from 0."
         elif (known.dtype, known.shape, known.name) != (DType.INT32, (1,), name):
             raise InvalidOption(f"take names the position {name!r}, which is another input's name. Choose a new one.")
-    return notes
 
 
-def _keep_part(model: Model, graph: Graph, output: Value, selection: Selection) -> None:
-    """The output keeps its name and id, and a new tensor takes its place behind the cut."""
-    whole = Value(output.dtype, output.shape, output.quant, name=output.name + _WHOLE, id=model.new_id())
-    redirect_users(output, whole)
-    redirect_producer(output, whole)
+def _keep_part(edit: Editor, output: Value, entries: _Index) -> None:
     try:
-        part = _cut(whole, selection, {value.name: value for value in graph.inputs})
+        edit.reform_output(output, lambda whole: _cut(edit, whole, entries), _WHOLE)
     except CannotBuild as error:
         raise InvalidOption(
             f"take cannot cut {printable(output.name)!r}: {error}. Pin its sizes with shape=."
         ) from error
-    assert whole.producer is not None
-    for op in new_ops([part]):
-        op.id, op.position = model.new_id(), whole.producer.position
-        for value in (value for value in op.inputs + op.outputs if value.id < 0):
-            value.id = model.new_id()
-        graph.add(op)
-    redirect_producer(part, output)
-    output.shape, output.declared = part.shape, Declared.of(part.shape)
 
 
-def _cut(whole: Value, selection: Selection, inputs: Mapping[str, Value]) -> Value:
-    build, entries = Builder(), selection.entries
+def _cut(edit: Editor, whole: Value, entries: _Index) -> Value:
     ranges = [_as_slice(entry, size) for entry, size in zip(entries, whole.shape, strict=True)]
-    part = whole
-    if any(each != slice(None, None, 1) for each in ranges) or not any(isinstance(each, str) for each in entries):
-        begin, end, steps = zip(*((each.start or 0, each.stop or 0, each.step) for each in ranges), strict=True)
-        open_begin = sum(1 << axis for axis, each in enumerate(ranges) if each.start is None)
-        open_end = sum(1 << axis for axis, each in enumerate(ranges) if each.stop is None)
-        part = build.op(
-            Kind.STRIDED_SLICE, whole, *map(build.ints, (begin, end, steps)), begin_mask=open_begin, end_mask=open_end
-        )
+    inputs, part = {value.name: value for value in edit.graph.inputs}, whole
+    if any(each != slice(None, None, 1) for each in ranges):
+        part = edit.strided_slice(whole, dict(enumerate(ranges)))
     for axis, entry in enumerate(entries):
-        part = build.op(Kind.GATHER, part, inputs[entry], axis=axis) if isinstance(entry, str) else part
+        part = edit.op(Kind.GATHER, part, inputs[entry], axis=axis) if isinstance(entry, str) else part
     single = tuple(axis for axis, entry in enumerate(entries) if not isinstance(entry, slice))
-    return build.op(Kind.SQUEEZE, part, squeeze_dims=single) if single else part
+    return edit.op(Kind.SQUEEZE, part, squeeze_dims=single) if single else part
 
 
 def _as_slice(entry: Entry, size: Dim) -> slice:

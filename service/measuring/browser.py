@@ -1,7 +1,7 @@
 """Giving a model an interface that LiteRT.js can call."""
 
-from service.interface.forms import converted
-from service.ir.builder import Builder
+from service.interface.editor import Editor, settle
+from service.interface.forms import reformed
 from service.ir.graph import Model, Value
 from service.ir.kinds import Kind
 from service.ir.types import DType
@@ -18,14 +18,13 @@ def _outer(value: Value) -> Value | None:
     return Value(DType.INT32, value.shape) if value.dtype in _AS_INT and not value.quant else None
 
 
-def _conversion(value: Value, like: Value) -> Value:
+def _conversion(edit: Editor, value: Value, like: Value) -> Value:
     kind = Kind.DEQUANTIZE if value.quant else Kind.QUANTIZE if like.quant else Kind.CAST
-    return Builder().op(kind, value, like=like)
+    return edit.op(kind, value, like=like)
 
 
 def adapt(model: Model) -> list[str]:
     """Add an op at each input and output of a type that a browser lacks. Returns those types."""
-    ends = [value for graph in model.entries() for value in graph.inputs + graph.outputs]
-    types = [value.dtype for value in ends]
-    list(converted(model, _outer, _conversion))
-    return sorted({old.label for old, value in zip(types, ends, strict=True) if old is not value.dtype})
+    ends = reformed(model, _outer, _conversion)
+    settle(model, "interface")
+    return sorted({old.dtype.label for old in ends.values()})

@@ -9,7 +9,8 @@ import numpy as np
 
 from api_schemas import OutputMeasure
 from service.formats.tflite import ModelFile
-from service.interface.take import UNCUT, output_names
+from service.interface.names import output_names
+from service.interface.take import UNCUT
 from service.ir.graph import Model
 from service.ir.text import printable
 from service.ir.types import Array

@@ -6,12 +6,12 @@ import numpy as np
 
 from service.analysis import linear_layers
 from service.analysis.matching import Interval, is_float
+from service.interface.forms import quantized
 from service.ir.builder import Builder
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.types import Array, Buffer, DType, Quant
 from service.quantization import ranges
-from service.verify.inputs.samples import quantized
 
 _FLOAT = Value(DType.FLOAT32)
 _HUGE = 1e30

@@ -7,7 +7,7 @@ from api_schemas import Hint
 from service.engine.alternatives import worth_trying
 from service.engine.build import Candidate
 from service.engine.request import Request
-from service.interface.take import output_names
+from service.interface.names import output_names
 from service.ir.cost import multiply_adds
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from api_schemas.options import DEFAULT_BUDGET
 from service.formats.tflite import ModelFile
+from service.interface.change import Samples
 from service.ir.cost import multiply_adds
 from service.ir.graph import Model
 from service.runtimes.protocol import Call, Runtime
@@ -16,7 +17,6 @@ from service.runtimes.timing import Entrant, Timing
 from service.sandbox import Failed
 from service.verify.budget import Work, affordable
 from service.verify.inputs.feeds import Feed, Inputs, why_not_fed
-from service.verify.inputs.samples import Samples
 from service.verify.subjects import Subject, time_limit
 
 _T = TypeVar("_T")

@@ -38,17 +38,13 @@ _MOST_FINISHED = 3
 Finish = Callable[[Request, Source], Candidate]
 
 
-def with_all_answers(request: Request, before: Source, taken: Source) -> Source:
+def with_all_answers(taken: Source) -> Source:
     """The taken model with further outputs: those that `take` cut answers from, whole.
 
     A language model's last position gives one answer for each sample, which tells nothing of 95%. So the model is
     quantized whole and its answers are counted everywhere. The result then drops those outputs, and their work.
     """
-    if not request.options.take:
-        return taken
-    notes = take.take(before.load(), request.options.take, request.options.drop)
-    old = {value.id: value for graph in before.model.entries() for value in graph.outputs}
-    cuts = ((old[tensor], origin) for note in notes for tensor, origin in note.origins.items())
+    cuts = (each for revision in taken.history for each in revision.cut_outputs)
     if not (names := {value.name for value, origin in cuts if loses_answers(value, origin)}):
         return taken
     take.show_uncut(model := taken.load(), names)

@@ -4,14 +4,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
-
-from service.interface.channels_last import TO_FIRST
+from service.interface.change import Samples
+from service.interface.forms import in_form
 from service.ir.graph import Model, Value
 from service.ir.table import RANDOM
 from service.ir.types import Array, DType
 from service.runtimes.protocol import Call
-from service.verify.inputs.samples import Samples, quantized
 from service.verify.inputs.seeded import SeededInput, Style
 
 _MAX_INPUT_BYTES = 512 << 20
@@ -73,22 +71,12 @@ class Inputs:
         return {value.id: SeededInput(value) for graph in self.original.graphs for value in graph.values()}
 
 
-def translated(call: Call, source: Model, destination: Model, transposed: Collection[int] = ()) -> Call:
+def translated(call: Call, source: Model, destination: Model) -> Call:
     """A call of `source` as a call of `destination`, whose inputs may be fewer, or differ in type or rank."""
     sides = zip(call.inputs, call.input_values(source), call.input_values(destination), strict=False)
-    arrays = [converted(array, old, new, transposed) for array, old, new in sides]
+    arrays = [in_form(array, old, new) for array, old, new in sides]
     signature = call.signature_in(destination)
     return Call.of(signature, arrays) if signature else Call(arrays)
-
-
-def converted(array: Array, old: Value, new: Value, transposed: Collection[int] = ()) -> Array:
-    """The contents of `old` in the element type and the rank of `new`. The ids in `transposed` get channels first."""
-    array = np.ascontiguousarray(array.transpose(TO_FIRST)) if old.id in transposed else array
-    if not old.same_elements(new):
-        array = np.asarray(quantized(old.quant.real(array) if old.quant else array, new), new.dtype.numpy)
-    if old.rank != new.rank:
-        array = array.reshape([dim if isinstance(dim, int) else -1 for dim in new.shape])
-    return array
 
 
 def can_feed(value: Value) -> bool:

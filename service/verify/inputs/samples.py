@@ -2,13 +2,15 @@
 
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from service.errors import InvalidSamples
+from service.interface.change import Samples
+from service.interface.forms import quantized
 from service.ir import dims
 from service.ir.graph import Model, Value
 from service.ir.text import printable, type_text
@@ -19,9 +21,6 @@ MAX_UNPACKED_BYTES = 2 << 30
 _UNNAMED = "arr_0"
 _MOST_COLUMNS_LISTED = 8
 
-Samples = dict[int, list[Array]]
-"""The samples of each input, by the input's id."""
-
 
 @dataclass(frozen=True)
 class SampleFile:
@@ -30,10 +29,25 @@ class SampleFile:
     path: Path
     in_either_layout: bool = False
     """With io=nhwc, images are fitted both to the model as it came and to the result."""
+    converted: dict[str, Array] | None = None
+    """What a change of interface has made of the file's arrays."""
+
+    @staticmethod
+    def of(model: Model, samples: Samples, like: "SampleFile") -> "SampleFile":
+        inputs = ((graph, value) for graph in model.entries() for value in graph.inputs if samples.get(value.id))
+        arrays = {model.input_names(graph, value)[0]: np.stack(samples[value.id]) for graph, value in inputs}
+        return replace(like, converted=arrays) if arrays else like
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        return _arrays(self.path)
+        return self.converted or _arrays(self.path)
+
+    def fits(self, model: Model) -> bool:
+        try:
+            self.fitted(model, most=1)
+        except InvalidSamples:
+            return False
+        return True
 
     def fitted(self, model: Model, most: int = MAX_SAMPLES) -> Samples:
         """The first `most` samples, in the types of the model's inputs. Raises `InvalidSamples` if they do not fit."""
@@ -150,12 +164,3 @@ def refuse_where(faulty: Array, name: str, what: str) -> None:
         f"The samples of the input {name!r} hold {what} in column{'s' * (len(columns) > 1)} {listed}, first in sample "
         f"{first}, counting from 0. Fill those places as your app does, or leave such samples out."
     )
-
-
-def quantized(array: Array, value: Value) -> Array:
-    """Real numbers in the steps of a quantized input. Anything else stays as it is."""
-    dtype = value.dtype.numpy
-    if value.quant is None or dtype is None or array.dtype.kind != "f":
-        return array
-    steps = np.round(array / value.quant.scales[0]) + value.quant.zero_points[0]
-    return np.asarray(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)

@@ -1,0 +1,35 @@
+"""The changes of interface that the options ask for, in their order."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from api_schemas import InspectOptions
+from service.interface import forms, take
+from service.interface.change import Change
+from service.interface.channels_last import channels_last
+from service.interface.state import state
+from service.ir.graph import Model
+
+
+class Step(NamedTuple):
+    option: str
+    apply: Callable[[Model], Change | None]
+    """It edits the model. None says that the model is as the option wants it already."""
+
+
+def before_rewriting(options: InspectOptions) -> list[Step]:
+    offered = [
+        (options.drop, Step("drop", partial(take.drop, options.drop))),
+        (options.take, Step("take", partial(take.take, options.take))),
+        ("state" in options.io, Step("io=state", state)),
+        ("narrow" in options.io, Step("io=narrow", forms.narrow)),
+        ("flatten" in options.io, Step("io=flatten", forms.flatten)),
+        ("nhwc" in options.io, Step("io=nhwc", channels_last)),
+    ]
+    return [step for is_asked, step in offered if is_asked]
+
+
+def on_integers(options: InspectOptions) -> list[Step]:
+    """These are about an integer graph, so they wait for any quantizing."""
+    return [Step("io=quantize", forms.quantize)] if "quantize" in options.io else []
