@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from service.analysis import linear_layers
+from service.analysis import axes, linear_layers
 from service.analysis.matching import is_float
 from service.analysis.selections import Place, Selection
 from service.analysis.windows import is_kept_whole, window_of
@@ -14,16 +14,6 @@ from service.ir.table import Trait
 
 Places = dict[int, Place]
 """For each operand, by its index, where the selected axis lies. The operands that are not listed are needed whole."""
-
-_ALONG_LAST_AXIS = (
-    Kind.SOFTMAX,
-    Kind.LOG_SOFTMAX,
-    Kind.L2_NORMALIZATION,
-    Kind.LOCAL_RESPONSE_NORMALIZATION,
-    Kind.TOPK_V2,
-)
-_ALONG_GIVEN_AXES = (Kind.CONCATENATION, Kind.SPLIT, Kind.SPLIT_V, Kind.CUMSUM, Kind.REVERSE_V2)
-_BY_CHANNEL = (Kind.MAX_POOL_2D, Kind.AVERAGE_POOL_2D, Kind.RESIZE_BILINEAR, Kind.RESIZE_NEAREST_NEIGHBOR)
 
 
 def operand_places(op: Op, selection: Selection, place: Place) -> Places | None:
@@ -64,63 +54,29 @@ def narrowed(build: Builder, op: Op, place: Place, places: Places, operands: Seq
 
 def _places(op: Op, selection: Selection, place: Place) -> Places | None:
     kind, axis = op.kind, place.axis
-    if op.has(Trait.ELEMENTWISE) or kind is Kind.ADD_N:
-        return _broadcast(op, place)
     if op.has(Trait.RESHAPES):
         return _reshaped(op, selection, place)
     if op.has(Trait.LINEAR):
         return _of_channels(op, selection, place) if axis == op.output.rank - 1 else _of_rows(op, selection, place)
-    if kind is Kind.BATCH_MATMUL:
-        return _of_product(op, place)
-    source = _source_axis(op, axis)
-    if source is None or any(value.shape[source] != op.output.shape[axis] for value in op.data_inputs):
+    if not _can_be_narrowed(op, axis) or (sources := axes.sources(op, axis)) is None:
         return None
-    return dict.fromkeys(range(len(op.inputs))[op.spec.data], place.at(source))
+    is_of_elements = kind is Kind.BATCH_MATMUL or axes.is_elementwise(op)
+    if not (is_of_elements or all(op.inputs[index] in op.data_inputs for index in sources)):
+        return None
+    if any(op.inputs[index].shape[source] != op.output.shape[axis] for index, source in sources.items()):
+        return None
+    return {index: place.at(source) for index, source in sources.items()}
 
 
-def _source_axis(op: Op, axis: int) -> int | None:
-    """The axis of the data operands that becomes this one, with each index left to itself."""
-    kind, rank = op.kind, op.input.rank
-    if kind is Kind.TRANSPOSE:
-        return shapes.permutation(op)[axis]
-    if op.has(Trait.REDUCES) or kind in (Kind.ARG_MAX, Kind.ARG_MIN, Kind.UNPACK):
-        if op.output.rank < rank:
-            return [each for each in range(rank) if each not in op.axes][axis]
-        return None if axis in op.axes else axis
-    if kind is Kind.PACK:
-        return None if axis == op.axis else axis - (axis > op.axis)
-    if kind is Kind.GATHER and not op.options["batch_dims"]:
-        after = axis - (op.output.rank - rank)
-        return axis if axis < op.axis else after if after > op.axis else None
-    if kind in _ALONG_GIVEN_AXES:
-        is_untouched = axis not in op.axes
-    elif kind in _ALONG_LAST_AXIS:
-        is_untouched = axis < rank - 1
-    elif kind in _BY_CHANNEL:
-        is_untouched = axis in (0, rank - 1)
-    elif op.has(Trait.PADS):
-        is_untouched = not any(shapes.pairs(op.inputs[1], rank)[axis])
-    elif op.has(Trait.SLICES):
-        window = window_of(op.output)
-        is_untouched = is_kept_whole(window, op.output) and axis not in window.ranges and not _drops_axes(op)
-    else:
-        is_untouched = kind is Kind.TILE and shapes.numbers(op.inputs[1])[axis] == 1
-    return axis if is_untouched else None
-
-
-def _drops_axes(op: Op) -> bool:
-    return not all(isinstance(entry, slice) for entry in shapes.index(op))
-
-
-def _broadcast(op: Op, place: Place) -> Places | None:
-    places = {}
-    for index, value in enumerate(op.inputs):
-        axis = place.axis - (op.output.rank - value.rank)
-        if axis >= 0 and value.shape[axis] != 1:
-            if value.shape[axis] != op.output.shape[place.axis]:
-                return None
-            places[index] = place.at(axis)
-    return places
+def _can_be_narrowed(op: Op, axis: int) -> bool:
+    """Whether `narrowed` can make the op again for fewer indices, with the same numbers."""
+    if op.has(Trait.SLICES):
+        return is_kept_whole(window_of(op.output), op.output) and all(
+            isinstance(each, slice) for each in shapes.index(op)
+        )
+    if op.kind is Kind.BATCH_MATMUL:
+        return not (axis == op.output.rank - 1 and _is_hybrid(op))
+    return op.kind is not Kind.BROADCAST_TO and not op.options["batch_dims"]
 
 
 def _reshaped(op: Op, selection: Selection, place: Place) -> Places | None:
@@ -167,13 +123,3 @@ def _of_channels(op: Op, selection: Selection, place: Place) -> Places | None:
     if linear_layers.is_grouped(op):
         return None
     return places if op.kind is not Kind.TRANSPOSE_CONV or op.inputs[0].data is not None else None
-
-
-def _of_product(op: Op, place: Place) -> Places | None:
-    side = place.axis - (op.output.rank - 2)
-    if side < 0:
-        return _broadcast(op, place)
-    if side == 1 and _is_hybrid(op):
-        return None
-    is_last = bool(op.options["adj_y" if side else "adj_x"]) != bool(side)
-    return {side: place.at(op.inputs[side].rank - 2 + is_last)}
