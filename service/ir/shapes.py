@@ -256,6 +256,8 @@ def _sliced_dim(dim: Dim, part: slice) -> Dim:
 
 
 def sliced(op: Op) -> Shape:
+    if op.kind is Kind.SLICE and dims.static(counts := sizes(op.inputs[2])) is None and -1 not in counts:
+        return tuple(counts)
     remaining, result = iter(op.input.shape), []
     for entry in index(op):
         dim = 1 if entry is None else next(remaining)
