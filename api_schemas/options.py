@@ -15,8 +15,9 @@ def _split_commas(given: Any) -> Any:
 
 
 def _check_shape(given: str) -> str:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8}){0,31}", given.rpartition(":")[2]):
-        raise ValueError(f"{given!r} should look like name:1x224x224x3")
+    sizes = r"([1-9][0-9]{0,8}|\?)(x([1-9][0-9]{0,8}|\?)){0,31}"
+    if not re.fullmatch(f"{sizes}(,{sizes}){{0,15}}", given.rpartition(":")[2]):
+        raise ValueError(f"{given!r} should look like name:1x224x224x3, or name:?x? for sizes that stay free")
     return given
 
 
@@ -123,7 +124,8 @@ class InspectOptions(Schema):
     shape: list[Annotated[str, AfterValidator(_check_shape)]] = Field(
         default=[],
         examples=[["image:1x224x224x3"]],
-        description="Pin an input's dynamic dimensions: `name:1x224x224x3`. A model's only input needs no name.",
+        description="Give an input these sizes, even where the file has frozen others: `name:1x224x224x3`. A `?` "
+        "leaves one free. A model's only input needs no name. For a GPU, several shapes become signatures.",
     )
     input_format: Literal["tflite", "onnx", "tfl", "stablehlo", "mhlo", "tf", "savedmodel", "graphdef"] | None = Field(
         default=None,

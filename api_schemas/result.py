@@ -67,6 +67,9 @@ class Latency(Schema):
         "that, and else its conversion before any rewrite.",
         examples=["on ONNX Runtime", "as first converted"],
     )
+    is_same_work: bool = Field(
+        default=True, description="False if the result takes other sizes, or computes more or less than your model."
+    )
     method: str
     noise: float | None = Field(default=None, description="The share by which groups of runs of one model differed.")
     processor: str = ""

@@ -1,7 +1,7 @@
 """Comparing a converted model with what its own framework computes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from api_schemas.options import DEFAULT_BUDGET
 from service.errors import CannotConvert
 from service.formats import tflite
-from service.interface.pin import pin
+from service.interface.pin import Shapes, pin
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed
@@ -78,7 +78,7 @@ def no_calls(path: Path, may_fail: bool = False) -> NotCompared:
 
 
 def calls_for(
-    shapes: Mapping[str, tuple[int, ...]], static: bool, samples: SampleFile | None, path: Path, may_fail: bool = False
+    shapes: Shapes, static: bool, samples: SampleFile | None, path: Path, may_fail: bool = False
 ) -> list[Call] | NotCompared:
     """Calls of every signature on realistic inputs, the last of them with a larger batch.
 

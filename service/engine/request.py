@@ -11,7 +11,7 @@ from service import targets
 from service.engine.source import Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
-from service.interface.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes
+from service.interface.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes, shape_variants
 from service.ir.kinds import Kind
 from service.runtimes.runner import Runner
 from service.targets.target import Target
@@ -20,6 +20,7 @@ from service.verify.inputs.feeds import Inputs
 from service.verify.inputs.samples import MAX_SAMPLES, SampleFile
 
 _ABOUT_QUANTIZING = ("max_error", "min_agreement", "precision", "fp16_arithmetic")
+_CHOOSE_SIGNATURES = ("gpu", "nnapi", "profile")
 _CARRIED_OUT_BY = {
     "unroll": ("unroll_loop",),
     "custom_ops": ("mediapipe_convolution",),
@@ -78,6 +79,13 @@ class Request:
             raise InvalidOption("tolerance is about the check. Leave it out, or verify=false.")
         if not (options.verify or options.quantize) and options.budget != DEFAULT_BUDGET:
             raise InvalidOption("budget is about the check. Leave it out, or verify=false.")
+        if self.is_static and any("?" in each.rpartition(":")[2] for each in options.shape):
+            raise InvalidOption("shape leaves a size free, and static or the target needs numbers. Give it numbers.")
+        if len(shape_variants(options.shape)) > 1 and self.target.name not in _CHOOSE_SIGNATURES:
+            raise InvalidOption(
+                "shape gives an input two different shapes, which only a GPU needs. Give it one; for cpu, ? leaves a "
+                "size free."
+            )
         if "full" in options.require and not self.target.is_accelerator:
             raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
         if options.tune and (options.devices or not self.target.alternatives):

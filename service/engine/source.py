@@ -1,7 +1,7 @@
 """The model that candidates are built from, and the record of how it came to be."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from service.formats import tflite
 from service.formats.tflite import ModelFile
 from service.formats.tflite.app_metadata import AppMetadata
-from service.interface.pin import pin
+from service.interface.pin import Shapes, pin
 from service.ir.graph import Model, Value
 from service.ir.origin import Origin
 from service.rewrite.journal import Journal, Rewrite
@@ -54,7 +54,7 @@ class Source:
     path: Path
     folder: Path
     """The files of its candidates go here."""
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
     is_static: bool = False
     """Whether the dynamic dimensions that `shapes` leaves open are fixed at their stored sizes."""
     first_id: int = 0

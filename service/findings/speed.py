@@ -15,7 +15,7 @@ def of_result(result: Result) -> Iterator[Finding]:
     if times is None or result.accelerator or times.after_ms - times.before_ms < _LEAST_MILLISECONDS:
         return
     speed = timing.speed_of(times)
-    if not speed.is_slower:
+    if not (speed.is_slower and times.is_same_work):
         return
     longer = 1 / speed.ratio - 1
     if times.baseline:

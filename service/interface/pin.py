@@ -1,5 +1,6 @@
 """Fixing the dynamic dimensions of a model's inputs."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -11,7 +12,9 @@ from service.ir.infer import infer
 from service.ir.text import printable
 from service.ir.validate import describe
 
-Shapes = Mapping[str, tuple[int, ...]]
+Sizes = tuple[int | None, ...]
+"""None leaves a size free."""
+Shapes = Mapping[str, Sizes]
 """The option `shape`, by the input's name. The empty name stands for a model's only input."""
 NamedInputs = Mapping[Value, list[str]]
 """A model's inputs, each with what a caller may call it."""
@@ -38,22 +41,25 @@ def pin(model: Model, shapes: Shapes, everything: bool) -> list[Value]:
 
 
 def chosen_shapes(inputs: NamedInputs, shapes: Shapes) -> dict[Value, Shape]:
-    """Each input's shape, if it has one, with the sizes that `shapes` gives to it or to dimensions of the same name."""
-    given = _given_shapes(inputs, shapes)
+    """Each input's shape, if it has one, with the sizes that `shapes` gives to dynamic dimensions or their names."""
+    given = given_shapes(inputs, shapes)
     by_name: dict[str, int] = {}
     for value, sizes in given.items():
         for name, size in zip(_dimension_names(value), sizes, strict=False):
-            if name and by_name.setdefault(name, size) != size:
+            if name and size and by_name.setdefault(name, size) != size:
                 raise InvalidOption(
                     f"shape gives the dimension {printable(name)!r} two sizes: {by_name[name]}, and {size} in the "
                     f"input {printable(inputs[value][0])!r}. Dimensions of one name take one size."
                 )
     tied = {value: tuple(map(by_name.get, _dimension_names(value), value.shape)) for value in inputs if value.ranked}
-    return {**tied, **given}
+    for value, sizes in given.items():
+        own = tied.get(value) or tuple(dims.unknown() for _ in sizes)
+        tied[value] = tuple(dim if isinstance(dim, int) else size or dim for dim, size in zip(own, sizes, strict=True))
+    return tied
 
 
-def _given_shapes(inputs: NamedInputs, shapes: Shapes) -> dict[Value, tuple[int, ...]]:
-    given: dict[Value, tuple[int, ...]] = {}
+def given_shapes(inputs: NamedInputs, shapes: Shapes) -> dict[Value, Sizes]:
+    given: dict[Value, Sizes] = {}
     for name, sizes in shapes.items():
         named = [value for value, names in inputs.items() if name in names or (not name and len(inputs) == 1)]
         if not named:
@@ -63,10 +69,10 @@ def _given_shapes(inputs: NamedInputs, shapes: Shapes) -> dict[Value, tuple[int,
             )
         for value in named:
             shown = printable(name or inputs[value][0])
-            if value.ranked and not dims.may_be_equal(value.shape, sizes):
+            if value.ranked and value.rank != len(sizes):
                 raise InvalidOption(
-                    f"shape gives {dims.shape_text(sizes)} for the input {shown!r}, which is "
-                    f"{dims.shape_text(value.shape)}. Only the dimensions shown as ? can be chosen."
+                    f"shape gives {sizes_text(sizes)} for the input {shown!r}, which is "
+                    f"{dims.shape_text(value.shape)}. Give a size for each of its {value.rank} axes."
                 )
             if given.setdefault(value, sizes) != sizes:
                 raise _two_shapes(shown)
@@ -141,14 +147,28 @@ def _propagate(model: Model, at_stored_sizes: list[tuple[str, Value]]) -> None:
     model.edited = True
 
 
-def parse_shapes(given: Iterable[str]) -> dict[str, tuple[int, ...]]:
-    """From the option `shape`."""
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, _, text in (entry.rpartition(":") for entry in given):
-        sizes = tuple(map(int, text.split("x")))
-        if shapes.setdefault(name, sizes) != sizes:
-            raise _two_shapes(name)
-    return shapes
+def shape_variants(given: Iterable[str]) -> list[dict[str, Sizes]]:
+    """The option `shape` as one or more sets of shapes. An input with a single shape has it in all."""
+    listed: dict[str, list[Sizes]] = {}
+    for name, _, texts in (entry.rpartition(":") for entry in given):
+        for text in texts.split(","):
+            sizes = tuple(None if size == "?" else int(size) for size in text.split("x"))
+            listed[name] = list(dict.fromkeys([*listed.get(name, ()), sizes]))
+    count = max(map(len, listed.values()), default=1)
+    if any(len(own) not in (1, count) for own in listed.values()):
+        raise InvalidOption(
+            "shape gives the inputs different numbers of shapes. Give each one, or all the same number."
+        )
+    return [{name: own[turn % len(own)] for name, own in listed.items()} for turn in range(count)]
+
+
+def parse_shapes(given: Iterable[str]) -> dict[str, Sizes]:
+    """Of several sets of shapes, the largest, from which the others are made."""
+    return max(shape_variants(given), key=lambda each: sum(math.prod(filter(None, sizes)) for sizes in each.values()))
+
+
+def sizes_text(sizes: Sizes) -> str:
+    return "x".join("?" if size is None else str(size) for size in sizes)
 
 
 def _two_shapes(name: str) -> InvalidOption:

@@ -8,6 +8,9 @@ from api_schemas import InspectOptions
 from service.interface import forms, take
 from service.interface.change import Change
 from service.interface.channels_last import channels_last
+from service.interface.pin import shape_variants
+from service.interface.sizes.resize import resize
+from service.interface.sizes.several import in_each_size
 from service.interface.state import state
 from service.ir.graph import Model
 
@@ -19,8 +22,11 @@ class Step(NamedTuple):
 
 
 def before_rewriting(options: InspectOptions) -> list[Step]:
+    variants = shape_variants(options.shape)
+    resizing = partial(resize, variants[0]) if len(variants) == 1 else partial(in_each_size, variants)
     offered = [
         (options.drop, Step("drop", partial(take.drop, options.drop))),
+        (options.shape, Step("shape", resizing)),
         (options.take, Step("take", partial(take.take, options.take))),
         ("state" in options.io, Step("io=state", state)),
         ("narrow" in options.io, Step("io=narrow", forms.narrow)),

@@ -11,8 +11,9 @@ from service.engine.request import Request
 from service.engine.source import Source, largest_bytes
 from service.files import file_info
 from service.formats.tflite.metadata import MEMORY_PLAN
+from service.interface.pin import sizes_text
 from service.ir import dims
-from service.ir.graph import Model, Op
+from service.ir.graph import Model, Op, Value
 from service.ir.releases import DEFAULT_RUNTIME, parse_release
 from service.placement import plan
 from service.report import accelerator, hints, summary, timing, verification
@@ -69,11 +70,22 @@ def _latency(request: Request, source: Source, candidate: Candidate, baseline: s
     if not isinstance(candidate.speed, Speed):
         return None
     found = timing.latency(candidate.speed, not request.target.is_accelerator, baseline)
+    if not candidate.source.is_same_work:
+        was, now = (
+            ", ".join(dict.fromkeys(map(_stored_sizes, each.graphs[0].inputs)))
+            for each in (source.model, candidate.model)
+        )
+        found.is_same_work = False
+        found.sentence += f" The inputs were {was} before, and {now} after." * (was != now)
     for shape in (value.shape for value in source.model.graphs[0].inputs):
         if not all(isinstance(dim, int) for dim in shape[1:]):
             found.sentence += f" An input had its placeholder size, {'x'.join(map(str, dims.example(shape)))}."
             break
     return found
+
+
+def _stored_sizes(value: Value) -> str:
+    return sizes_text(dims.example(value.shape))
 
 
 def _recipe(request: Request, candidate: Candidate) -> TuningRecipe:

@@ -13,7 +13,7 @@ from service.convert.onnx.node import element_type
 from service.convert.onnx.walk import Scope, Walk, graph_inputs
 from service.errors import CannotConvert, InvalidModel, InvalidOption
 from service.formats.tflite.metadata import DIMENSION_NAMES
-from service.interface.pin import asking_for_sizes, chosen_shapes, parse_shapes
+from service.interface.pin import Sizes, asking_for_sizes, chosen_shapes, parse_shapes
 from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Declared, Graph, Model, Signature, Value, reachable
@@ -30,7 +30,7 @@ _STORED_SIZES = (1, 64, 1024, 16384)
 _NO_NAMES = ("?", "*", "-1", "none", "unk", "unknown", "dynamic")
 
 
-def _input(info: onnx.ValueInfoProto, asked: tuple[int, ...] | None) -> Value:
+def _input(info: onnx.ValueInfoProto, asked: Sizes | None) -> Value:
     """As the file describes it. `asked` gives the rank where the file does not."""
     name, described = printable(info.name), info.type.tensor_type
     if not info.type.HasField("tensor_type"):

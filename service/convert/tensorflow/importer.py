@@ -1,7 +1,7 @@
 """SavedModels and frozen GraphDefs as .tflite models, by TensorFlow's converter."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from service.convert.recognize import BYTE_ORDER_MARK, is_text_graphdef
 from service.convert.reference import FrameworkRun, MakeCalls, NotCompared
 from service.convert.tensorflow import safety
 from service.errors import CannotConvert, InvalidModel, InvalidOption
+from service.interface.pin import Shapes
 from service.ir.types import Array
 from service.runtimes.protocol import Call
 
@@ -94,7 +95,7 @@ def _reference(calls: list[Call] | NotCompared, run: Callable[[Call], list[Array
 def from_graphdef(
     source: Path,
     names: tuple[Sequence[str], Sequence[str]],
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Shapes,
     destination: Path,
     make_calls: MakeCalls,
 ) -> FrameworkRun | NotCompared:

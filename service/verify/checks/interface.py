@@ -1,6 +1,6 @@
 """Checking a model whose interface was changed against the model before, through the adapters of the change."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,18 +31,27 @@ def check(old: Harness, new: Harness, change: Change, band: Band) -> Check:
     """The changed model's tensors still have the ids that they had before. Either harness may have samples."""
     if reason := feeds.why_not_compared(new.original.model):
         return Check(band.tolerance, [], [f"The change of interface: {reason}."])
-    comparisons: list[Comparison] = []
-    obstacles: list[str] = []
-    for adapters in (lambda: change.adapters, change.fallbacks):
-        for adapter in () if comparisons else adapters():
-            found = _Trial(old, new, adapter, band).outcome()
-            if isinstance(found, str):
-                obstacles.append(f"The outputs {adapter.how}: {found}")
-                continue
-            comparisons.append(found)
-            if found.mismatch:
-                return Check(band.tolerance, comparisons, obstacles)
-    return Check(band.tolerance, comparisons, obstacles)
+    found = _through(change.adapters, old, new, band)
+    if not found.comparisons and (fallbacks := change.fallbacks()):
+        return _through(fallbacks, old, new, band)
+    return found
+
+
+def _through(adapters: Sequence[Adapter], old: Harness, new: Harness, band: Band) -> Check:
+    comparisons, obstacles = [], []
+    for adapter in adapters:
+        found = _Trial(old, new, adapter, band).outcome()
+        if isinstance(found, str):
+            obstacles.append(f"The outputs {adapter.how}: {found}")
+            continue
+        comparisons.append(found)
+        if found.mismatch:
+            break
+    return Check(
+        band.tolerance,
+        comparisons,
+        obstacles or ["The new interface: no run of the original is a reference for it."] * (not adapters),
+    )
 
 
 def _entry(call: Call, model: Model) -> Graph:

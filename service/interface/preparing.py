@@ -1,0 +1,40 @@
+"""Exact rewrites that put a graph in the forms which a change of interface knows.
+
+The change is checked against the model before them, so they need no check of their own.
+"""
+
+from collections.abc import Callable, Sequence
+
+from service.interface.editor import editors
+from service.ir.graph import ABSENT, Model, Op
+from service.ir.kinds import Kind
+from service.ir.table import Trait
+from service.rewrite import Context, Rule, driver
+from service.rules.lower import gather
+from service.rules.simplify import cleanup, control, convolution, fold
+
+
+def _run(model: Model, rules: Sequence[Rule], is_in_the_way: Callable[[Op], bool]) -> None:
+    def rejects(op: Op) -> str | None:
+        return "its axes cannot be followed" if is_in_the_way(op) else None
+
+    driver.run(model, [[cleanup.dead_code, *rules]], Context(rejects=rejects, trades_rejected=True))
+
+
+def to_follow_axes(model: Model) -> None:
+    """Constants are folded whole, so that a grid or a mask shows as one."""
+
+    def is_in_the_way(op: Op) -> bool:
+        if op.kind in (Kind.GATHER, Kind.GATHER_ND) and op.inputs[1].data is not None:
+            return True
+        is_constant = all(value.is_weight or value is ABSENT for value in op.inputs) and not op.has(Trait.UNPACKS)
+        return is_constant or op.kind is Kind.STABLEHLO_COMPOSITE
+
+    rules = [fold.fold_constants, fold.fold_at_any_size, gather.gather_as_movement, control.inline_composite]
+    _run(model, [*rules, convolution.dilated_convolution], is_in_the_way)
+    for edit in editors(model):
+        edit.prune()
+
+
+def to_add_a_batch(model: Model) -> None:
+    _run(model, [gather.flat_gather], lambda op: op.kind is Kind.GATHER_ND and not op.input.is_weight)

@@ -1,0 +1,1 @@
+"""The option `shape`, where it changes sizes that the file has frozen."""
