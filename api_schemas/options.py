@@ -134,10 +134,16 @@ class InspectOptions(Schema):
         "SavedModel or a frozen GraphDef.",
     )
     inputs: Annotated[list[str], _COMMAS] = Field(
-        default=[], examples=[["image"]], description="A GraphDef's inputs. By default its placeholders."
+        default=[],
+        examples=[["features"]],
+        max_length=200,
+        description="Cut the model so that it starts at these tensors. An old input stays if an output still needs it.",
     )
     outputs: Annotated[list[str], _COMMAS] = Field(
-        default=[], examples=[["scores"]], description="A GraphDef's outputs. By default the nodes that nothing reads."
+        default=[],
+        examples=[["embedding"]],
+        max_length=200,
+        description="Cut the model so that it ends at these tensors. Name an old output too, to keep it.",
     )
     static: bool = Field(
         default=False, examples=[True], description="Pin all other dynamic dimensions to the sizes stored in the file."

@@ -23,6 +23,7 @@ from service.engine.diagnosis import Diagnosis, diagnose, why_unavailable, with_
 from service.engine.recipe import Recipe
 from service.engine.request import Request
 from service.engine.source import Source
+from service.engine.steps.cut import cut
 from service.engine.steps.interface import change_interface
 from service.engine.steps.translate import translate
 from service.errors import InvalidModel
@@ -47,6 +48,7 @@ def _opened(
         profile = profiles.read(profile_file) if profile_file else None
         request = Request(OptimizeOptions(**dict(options)), Path(folder), Runner(memory_bytes), profile=profile)
         imported = table.as_tflite(path, request.sized_options, request.folder, request.runner)
+        request = request.with_options(inputs=[], outputs=[]) if imported.is_cut else request
         yield request, request.source(imported.path), table.bytes_of(path, imported)
 
 
@@ -57,10 +59,16 @@ def inspect(
         return _inspection(request, source, size)
 
 
+def _changed(request: Request, source: Source) -> tuple[Request, Source]:
+    return change_interface(
+        request, source, steps.before_rewriting(request.options) + steps.on_integers(request.options)
+    )
+
+
 def _inspection(request: Request, source: Source, size: int) -> Inspection:
+    request, source = cut(request, source)
     missing_sizes = request.missing_sizes(source)
-    asked = steps.before_rewriting(request.options) + steps.on_integers(request.options)
-    request, source = change_interface(request, source, asked)
+    request, source = _changed(request, source)
     translated = translate(request.with_options(verify=False), source)
     rewritten = build(translated, Recipe.first(request, translated))
     # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
@@ -121,8 +129,8 @@ def listing(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> str:
     require_listable(options)
-    with _opened(path, options, profile_file, memory_bytes) as (_, source, _):
-        return model_text(source.model)
+    with _opened(path, options, profile_file, memory_bytes) as (request, source, _):
+        return model_text(_changed(*cut(request.with_options(verify=False), source))[1].model)
 
 
 def _read(path: Path, role: str, memory_bytes: int) -> tuple[Model, Totals]:

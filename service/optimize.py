@@ -33,7 +33,7 @@ from service.verify.inputs.samples import SampleFile
 
 _FOR_ONE_MODEL = (
     *("samples", "shape", "io", "take", "drop", "quantize", "tune", "devices"),
-    *("format", "pipeline", "input_format", "inputs", "outputs"),
+    *("format", "pipeline", "input_format", "inputs", "outputs", "pool", "normalize"),
 )
 
 
@@ -69,6 +69,8 @@ def _of_graph(request: Request, path: Path, destination: Path) -> Result:
     request.progress("reading" if input_format == "tflite" else "converting")
     if not (options.pipeline or input_format == "tf"):
         return _rewritten(request, path, destination)
+    if (options.inputs or options.outputs) and input_format == "tf":
+        raise InvalidOption("inputs and outputs do not cut tf-dialect MLIR. Leave them out.")
     if request.samples:
         raise InvalidOption("TensorFlow's passes run nothing, so samples do not apply. Leave them out.")
     run = pipelines.run(path, input_format, options, request.folder, request.runner)
@@ -115,7 +117,7 @@ def _rewritten(request: Request, path: Path, destination: Path) -> Result:
     imported = table.as_tflite(
         path, options, request.folder, request.runner, calls if options.verify else reference.no_calls
     )
-    request = request.with_pins(imported.pins)
+    request = request.after_import(imported)
     source = request.source(imported.path)
 
     original = imported.original if isinstance(imported.expected, reference.FrameworkRun) or options.benchmark else None

@@ -40,3 +40,5 @@ class Imported:
     """The devices that the graph names for its ops, in the form of the option `pin`."""
     explain: Explain | None = None
     original: Original | None = None
+    is_cut: bool = False
+    """Whether the importer has carried out `inputs` and `outputs`, so that what they cut off needed no conversion."""

@@ -12,7 +12,7 @@ import numpy as np
 from api_schemas.options import DEFAULT_BUDGET
 from service.errors import CannotConvert
 from service.formats import tflite
-from service.interface.pin import Shapes, pin
+from service.interface.pin import Shapes, of_its_inputs, pin
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.runtimes.protocol import Call, Outputs
 from service.sandbox import Failed
@@ -85,7 +85,7 @@ def calls_for(
     `may_fail` is for a framework that leaves out calls which fail or are random. It gets the edges too.
     """
     model = tflite.read(path)
-    pin(model, shapes, static)
+    pin(model, of_its_inputs(model, shapes), static)
     if reason := (feeds.why_not_fed if may_fail else feeds.why_not_compared)(model):
         return NotCompared(reason)
     inputs = Inputs(model, samples.fitted(model, choice.EARLY_SAMPLES) if samples and samples.fits(model) else {})

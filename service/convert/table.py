@@ -16,7 +16,7 @@ from service.convert.onnx import external
 from service.convert.onnx import intake as onnx
 from service.convert.reference import MakeCalls, NotCompared
 from service.convert.tensorflow import intake as tensorflow
-from service.errors import InvalidModel, InvalidOption
+from service.errors import InvalidModel
 from service.runtimes.runner import Runner
 from service.verify.harness import Harness
 
@@ -39,10 +39,7 @@ FORMATS = {
 
 
 def format_of(source: Path, options: InspectOptions) -> str:
-    found = options.input_format or recognize.format_of(source)
-    if (options.inputs or options.outputs) and found != "graphdef":
-        raise InvalidOption("inputs and outputs are for a GraphDef. Other formats name their own.")
-    return found
+    return options.input_format or recognize.format_of(source)
 
 
 def extras_for(source: Path, options: InspectOptions) -> set[str]:

@@ -6,6 +6,7 @@ from service.engine.recipe import Recipe, runtime_for, stage_names
 from service.engine.request import Request
 from service.engine.source import Source
 from service.engine.steps.check import check
+from service.engine.steps.cut import cut
 from service.engine.steps.fit_fp16 import fit_fp16
 from service.engine.steps.fit_size import fit_size
 from service.engine.steps.interface import change_interface
@@ -24,10 +25,11 @@ from service.targets.pipelines import BEFORE_QUANTIZING
 
 def optimized(request: Request, given: Source, original: Original | None = None) -> Candidate:
     """The result of the request, with all that was observed about it. `given` may be a conversion of `original`."""
-    for question in request.missing_sizes(given):
+    request, source = cut(request, given)
+    for question in request.missing_sizes(source):
         raise InvalidOption(question)
     request.progress("rewriting")
-    request, source = change_interface(request, translate(request, given), steps.before_rewriting(request.options))
+    request, source = change_interface(request, translate(request, source), steps.before_rewriting(request.options))
     if mode := request.options.quantize:
         fit.require(source.load(), mode, request.samples)
     require_samples_run(request, source)

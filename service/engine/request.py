@@ -8,10 +8,18 @@ from pathlib import Path
 from api_schemas import DeviceProfile, OptimizeOptions, TuningRecipe
 from api_schemas.options import DEFAULT_BUDGET
 from service import targets
+from service.convert.job import Imported
 from service.engine.source import Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
-from service.interface.pin import asking_for_sizes, chosen_shapes, named_inputs, parse_shapes, shape_variants
+from service.interface.pin import (
+    asking_for_sizes,
+    chosen_shapes,
+    named_inputs,
+    of_its_inputs,
+    parse_shapes,
+    shape_variants,
+)
 from service.ir.kinds import Kind
 from service.runtimes.runner import Runner
 from service.targets.target import Target
@@ -124,6 +132,10 @@ class Request:
     def with_options(self, **changes: object) -> "Request":
         return replace(self, options=self.options.model_copy(update=changes))
 
+    def after_import(self, imported: Imported) -> "Request":
+        request = self.with_options(inputs=[], outputs=[]) if imported.is_cut else self
+        return request.with_pins(imported.pins)
+
     def with_pins(self, pins: Sequence[str]) -> "Request":
         """Pins that came in the graph ask for placement on their devices. The caller's own have the last word."""
         if not pins:
@@ -135,6 +147,10 @@ class Request:
     def source(self, path: Path) -> Source:
         """The model in `path`, with the sizes that the options or the target fix."""
         source = Source(path, self.folder, parse_shapes(self.options.shape), self.is_static, self.first_id)
+        if self.options.inputs or self.options.outputs:
+            source = replace(
+                source, shapes=of_its_inputs(source.unpinned, source.shapes, but_unnamed=bool(self.options.inputs))
+            )
         if source.unpinned.untouchable and (edits := self._edits_asked(source)):
             raise InvalidOption(f"{edits[0]} cannot change this model. {source.unpinned.untouchable[0]}.")
         return source

@@ -213,15 +213,27 @@ class Editor(Builder):
             signature.outputs = [(name, places.get(value, value)) for name, value in signature.outputs]
 
     def prune(self, keeps_effects: bool = True) -> None:
-        """Remove the ops that no output needs, and the subgraphs that only they call."""
-        needed = set(self.graph.outputs)
-        for op in reversed(self.graph.schedule()):
-            if not needed.isdisjoint(op.outputs) or (op.ordered and (keeps_effects or not op.outputs)):
-                needed.update(op.inputs)
-            else:
-                self.graph.remove(op)
+        """Remove the ops that no output needs, and the subgraphs that only they call.
+
+        Without `keeps_effects`, the ops that write variables stay only if an op that stays has state.
+        """
+        order = self.graph.schedule()
+        kept = _needed(order, self.graph.outputs, lambda op: op.ordered and keeps_effects)
+        if any(op.ordered for op in kept) and not keeps_effects:
+            kept = _needed(order, self.graph.outputs, lambda op: op.ordered and not op.outputs)
+        for op in (op for op in order if op not in kept):
+            self.graph.remove(op)
         used = set(reachable(self.model.entries()))
         self.model.graphs = [graph for graph in self.model.graphs if graph in used]
+
+
+def _needed(order: Sequence[Op], outputs: Iterable[Value], is_root: Callable[[Op], bool]) -> set[Op]:
+    values, ops = set(outputs), set()
+    for op in reversed(order):
+        if is_root(op) or not values.isdisjoint(op.outputs):
+            values.update(op.inputs)
+            ops.add(op)
+    return ops
 
 
 def _is_new(value: Value) -> bool:

@@ -40,6 +40,12 @@ def pin(model: Model, shapes: Shapes, everything: bool) -> list[Value]:
     return pinned
 
 
+def of_its_inputs(model: Model, shapes: Shapes, but_unnamed: bool = False) -> Shapes:
+    """Without the shapes that are for inputs which a cut will make."""
+    names = {name for own in named_inputs(model).values() for name in own} | (set() if but_unnamed else {""})
+    return {name: sizes for name, sizes in shapes.items() if name in names}
+
+
 def chosen_shapes(inputs: NamedInputs, shapes: Shapes) -> dict[Value, Shape]:
     """Each input's shape, if it has one, with the sizes that `shapes` gives to dynamic dimensions or their names."""
     given = given_shapes(inputs, shapes)

@@ -16,7 +16,7 @@ from service.engine.source import Source
 from service.errors import CannotMeasure, InvalidOption
 from service.files import file_info
 from service.formats.tflite import ModelFile
-from service.interface.pin import parse_shapes
+from service.interface.pin import of_its_inputs, parse_shapes
 from service.ir import dims
 from service.ir.graph import Model, Value
 from service.ir.text import printable
@@ -55,7 +55,10 @@ class KitMaker:
             imported = table.as_tflite(original, options, self._folder, self._runner)
             if imported.input_format != "tflite":
                 self._notes.append("The original is no .tflite file, so its plain conversion stands in for it.")
-            before = self._model("original", Source(imported.path, self._folder, shapes, is_static=True))
+            source = Source(imported.path, self._folder, shapes, is_static=True)
+            if options.inputs:
+                source = replace(source, shapes=of_its_inputs(source.unpinned, shapes, but_unnamed=True))
+            before = self._model("original", source)
         after = self._model("result", Source(result, self._folder, {} if is_pinned else shapes, is_static=True))
         return Kit(models=[before, after], notes=list(dict.fromkeys(self._notes)))
 

@@ -29,9 +29,12 @@ def _in_its_own_folder(job: ImportJob) -> Path:
 
 def from_onnx(job: ImportJob) -> Imported:
     # Imported outside the sandbox, onnx is there for all later children too.
-    from service.convert.onnx import importer, loading, oracle
+    from service.convert.onnx import cutting, importer, loading, oracle
 
-    path = _in_its_own_folder(job)
+    path, options = _in_its_own_folder(job), job.options
+    if options.inputs or options.outputs:
+        cut = partial(cutting.cut_file, path, options.inputs, options.outputs)
+        path = isolation.run(job.runner, "The ONNX importer", cut, job.source, fresh=False)
 
     def translate() -> tuple[loading.Traits, Path]:
         source = loading.load(path)
@@ -41,4 +44,4 @@ def from_onnx(job: ImportJob) -> Imported:
     traits, reference = isolation.run(job.runner, "The ONNX importer", translate, job.source, fresh=False)
     explain, original = partial(oracle.cause, job, path), Original(OnnxRuntime(optimizes=True), path)
     expected = oracle.expected(job, reference, traits)
-    return Imported(job.destination, job.input_format, expected, explain=explain, original=original)
+    return Imported(job.destination, job.input_format, expected, explain=explain, original=original, is_cut=True)

@@ -50,8 +50,8 @@ class Traits(NamedTuple):
         return Traits(has_halves or bool(kinds & _ROUNDING_OPS), any(kind.startswith("Random") for kind in kinds))
 
 
-def load(path: Path) -> onnx.ModelProto:
-    """With its functions inlined. Weights in external data stay there."""
+def parse(path: Path) -> onnx.ModelProto:
+    """Weights in external data stay there."""
     try:
         model = onnx.load_model(path, "protobuf", load_external_data=False)
     except DecodeError as error:
@@ -68,6 +68,12 @@ def load(path: Path) -> onnx.ModelProto:
         raise CannotConvert(
             f"The model has opset {opset_of(model)}, and the installed onnx knows {newest}. Upgrade it."
         )
+    return model
+
+
+def load(path: Path) -> onnx.ModelProto:
+    """In an opset that the translations know, and with its functions inlined."""
+    model = parse(path)
     try:
         flat = onnx.inliner.inline_local_functions(model) if model.functions else model
         return _with_functions_inlined(_in_a_known_opset(flat))

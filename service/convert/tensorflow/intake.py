@@ -11,7 +11,8 @@ from service.interface.pin import parse_shapes
 def from_graphdef(job: ImportJob) -> Imported:
     names, shapes = (job.options.inputs, job.options.outputs), parse_shapes(job.options.shape)
     convert = partial(importer.from_graphdef, job.source, names, shapes, job.destination, job.make_calls)
-    return Imported(job.destination, job.input_format, isolation.run(job.runner, "TensorFlow", convert, job.source))
+    expected = isolation.run(job.runner, "TensorFlow", convert, job.source)
+    return Imported(job.destination, job.input_format, expected, is_cut=True)
 
 
 def from_saved_model(job: ImportJob) -> Imported:

@@ -23,6 +23,8 @@ LABELS = {
     "io": "Change the interface",
     "take": "Another part of an output",
     "drop": "Outputs to leave out",
+    "inputs": "Start at these tensors",
+    "outputs": "End at these tensors",
     "static": "Fix all sizes",
     "custom_ops": "Custom ops",
     "precision": "Precision of layers",
@@ -40,8 +42,6 @@ LABELS = {
     "benchmark": "Time it for longer",
     "input_format": "Format of the file",
     "format": "Format of the result",
-    "inputs": "A GraphDef's inputs",
-    "outputs": "A GraphDef's outputs",
     "pipeline": "TensorFlow passes",
 }
 """Every option and file, in the form's order."""
