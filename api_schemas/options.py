@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
 from api_schemas._base import Schema
 
@@ -30,6 +30,12 @@ def _check_runtime(given: str) -> str:
 def _check_pin(given: str) -> str:
     if not all(given.rpartition(":")):
         raise ValueError(f"{given!r} should look like PATTERN:DEVICE, such as SOFTMAX:cpu or head/*:cpu")
+    return given
+
+
+def _check_pool(given: str) -> str:
+    if given.rpartition(":")[2] not in ("mean", "first"):
+        raise ValueError(f"{given!r} should be mean or first, perhaps behind an output's name and a colon")
     return given
 
 
@@ -65,7 +71,7 @@ def _lowered(given: Any) -> Any:
 
 _OF_OUR_OWN_WORDS = (
     *("target", "devices", "pin", "npu", "gpu_backend", "shape", "input_format", "disable", "passes", "runtime"),
-    *("io", "custom_ops", "format", "quantize", "prefer", "precision", "require"),
+    *("io", "custom_ops", "format", "quantize", "prefer", "precision", "require", "pool"),
 )
 FILES = {
     "samples": "Real inputs to check and calibrate on: an .npz with an array for each input, or one input's .npy.",
@@ -165,13 +171,38 @@ class InspectOptions(Schema):
         description="The oldest LiteRT (TensorFlow Lite) release that must load the result: a version such as `2.14`, "
         "`keep` for what the input needs, or `latest`. By default 2.9, or what the input needs if that is newer.",
     )
-    io: Annotated[list[Literal["narrow", "flatten", "state", "quantize", "nhwc"]], _COMMAS] = Field(
+    io: Annotated[list[Literal["narrow", "flatten", "state", "quantize", "nhwc", "uint8"]], _COMMAS] = Field(
         default=[],
         examples=[["narrow", "flatten"]],
         description="Change the interface where it keeps ops off an accelerator. `narrow`: int64 becomes int32. "
         "`flatten`: ranks above 4 become 4. `state`: resource variables, and the state of float LSTM, RNN and SVDF "
         "ops, become inputs and outputs. `quantize`: float inputs and outputs of an integer graph become integer. "
-        "`nhwc`: images with their channels first get them last.",
+        "`nhwc`: images with their channels first get them last. `uint8`: images enter as pixels from 0 to 255.",
+    )
+    mean: Annotated[list[FiniteFloat], _COMMAS] = Field(
+        default=[],
+        examples=[["123.7", "116.3", "103.5"]],
+        max_length=4,
+        description="With `io=uint8`: the network sees (pixel - mean) / std. One number, or one for each channel. "
+        "Without both, the model's metadata gives them.",
+    )
+    std: Annotated[list[FiniteFloat], _COMMAS] = Field(
+        default=[], examples=[["58.4", "57.1", "57.4"]], max_length=4, description="With `io=uint8`: see `mean`."
+    )
+    pool: Annotated[str, Field(max_length=300), AfterValidator(_check_pool)] | None = Field(
+        default=None,
+        examples=["mean"],
+        description="Make one embedding of an output's positions: their `mean` without the padding, or the `first`. "
+        "Among several outputs, name one: `hidden:mean`.",
+    )
+    mask: str | None = Field(
+        default=None,
+        examples=["args_1"],
+        max_length=300,
+        description="With `pool=mean`: the input that is 0 at the padding. By default the one with `mask` in its name.",
+    )
+    normalize: bool = Field(
+        default=False, examples=[True], description="Scale the output to length 1 along its last axis, after `pool`."
     )
     take: list[Annotated[str, Field(max_length=300), AfterValidator(_check_take)]] = Field(
         default=[],

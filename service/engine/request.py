@@ -94,6 +94,10 @@ class Request:
                 "shape gives an input two different shapes, which only a GPU needs. Give it one; for cpu, ? leaves a "
                 "size free."
             )
+        if (options.mean or options.std) and "uint8" not in options.io:
+            raise InvalidOption("mean and std are about pixels. Add io=uint8.")
+        if options.mask and not (options.pool or "").endswith("mean"):
+            raise InvalidOption("mask is about pooling. Add pool=mean.")
         if "full" in options.require and not self.target.is_accelerator:
             raise InvalidOption("require=full is about an accelerator. Add target=gpu.")
         if options.tune and (options.devices or not self.target.alternatives):

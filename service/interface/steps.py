@@ -5,10 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from api_schemas import InspectOptions
-from service.interface import forms, take
+from service.interface import embeddings, forms, take
 from service.interface.change import Change
 from service.interface.channels_last import channels_last
 from service.interface.pin import shape_variants
+from service.interface.pixels import pixels
 from service.interface.sizes.resize import resize
 from service.interface.sizes.several import in_each_size
 from service.interface.state import state
@@ -27,11 +28,14 @@ def before_rewriting(options: InspectOptions) -> list[Step]:
     offered = [
         (options.drop, Step("drop", partial(take.drop, options.drop))),
         (options.shape, Step("shape", resizing)),
+        (options.pool, Step("pool", partial(embeddings.pool, options.pool or "", options.mask))),
         (options.take, Step("take", partial(take.take, options.take))),
+        (options.normalize, Step("normalize", partial(embeddings.normalize, options.pool))),
         ("state" in options.io, Step("io=state", state)),
         ("narrow" in options.io, Step("io=narrow", forms.narrow)),
         ("flatten" in options.io, Step("io=flatten", forms.flatten)),
         ("nhwc" in options.io, Step("io=nhwc", channels_last)),
+        ("uint8" in options.io, Step("io=uint8", partial(pixels, options.mean, options.std))),
     ]
     return [step for is_asked, step in offered if is_asked]
 

@@ -14,6 +14,8 @@ class Origin(NamedTuple):
     """For each new axis, the old ones that it is made of."""
     places: tuple[Entry, ...]
     """For each old axis, what is left of it."""
+    is_normalized: bool = False
+    """Whether the model now normalizes this input itself, and takes pixels."""
 
     @staticmethod
     def rearranged(rank: int, axes: Iterable[Iterable[int]]) -> "Origin":

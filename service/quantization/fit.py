@@ -22,7 +22,7 @@ def require(model: Model, mode: str, samples: SampleFile | None) -> None:
     if mode == "fp16":
         return
     carries_ranges = bool(carried.strip(model))
-    tensors = (value for op in model.ops() for value in op.inputs + op.outputs)
+    tensors = (value for op in model.ops() for value in op.inputs + op.outputs if value.producer or value.buffer)
     if found := next((v for v in tensors if v.quant or (v.exotic and not v.dtype.is_float)), None):
         raise InvalidOption(f"quantize takes a float model, and {printable(found.name)!r} is {type_text(found)}.")
     if mode in STATIC and (samples or not carries_ranges):

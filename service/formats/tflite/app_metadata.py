@@ -9,6 +9,7 @@ import itertools
 import struct
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -132,7 +133,9 @@ class AppMetadata:
             subgraph[f"{side}_groups"] = [group for group in groups if _holds_together(group, changes)]
 
     def _follow_tensor(self, tensor: Record, change: _Change, by_class: bool) -> None:
-        if stats := tensor.get("stats"):
+        if change.origin.is_normalized:
+            _take_pixels(tensor)
+        elif stats := tensor.get("stats"):
             _follow_stats(stats, change)
         if not change.old.rank:
             return
@@ -140,12 +143,11 @@ class AppMetadata:
             tensor["dimension_names"] = ["_".join(names[axis] for axis in axes) for axes in change.origin.axes]
         if content := tensor.get("content"):
             _follow_content(content, change)
-        for unit in list(tensor.get("units", ())):
-            if unit.get("options_type") == app_schema.NORMALIZATION:
-                unit["options"] = {name: change.per_channel(own) for name, own in unit.get("options", {}).items()}
-                if None in unit["options"].values():
-                    tensor["units"].remove(unit)
-                    self._lose("normalization", change)
+        for unit in _normalizations(tensor):
+            unit["options"] = {name: change.per_channel(own) for name, own in unit.get("options", {}).items()}
+            if None in unit["options"].values():
+                tensor["units"].remove(unit)
+                self._lose("normalization", change)
         by_place = (app_schema.AXIS_LABELS,) if by_class else (app_schema.AXIS_LABELS, app_schema.AXIS_CALIBRATION)
         for file in list(tensor.get("files", ())):
             if file.get("type") in by_place and not self._follow_lines(file, change):
@@ -178,6 +180,34 @@ class AppMetadata:
             f"{printable(change.new.name)!r} keeps."
         )
         return True
+
+
+def normalization_of(model: Model, value: Value) -> tuple[list[float], list[float]] | None:
+    """The mean and the deviation that the metadata gives for an input."""
+    for buffer in (buffer for name, buffer in model.metadata if name == NAME):
+        with suppress(Corrupt, struct.error):
+            subgraphs = app_schema.read(Source(buffer.bytes)).get("subgraphs", ())
+            pairs = (
+                pair
+                for own, graph in zip(subgraphs, model.graphs, strict=False)
+                for pair in zip(own.get("inputs", ()), graph.inputs, strict=False)
+            )
+            for options in (
+                unit.get("options", {}) for tensor, each in pairs if each is value for unit in _normalizations(tensor)
+            ):
+                return options.get("mean") or [0], options.get("std") or [1]
+    return None
+
+
+def _normalizations(tensor: Record) -> list[Record]:
+    return [unit for unit in tensor.get("units", ()) if unit.get("options_type") == app_schema.NORMALIZATION]
+
+
+def _take_pixels(tensor: Record) -> None:
+    for unit in _normalizations(tensor):
+        unit["options"] = {"mean": [0.0], "std": [1.0]}
+    if tensor.get("stats"):
+        tensor["stats"] = {"min": [0.0], "max": [255.0]}
 
 
 def _free_name(name: str, taken: set[str]) -> str:
