@@ -7,6 +7,7 @@ from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorI
 from api_schemas.finding import Finding
 from api_schemas.inspection import Inspection, NearMiss, RefusedOp, SignatureInfo
 from api_schemas.jobs import Callback, HookReceipt, Job, JobList, JobResult, JobStatus, ModelEvent
+from api_schemas.layers import LayerTime, PlaceToCut
 from api_schemas.measurement import Kit, KitModel, KitTensor, MeasureLink, Measurement, Trial
 from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
@@ -46,6 +47,7 @@ __all__ = [
     "KitTensor",
     "Latency",
     "LayerError",
+    "LayerTime",
     "MeasureLink",
     "Measurement",
     "Member",
@@ -56,6 +58,7 @@ __all__ = [
     "OptimizeOptions",
     "OutputMeasure",
     "Partition",
+    "PlaceToCut",
     "PlacedOp",
     "Placement",
     "Problem",

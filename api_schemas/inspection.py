@@ -3,6 +3,7 @@ from pydantic import Field
 from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
 from api_schemas.diff import OpInfo, TensorInfo, Totals
+from api_schemas.layers import LayerTime, PlaceToCut
 
 
 class SignatureInfo(Schema):
@@ -35,3 +36,5 @@ class Inspection(Schema):
     rewrites: dict[str, int] = Field(description="How often each rule would fire.")
     near_misses: list[NearMiss] = Field(description="Where a rule's pattern is there, and why it does not fire.")
     accelerator: AcceleratorReport | None = Field(default=None, description="Unless for `cpu`: of the model as it is.")
+    cuts: list[PlaceToCut] = Field(default=[], description="Good places to cut the main graph, in its order.")
+    layer_times: list[LayerTime] = Field(default=[], description="The slowest first.")

@@ -7,6 +7,7 @@ from api_schemas.accelerator import AcceleratorReport
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Diff, TensorInfo
 from api_schemas.finding import Finding, Grade
+from api_schemas.layers import LayerTime
 from api_schemas.measurement import Measurement
 from api_schemas.options import OptimizeOptions
 from api_schemas.placement import Placement
@@ -119,6 +120,7 @@ class Result(Schema):
     latency: Latency | None = Field(
         default=None, description="On the worker's CPU, if the check ran the whole model or with benchmark=true."
     )
+    layer_times: list[LayerTime] = Field(default=[], description="The result's, with `latency`. The slowest first.")
     measurements: list[Measurement] = Field(
         default=[], description="What devices reported, newest first. Only GET /v1/results/{key} fills it."
     )

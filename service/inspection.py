@@ -20,6 +20,7 @@ from api_schemas import (
 from service.convert import table
 from service.engine.build import Candidate, build
 from service.engine.diagnosis import Diagnosis, diagnose, why_unavailable, with_fp16
+from service.engine.layer_times import layer_times
 from service.engine.recipe import Recipe
 from service.engine.request import Request
 from service.engine.source import Source
@@ -31,7 +32,7 @@ from service.interface import steps
 from service.ir.graph import Model
 from service.ir.text import model_text, printable
 from service.queries import require_listable
-from service.report import accelerator
+from service.report import accelerator, layers
 from service.report.diff import describe, models, nodes
 from service.rewrite.journal import OpNote
 from service.runtimes.runner import Runner
@@ -93,6 +94,8 @@ def _inspection(request: Request, source: Source, size: int) -> Inspection:
         metadata=[printable(name) for name, _ in model.metadata],
         packed_files=[printable(entry.filename) for entry in packed.entries] if packed else [],
         totals=describe.totals(model, size),
+        cuts=layers.of_cuts(model.graphs[0]),
+        layer_times=layers.of_times(layer_times(request.harness(given), model)),
         warnings=missing_sizes + journal.warnings + model.warnings,
         refused=[
             RefusedOp(subgraph=graph.id, op=describe.op_info(OpNote.of(op)), reason=reason)

@@ -41,6 +41,8 @@ class Candidate:
     """The precision that quantizing gave each layer, by name."""
     speed: Speed | Failed | None = None
     """How its time compares with that of the caller's model."""
+    layer_times: Mapping[Op, float] = field(default_factory=dict)
+    """In seconds."""
     dropped: tuple[Dropped, ...] = ()
     """The rewrites that the check has had banned so far."""
     attempts: int = 0

@@ -145,9 +145,8 @@ class _Made:
         )
         self.definitions[value.id] = old, definition
         is_retyped = type_text(old) != type_text(value)
-        self._sentences.append(
-            f"{retyped('Output', name, old, value) if is_retyped else f'Output {printable(name)!r} has changed.'} {words}"
-        )
+        opening = retyped("Output", name, old, value) if is_retyped else f"Output {printable(name)!r} has changed."
+        self._sentences.append(f"{opening} {words}")
 
     def change(self) -> Change:
         def by_definition(run: Run) -> Run:

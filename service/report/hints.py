@@ -7,23 +7,47 @@ from api_schemas import Hint
 from service.engine.alternatives import worth_trying
 from service.engine.build import Candidate
 from service.engine.request import Request
+from service.engine.source import Source
 from service.interface.names import output_names
+from service.interface.pin import sizes_text
+from service.interface.sizes.padding import shorter_length
 from service.ir.cost import multiply_adds
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.releases import parse_release, release_text
 from service.ir.table import Trait
 from service.ir.text import printable
+from service.quantization.fit import MOST_SAMPLES
 
 _LEAST_HEAD_SHARE = 0.2
 
 
-def of_candidate(request: Request, candidate: Candidate) -> list[Hint]:
+def of_candidate(request: Request, source: Source, candidate: Candidate) -> list[Hint]:
     options, model = request.options, candidate.model
     can_tune = not (options.tune or options.devices or model.untouchable)
     untried = worth_trying(model, request.target.alternatives) if can_tune else {}
     tuning = [Hint(option="tune=true", rewrites=dict(untried), sentence=f"tune=true would time {_listed(untried)}.")]
-    return [*_near_misses(candidate), *(tuning if untried else []), *_heads(model), *_newer_runtime(candidate)]
+    return [
+        *_padding(request, source),
+        *_near_misses(candidate),
+        *(tuning if untried else []),
+        *_heads(model),
+        *_newer_runtime(candidate),
+    ]
+
+
+def _padding(request: Request, source: Source) -> Iterator[Hint]:
+    samples, options = request.samples, request.options
+    if not samples or options.shape or options.inputs or source.model.untouchable or not samples.fits(source.model):
+        return
+    if found := shorter_length(source.model, samples.fitted(source.model, MOST_SAMPLES)):
+        option = f"shape={printable(found.input_name)}:{sizes_text(found.sizes)}"
+        yield Hint(
+            option=option,
+            rewrites={},
+            sentence=f"No sample uses more than {found.longest} of the {found.frozen} positions. If the app's inputs "
+            f"are no longer, {option} would spare {1 - found.work_left:.0%} of the multiply-adds.",
+        )
 
 
 def _listed(counts: Mapping[str, int]) -> str:

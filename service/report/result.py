@@ -16,7 +16,7 @@ from service.ir import dims
 from service.ir.graph import Model, Op, Value
 from service.ir.releases import DEFAULT_RUNTIME, parse_release
 from service.placement import plan
-from service.report import accelerator, hints, summary, timing, verification
+from service.report import accelerator, hints, layers, summary, timing, verification
 from service.report.diff import describe, nodes
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
@@ -57,8 +57,9 @@ def of_candidate(request: Request, source: Source, candidate: Candidate, given_b
         placement=plan.describe(model, request.devices, taken) if request.options.devices else None,
         quantization=candidate.quantization,
         warnings=list(dict.fromkeys([*_warnings(source, candidate, diff), *on_a_gpu])),
-        hints=hints.of_candidate(request, candidate),
+        hints=hints.of_candidate(request, source, candidate),
         latency=_latency(request, source, candidate, baseline),
+        layer_times=layers.of_times(candidate.layer_times),
         recipe=_recipe(request, candidate) if request.options.tune or request.options.quantize else None,
         reproducible=not request.runner.limits_hit,
         seconds=0,

@@ -14,7 +14,7 @@ from api_schemas import (
     TensorInfo,
     Verification,
 )
-from service.report import measurements, quantization
+from service.report import layers, measurements, quantization
 from service.report.diff.render import totals_lines
 
 _MOST_KINDS, _MOST_PARTITIONS = 4, 12
@@ -195,6 +195,7 @@ def notes(result: Result) -> dict[str, list[str]]:
         DEVICES: measurements.lines(result),
         **(quantization.notes(result.quantization) if result.quantization else {}),
         "Partitions": _partition_lines(result.placement) if result.placement else [],
+        layers.TIMES: layers.time_lines(result.layer_times),
         "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
         "Dropped by the check": [f"{each.rule}: {each.reason}" for each in check.dropped],
         "Not checked": check.not_checked,
@@ -238,6 +239,8 @@ def of_inspection(found: Inspection) -> str:
         *_section(
             f"Refused by {found.target}", _counted(Counter(f"{each.op.kind}: {each.reason}" for each in found.refused))
         ),
+        *_section(layers.TIMES, layers.time_lines(found.layer_times)),
+        *_section("Places to cut, by the share of the work before each", layers.cut_lines(found.cuts)),
         *_section("Rules that would fire", _counted(found.rewrites)),
         *_section("Near misses", _counted(Counter(f"{each.rule}: {each.reason}" for each in found.near_misses))),
         *_section("Warnings", found.warnings),

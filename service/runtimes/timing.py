@@ -91,7 +91,7 @@ def in_turns(entrants: Sequence[Entrant], duration: float, warm: bool) -> list[T
         return [each.runtime.load(each.path) for each in entrants]
 
     calls, first = [each.call for each in entrants], loaded()
-    is_quick = max(map(_seconds, first, calls)) < _QUICK_SECONDS
+    is_quick = max(map(seconds_of, first, calls)) < _QUICK_SECONDS
     reloads = is_quick and sum(each.path.stat().st_size for each in entrants) <= _FEW_BYTES
     groups = [first, *(loaded() if reloads else first for _ in range(_ROUNDS - 1))]
     best = [[float("inf")] * _ROUNDS for _ in entrants]
@@ -99,14 +99,14 @@ def in_turns(entrants: Sequence[Entrant], duration: float, warm: bool) -> list[T
     while True:
         for turn, sessions in enumerate(groups):
             for own, session, call in zip(best, sessions, calls, strict=True):
-                own[turn] = min(own[turn], *(_seconds(session, call) for _ in range(1 + (is_quick and warm))))
+                own[turn] = min(own[turn], *(seconds_of(session, call) for _ in range(1 + (is_quick and warm))))
         timings = [Timing(min(own), statistics.median(own) / min(own) - 1) for own in best]
         overtime = _PATIENCE * duration if max(timing.noise for timing in timings) > _QUIET else 0
         if time.perf_counter() >= deadline + overtime:
             return timings
 
 
-def _seconds(session: Session, call: Call) -> float:
+def seconds_of(session: Session, call: Call) -> float:
     """The thread's own time leaves out whatever else the machine does meanwhile."""
     session.feed(call)
     started = time.thread_time()

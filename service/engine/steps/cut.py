@@ -1,4 +1,4 @@
-"""Cutting the model at the tensors that `inputs` and `outputs` name. It comes first, so no step meets what is cut off."""
+"""Cutting the model at the tensors that `inputs` and `outputs` name. It comes first, so no step meets the rest."""
 
 from dataclasses import replace
 from functools import partial

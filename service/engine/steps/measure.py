@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from service.convert.job import Original
 from service.engine.build import Candidate
+from service.engine.layer_times import layer_times
 from service.engine.request import Request
 from service.engine.source import Source
 from service.runtimes.litert import XNNPACK
@@ -18,6 +19,15 @@ _BINDING_SECONDS = 3e-5
 
 def measure(request: Request, given: Source, candidate: Candidate, original: Original | None) -> Candidate:
     """Time briefly if the model is known to run, and at length for `benchmark`. `original` stands in for `given`."""
+    candidate = _with_speed(request, given, candidate, original)
+    if not isinstance(candidate.speed, Speed):
+        return candidate
+    return replace(
+        candidate, layer_times=layer_times(request.harness_of(candidate.file, most_samples=0), candidate.model)
+    )
+
+
+def _with_speed(request: Request, given: Source, candidate: Candidate, original: Original | None) -> Candidate:
     is_benchmark = request.options.benchmark
     is_timed = candidate.speed is not None and original is None
     if not is_benchmark and (is_timed or not _is_known_to_run(request, given, candidate, original)):

@@ -4,7 +4,7 @@
 const form = byId("job-form");
 const draft = {
   files: new Map(), // The file in each slot: model, samples, profile, recipe, before, after.
-  inputs: [], // The model's, each with a field or a text for every dimension.
+  inputs: [], // The model's, each with its sizes and a field for each.
   reading: new AbortController(), // Ends the inspection of a model that is no longer the chosen one.
 };
 const slotsIn = (root) => [...root.querySelectorAll("[data-slot]")].map((slot) => slot.dataset.slot);
@@ -47,11 +47,11 @@ function choose(slot, file) {
 async function readModel(file) {
   draft.reading.abort();
   Object.assign(draft, { inputs: [], reading: new AbortController() });
-  for (const id of ["input-rows", "output-rows", "job-error", "model-facts"]) byId(id).replaceChildren();
+  for (const id of ["input-rows", "output-rows", "cuts", "job-error", "model-facts"]) byId(id).replaceChildren();
   if (!file) return;
   // The last job stays in the list, and no longer takes the page to its result.
   if (address().has("job")) location.hash = "optimize";
-  byId("model-facts").textContent = "Reading it, as soon as a worker is free. You need not wait for that.";
+  byId("model-facts").textContent = "Reading it. You need not wait for that.";
   const found = await callForJson("v1/inspect?passes=dead_code", { method: "POST", body: file, signal: draft.reading.signal })
     .catch((error) => {
       if (error.name !== "AbortError") byId("model-facts").replaceChildren();
@@ -63,6 +63,8 @@ async function readModel(file) {
     return [...new Map(signed.length ? signed : found[side].map((tensor) => [tensor.name, tensor]))];
   };
   byId("input-rows").replaceChildren(...named("inputs").map(inputRow));
+  const aboutCut = ({ tensors, work_before }) => `${tensors.map(({ type }) => type).join(", ")}, after ${Math.round(100 * work_before)}% of the work`;
+  byId("cuts").replaceChildren(...found.cuts.map((cut) => new Option(aboutCut(cut), cut.option)));
   byId("output-rows").replaceChildren(...named("outputs").map(outputRow));
   render();
 }
@@ -77,10 +79,11 @@ const tensorRow = (name, element, ...cells) =>
 
 function inputRow([name, tensor]) {
   const { element, sizes } = typeOf(tensor);
-  const fields = sizes.map((size, axis) => size === "?"
-    ? html("input", { type: "number", min: 1, placeholder: "any", "aria-label": `${name}, dimension ${axis}` })
-    : html("span", {}, size));
-  draft.inputs.push({ name, fields });
+  const fields = sizes.map((size, axis) => html("input", {
+    type: "text", class: "size", inputmode: "numeric", pattern: " *([1-9][0-9]*|[?]) *", title: "A number, or ? for any size",
+    placeholder: size === "?" ? "any" : size, "aria-label": `${name}, dimension ${axis}`,
+  }));
+  draft.inputs.push({ name, sizes, fields });
   return tensorRow(name, element, fields.flatMap((field, axis) => (axis ? [" × ", field] : [field])));
 }
 
@@ -89,6 +92,7 @@ function outputRow([name, tensor], _, all) {
   const choices = [
     ["", "All of it"],
     ...(isSequence ? [[`take=${name}[:,-1:]`, "Only the last position"], [`take=${name}[:,:1]`, "Only the first position"]] : []),
+    ...(isSequence ? [[`pool=${name}:mean`, "The mean of the positions"]] : []),
     ...(all.length > 1 ? [[`drop=${name}`, "Leave it out"]] : []),
   ];
   const select = html("select", { name: "output", "aria-label": `Output ${name}` }, ...choices.map(([value, text]) => new Option(text, value)));
@@ -100,10 +104,8 @@ const asPair = (option) => option.match(/^(\w+)=(.*)$/s).slice(1);
 
 function draftOptions() {
   const given = setOptions().map(({ name, value }) => (name === "output" ? asPair(value) : [name, value.trim()]));
-  for (const { name, fields } of draft.inputs.filter((input) => input.fields.some((field) => field.value))) {
-    const sizes = fields.map((field) => field.value ?? field.textContent);
-    if (sizes.includes("")) throw new Error(`Give every open size of the input ${name}, or none.`);
-    given.push(["shape", `${name}:${sizes.join("x")}`]);
+  for (const { name, sizes, fields } of draft.inputs.filter((input) => input.fields.some((field) => field.value))) {
+    given.push(["shape", `${name}:${fields.map((field, axis) => field.value.trim() || sizes[axis]).join("x")}`]);
   }
   return [["target", new FormData(form).get("target") ?? "cpu"], ...given];
 }
