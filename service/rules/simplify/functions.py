@@ -117,12 +117,10 @@ def one_hot(op: Op, build: RuleBuilder) -> Outcome:
         data, reshape = steps.data, indices.made_only_for_its_user_by(Trait.RESHAPES)
         if data is None or reshape is None or indices.dtype.label not in ("int32", "int64") or not data.ndim:
             continue
-        if (
-            data.ravel().tolist() == list(range(data.shape[-1]))
-            and (*reshape.input.shape, data.size) == op.output.shape
-        ):
+        places = op.output.shape[:-1]
+        if data.ravel().tolist() == list(range(data.shape[-1])) and indices.shape == (*places, 1):
             if not within(bounds(indices), type_limits(DType.INT32)):
                 return Refusal("ONE_HOT reads only the low 32 bits of an index")
             on, off = (build.constant(number, op.output.dtype) for number in (1, 0))
-            return build.op(Kind.ONE_HOT, reshape.input, build.ints(data.size), on, off, axis=-1)
+            return build.op(Kind.ONE_HOT, build.reshape(reshape.input, places), build.ints(data.size), on, off, axis=-1)
     return None
