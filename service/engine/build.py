@@ -34,6 +34,8 @@ class Candidate:
     recipe: Recipe
     file: ModelFile
     journal: Journal
+    stays_resizable: bool = False
+    """As the recipe asks, unless a tuned form or one for an old runtime had to rely on the declared sizes."""
     check: Check | None = None
     diagnosis: Diagnosis | None = None
     quantization: Quantization | None = None
@@ -71,17 +73,18 @@ class Candidate:
 
 def build(source: Source, recipe: Recipe) -> Candidate:
     """Rewrite a fresh copy of the source as the recipe says, and write it to a new file."""
-    model = source.load()
+    model, stays_resizable = source.load(), recipe.stays_resizable
     if model.untouchable:
         journal = Journal(warnings=[f"{reason}, so the model is left as it is." for reason in model.untouchable])
     else:
         try:
-            journal = _rewrite(source, recipe, model)
+            journal, stays_resizable = _rewrite(source, recipe, model)
         except driver.RuleCrashed as crash:
             without = build(source, recipe.banning([(crash.rule.name, EVERYWHERE)]))
             without.journal.warn(str(crash))
             return replace(without, recipe=recipe)
-    return Candidate(source, recipe, ModelFile.temporary(model, source.folder, read_from=source.path), journal)
+    file = ModelFile.temporary(model, source.folder, read_from=source.path)
+    return Candidate(source, recipe, file, journal, stays_resizable)
 
 
 def rejections(recipe: Recipe) -> Opinion:
@@ -99,7 +102,9 @@ def _devices(recipe: Recipe) -> list[Target]:
     return [targets.device(name, recipe.npu, recipe.gpu_backend, recipe.profile) for name in recipe.devices]
 
 
-def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
+def _rewrite(source: Source, recipe: Recipe, model: Model) -> tuple[Journal, bool]:
+    """The flag says whether every rewrite holds at any size."""
+
     def chosen_stages() -> Iterator[driver.Stage]:
         for more in (partial(_old_runtime_stages, model), _fp16_stages, _companion_stages, _chosen_stages):
             for stage in more(source, recipe):
@@ -118,8 +123,9 @@ def _rewrite(source: Source, recipe: Recipe, model: Model) -> Journal:
     if recipe.stays_resizable:
         resizing.assume_any_sizes(model)
     journal = driver.run_stages(model, stages())
+    stays_resizable = recipe.stays_resizable and bool(model.assumed)
     resizing.assume_declared_sizes(model)
-    return journal
+    return journal, stays_resizable
 
 
 def _stages(source: Source, recipe: Recipe, model: Model) -> Iterable[driver.Stage]:

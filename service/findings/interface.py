@@ -25,7 +25,12 @@ def of_run(result: Result, request: Request, source: Source, candidate: Candidat
         yield finding("empty-input-lost", "notice", sentence, "Skip the call when there is nothing to run.")
     if lost := next(filter(None, (check.lost_sizes for check in checks)), None):
         sentence = f"LiteRT can resize the original's inputs, and not the result's: {lost.rstrip('.')}."
-        yield finding("resizing-lost", "notice" if request.is_static else "caution", sentence)
+        if request.is_static:
+            yield finding("resizing-lost", "notice", sentence)
+        else:
+            yield finding(
+                "resizing-lost", "caution", sentence, "If the app keeps to one size, say so with static=true."
+            )
 
 
 def _placeholders(source: Source) -> Iterator[Finding]:

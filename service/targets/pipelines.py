@@ -143,6 +143,7 @@ FOR_OLD_RUNTIMES = [
     kernels.channel_scales_by_convolution,
     tables.row_scales_afterwards,
     spell.plain_fully_connected,
+    gather.gather_as_movement,
     old_kernels.within_old_ranks,
     old_kernels.sum_by_mean,
     control.inline_composite,

@@ -20,7 +20,7 @@ def check(request: Request, candidate: Candidate) -> Candidate:
     options = request.options
     if not (options.verify and candidate.model.edited):
         return candidate
-    harness, stays_resizable = request.harness(candidate.source), candidate.recipe.stays_resizable
+    harness, stays_resizable = request.harness(candidate.source), candidate.stays_resizable
     checker = Checker(
         harness,
         options.tolerance,
@@ -43,7 +43,7 @@ def check(request: Request, candidate: Candidate) -> Candidate:
 def _completed(found: Check, request: Request, candidate: Candidate, checker: Checker) -> Check:
     """With what is worth a finding, and is no reason to drop a rewrite."""
     lost_sizes = None
-    if found.of_outputs and not candidate.recipe.stays_resizable:
+    if found.of_outputs and not candidate.stays_resizable:
         # Where sizes were fixed on purpose, only a lost batch is worth a word.
         lost_sizes = checker.outputs.lost_sizes(
             candidate.file, batch_only=request.is_static or bool(candidate.source.pinned)
