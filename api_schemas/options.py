@@ -69,6 +69,11 @@ def _lowered(given: Any) -> Any:
     return list(map(_lowered, given)) if isinstance(given, list) else given
 
 
+def _without_default(schema: dict[str, Any]) -> None:
+    """The OpenAPI page sends every default, and this option is refused beside other targets."""
+    schema.pop("default", None)
+
+
 _OF_OUR_OWN_WORDS = (
     *("target", "devices", "pin", "npu", "gpu_backend", "shape", "input_format", "disable", "passes", "runtime"),
     *("io", "custom_ops", "format", "quantize", "prefer", "precision", "require", "pool"),
@@ -119,7 +124,10 @@ class InspectOptions(Schema):
         "ethos-u85-1024",
         "ethos-u85-2048",
     ] = Field(
-        default="ethos-u55-256", examples=["ethos-u85-256"], description="The NPU that `ethos-u` asks Vela about."
+        default="ethos-u55-256",
+        examples=["ethos-u85-256"],
+        description="The NPU that `ethos-u` asks Vela about. By default ethos-u55-256.",
+        json_schema_extra=_without_default,
     )
     gpu_backend: Literal["both", "accelerator", "classic"] = Field(
         default="both",

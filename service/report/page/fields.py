@@ -83,7 +83,11 @@ class Field(NamedTuple):
 
 
 def _field(name: str, schema: dict[str, object]) -> Field:
-    default, variants, examples = schema["default"], schema.get("anyOf", [schema]), schema["examples"]
+    default, variants, examples = (
+        OptimizeOptions.model_fields[name].default,
+        schema.get("anyOf", [schema]),
+        schema["examples"],
+    )
     assert isinstance(variants, list)
     assert isinstance(examples, list)
     listed = {"": str(default or "")} | {each: each for each in variants[0].get("enum", ()) if each != default}
