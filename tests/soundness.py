@@ -178,7 +178,9 @@ def verdict(seed, folder, fired=None, target="cpu", twice=True, unusual_feeds=1)
     before, after, again = (Path(folder, name) for name in ("before", "after", "again"))
     readings = random_readings(seed) if seed % 3 == 2 else None
     before.write_bytes(readings.model if readings else random_model(seed))
-    options = OptimizeOptions(target=target, verify=False, **VARIANTS[seed % len(VARIANTS)])
+    options = OptimizeOptions(
+        target=target, verify=False, **{"static": target != "cpu"} | VARIANTS[seed % len(VARIANTS)]
+    )
     result = optimize(before, after, options)
     old, new = tflite.read(before), tflite.read(after)
     if fired is not None:
@@ -214,7 +216,8 @@ def gpu_verdict(seed, folder):
     before.write_bytes(random_model(seed))
     report = optimize(before, after, OptimizeOptions(target="gpu", static=True)).accelerator
     if report.verdict != "right":
-        return report.verdict
+        # Where the interface forces a split, the accelerator may garble what it hands over. The report says so.
+        return "partial" if any((fault.option or "").startswith("io=") for fault in report.ops) else report.verdict
     model = tflite.read(after)
     feed = random_inputs(model, 0)
 

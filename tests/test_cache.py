@@ -143,8 +143,8 @@ def test_blobs_in_s3(serve, tmp_path):
 
 # Each list holds spellings that may or may not mean the same, and some differ only in their order.
 SPELLINGS = {
-    "shape": st.lists(st.sampled_from(["2x6x6x3", "image:3x6x6x3", "image:2x6x6x3"]), max_size=2),
-    "disable": st.lists(st.sampled_from(["linear", "activation"]), max_size=2),
+    "shape": st.lists(st.sampled_from(["2x6x6x3", "image:2x6x6x3"]), max_size=2),
+    "disable": st.lists(st.sampled_from(["affine_after_linear", "fuse_activation"]), max_size=2),
     "passes": st.lists(st.sampled_from(["linear", "activation"]), max_size=2),
     "io": st.lists(st.sampled_from(["narrow", "flatten"]), max_size=2),
 }

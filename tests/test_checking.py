@@ -178,7 +178,7 @@ def spoil_the_small(op, build):
 @pytest.mark.parametrize("case", HIDDEN)
 def test_large_numbers_do_not_hide_an_error_in_small_ones(g, result_of, change_target, case):
     change_target("cpu", pipeline=[[spoil_the_small]])
-    assert dropped(result_of(g.file(HIDDEN[case](g, g.input(32, 8)))).verification) == ["spoil_the_small"]
+    assert dropped(result_of(g.file(HIDDEN[case](g, g.input(32, 8))), static=True).verification) == ["spoil_the_small"]
 
 
 @rule(Kind.SELECT_V2)

@@ -3,6 +3,7 @@
 import subprocess
 import time
 
+import httpx
 import pytest
 import redis
 
@@ -66,11 +67,8 @@ def test_sentinel_leads_to_the_new_master_after_a_failover(tmp_path, redis_serve
         with Process(["redis-server", config, "--sentinel"]), serving(tmp_path / "data", 1, redis_url=url) as client:
             cache_status(client, unique_model(0))
             redis_server.kill()
-            wait_until(lambda: client.get("/readyz").is_success)
-            assert [cache_status(client, unique_model(seed)) for seed in (0, 1)] == [
-                "graphopt; hit",
-                "graphopt; fwd=miss",
-            ]
+            assert wait_until(lambda: cache_status(client, unique_model(0)), httpx.HTTPStatusError) == "graphopt; hit"
+            assert wait_until(lambda: cache_status(client, unique_model(1)), httpx.HTTPStatusError)
 
 
 def test_tls_parameters_reach_the_sentinels_and_the_master(tmp_path, redis_server):

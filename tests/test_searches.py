@@ -160,7 +160,7 @@ def test_rewrites_that_together_break_the_promise_on_size_are_left_out(result_of
         x = g.relu(g.add(g.input(40), 0.5))
         for _ in range(count):
             x = g.sin(x)
-        return {change.rule for change in result_of(g.file(x)).diff.changes}
+        return {change.rule for change in result_of(g.file(x), static=True).diff.changes}
 
     assert rules_with(1) == {"fuse_activation", "add_a_few_bytes"}
     assert rules_with(100) == {"fuse_activation"}
