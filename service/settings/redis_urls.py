@@ -32,6 +32,9 @@ def sentinel_url(given: str) -> SentinelUrl:
 
 def checked(given: str) -> str:
     url = urlsplit(given)
+    # Such a character ends the host early, and the error about the port would then show the password.
+    if "#" in given or ("@" in url.path + url.query and url.scheme != "unix" and "@" not in url.netloc):
+        raise ValueError("in a password, write # as %23, / as %2F and ? as %3F")
     if "cluster" in url.scheme:
         raise ValueError(
             "Redis Cluster is not supported, as jobs change several keys at once. Use one Redis, or Sentinel"
@@ -40,8 +43,6 @@ def checked(given: str) -> str:
         url = urlsplit(sentinel_url(given).master_url)
     if url.scheme not in ("redis", "rediss", "unix") or url.port == 0:
         raise ValueError("it should start with redis://, rediss://, unix:// or redis+sentinel://")
-    if "#" in given:
-        raise ValueError("write # as %23")
     if url.scheme != "unix" and not re.fullmatch("/?[0-9]*/?", url.path):
         raise ValueError("it should end in a database's number, such as /0")
     if url.scheme != "rediss" and any(name.startswith("ssl") for name, _ in parse_qsl(url.query)):
