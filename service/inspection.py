@@ -57,7 +57,7 @@ def inspect(
     path: Path, options: InspectOptions, profile_file: Path | None = None, memory_bytes: int = DEFAULT_MEMORY_BYTES
 ) -> Inspection:
     with _opened(path, options, profile_file, memory_bytes) as (request, source, size):
-        return _inspection(request, source, size)
+        return _inspection(request, source, size, table.format_of(path, options))
 
 
 def _changed(request: Request, source: Source) -> tuple[Request, Source]:
@@ -66,7 +66,8 @@ def _changed(request: Request, source: Source) -> tuple[Request, Source]:
     )
 
 
-def _inspection(request: Request, source: Source, size: int) -> Inspection:
+def _inspection(request: Request, source: Source, size: int, input_format: str) -> Inspection:
+    cuts = layers.of_cuts(source.model.graphs[0], input_format)
     request, source = cut(request, source)
     missing_sizes = request.missing_sizes(source)
     request, source = _changed(request, source)
@@ -94,7 +95,7 @@ def _inspection(request: Request, source: Source, size: int) -> Inspection:
         metadata=[printable(name) for name, _ in model.metadata],
         packed_files=[printable(entry.filename) for entry in packed.entries] if packed else [],
         totals=describe.totals(model, size),
-        cuts=layers.of_cuts(model.graphs[0]),
+        cuts=cuts,
         layer_times=layers.of_times(layer_times(request.harness(given), model)),
         warnings=missing_sizes + journal.warnings + model.warnings,
         refused=[

@@ -23,8 +23,9 @@ def cut(inputs: Sequence[str], outputs: Sequence[str], model: Model) -> Change:
 
 
 def _named(model: Model, option: str, names: Sequence[str]) -> dict[Graph, dict[Value, None]]:
-    """A tensor may also be named by its number in the listing, such as %12."""
+    """A tensor may also be named by its number in the listing, as 12 or %12."""
     known: dict[str, dict[Value, Graph]] = {}
+    numbered: dict[str, dict[Value, Graph]] = {}
     for graph in model.entries():
         for value in (value for value in graph.values() if not value.is_weight):
             signed = (
@@ -34,13 +35,14 @@ def _named(model: Model, option: str, names: Sequence[str]) -> dict[Graph, dict[
             )
             for name in filter(None, (value.name, printable(value.name), *signed)):
                 known.setdefault(name, {})[value] = graph
-            known.setdefault(f"%{value.id}", {value: graph})
+            numbered[str(value.id)] = numbered[f"%{value.id}"] = {value: graph}
+    listed, known = list(known), numbered | known
     found: dict[Graph, dict[Value, None]] = {}
     for name in names:
         if name not in known:
-            raise no_such_tensor(option, name, [each for each in known if not each.startswith("%")])
+            raise no_such_tensor(option, name, listed)
         if len(set(known[name].values())) < len(known[name]):
-            numbers = ", ".join(f"%{value.id}" for value in known[name])
+            numbers = ", ".join(str(value.id) for value in known[name])
             raise InvalidOption(f"{option} names {name!r}, which several tensors are called. Give one of {numbers}.")
         for value, graph in known[name].items():
             if not (value.ranked and value.dtype.bits) or value.variable:

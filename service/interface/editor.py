@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from service.errors import InvalidOption
 from service.ir import dims, fold
@@ -53,12 +54,13 @@ class Editor(Builder):
         if (numbers := dims.static(shape)) is not None:
             return self.ints(numbers)
         if (key := tuple(shape)) not in self._sizes:
-            self._sizes[key] = self.op(Kind.PACK, *map(self.size, shape), values_count=len(shape), axis=0)
+            self._sizes[key] = self.concatenate(list(map(self.size, shape)), 0)
         return self._sizes[key]
 
     def size(self, dim: Dim) -> Value:
+        """As a vector of one element. LiteRT joins those while it plans memory, and packs scalars only in a run."""
         if not isinstance(dim, Dynamic):
-            return self.ints(dim)
+            return self.ints([dim])
         if dim not in self._sizes:
             self._sizes[dim] = self._read(dim) or self._computed(dim)
         return self._sizes[dim]
@@ -67,7 +69,7 @@ class Editor(Builder):
         for value in (value for value in self.sized_by if dim in value.shape):
             at = value.shape.index(dim)
             bounds = map(self.ints, ([at], [at + 1], [1]))
-            return self.op(Kind.STRIDED_SLICE, self.shape_of(value), *bounds, shrink_axis_mask=1)
+            return self.op(Kind.STRIDED_SLICE, self.shape_of(value), *bounds)
         return None
 
     def _computed(self, dim: Dynamic) -> Value:
@@ -88,15 +90,24 @@ class Editor(Builder):
             made = self.op(_OF_TWO_SIZES[symbol.label], made, other)
         return made
 
-    def shaped(self, kind: Kind, operands: Sequence[Value], like: Value, shape: Sequence[Dim]) -> Value:
+    def shaped(self, kind: Kind, operands: Sequence[Value], like: Value, shape: Sequence[Dim], **options: Any) -> Value:
         """An op whose result has this shape, which inference may know only in other words."""
-        result = self.op(kind, *operands, like=Value(like.dtype, tuple(shape), like.quant))
+        result = self.op(kind, *operands, like=Value(like.dtype, tuple(shape), like.quant), **options)
         result.shape = tuple(shape)
         return result
+
+    def reshape(self, value: Value, shape: Sequence[Dim]) -> Value:
+        """No later rule can merge two reshapes whose shapes are computed, so it looks through those that it made."""
+        while tuple(shape) != value.shape and _is_new(value) and (earlier := value.made_by(Trait.RESHAPES)):
+            value = earlier.input
+        return super().reshape(value, shape)
 
     def reshape_op(self, value: Value, shape: Sequence[Dim]) -> Value:
         if sum(isinstance(dim, Dynamic) for dim in shape) < 2:
             return super().reshape_op(value, shape)
+        # XNNPACK takes an EXPAND_DIMS, and no computed shape.
+        for axis in (at for at, dim in enumerate(shape) if dim == 1 and (*shape[:at], *shape[at + 1 :]) == value.shape):
+            return self.op(Kind.EXPAND_DIMS, value, self.ints(axis))
         return self.shaped(Kind.RESHAPE, [value, self.sizes(shape)], value, shape)
 
     def broadcast(self, value: Value, shape: Sequence[Dim]) -> Value:

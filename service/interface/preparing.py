@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from service.interface.editor import editors
 from service.ir.graph import ABSENT, Model, Op
 from service.ir.kinds import Kind
+from service.ir.releases import Release
 from service.ir.table import Trait
 from service.rewrite import Context, Rule, driver
-from service.rules.lower import gather
-from service.rules.simplify import cleanup, control, convolution, fold
+from service.rules.lower import gather, old_kernels
+from service.rules.simplify import cleanup, control, convolution, fold, norms, reductions
 
 
 def _run(model: Model, rules: Sequence[Rule], is_in_the_way: Callable[[Op], bool]) -> None:
@@ -37,4 +38,11 @@ def to_follow_axes(model: Model) -> None:
 
 
 def to_add_a_batch(model: Model) -> None:
-    _run(model, [gather.flat_gather], lambda op: op.kind is Kind.GATHER_ND and not op.input.is_weight)
+    """Each reshape that is spared now is one that would need a computed shape, if the batch and a length are free."""
+    rules = [cleanup.no_op, norms.centre_then_scale, reductions.keep_dims]
+    _run(model, [*rules, gather.flat_gather], lambda op: op.kind is Kind.GATHER_ND and not op.input.is_weight)
+
+
+def within_runtime(model: Model, runtime: Release) -> None:
+    """An added axis may raise a rank above what that release's kernels take."""
+    driver.run(model, [[old_kernels.within_old_ranks]], Context(runtime=runtime))

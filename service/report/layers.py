@@ -40,12 +40,20 @@ def time_lines(times: Sequence[LayerTime]) -> list[str]:
     return [kinds, *slowest] if times else []
 
 
-def of_cuts(graph: Graph) -> list[PlaceToCut]:
+def of_cuts(graph: Graph, input_format: str) -> list[PlaceToCut]:
+    """ONNX and a GraphDef are cut by their own names, of which the conversion keeps only those of ONNX."""
     counts = Counter(value.name for value in graph.values())
 
+    def has_its_name(value: Value) -> bool:
+        name = value.name
+        return counts[name] == 1 and bool(name) and name == printable(name).strip() and "," not in name
+
+    def can_be_named(value: Value) -> bool:
+        return has_its_name(value) and ";" not in value.name if input_format == "onnx" else input_format != "graphdef"
+
     def word(value: Value) -> str:
-        is_plain = counts[value.name] == 1 and value.name.isprintable() and "," not in value.name
-        return value.name if is_plain and value.name and value.name == value.name.strip() else f"%{value.id}"
+        is_handy = has_its_name(value) and (len(value.name) <= _LONGEST_NAME or input_format == "onnx")
+        return value.name if is_handy else "%" * (str(value.id) in counts) + str(value.id)
 
     return [
         PlaceToCut(
@@ -53,11 +61,15 @@ def of_cuts(graph: Graph) -> list[PlaceToCut]:
             option=",".join(map(word, tensors)),
             work_before=round(work, 4),
         )
-        for tensors, work in places_to_cut(graph)
+        for tensors, work in places_to_cut(graph, can_be_named)
     ]
 
 
 def cut_lines(cuts: Sequence[PlaceToCut]) -> list[str]:
-    return [
-        f"{each.work_before:4.0%}  {', '.join(tensor.type for tensor in each.tensors)}  {each.option}" for each in cuts
-    ]
+    def line(cut: PlaceToCut) -> str:
+        types, name = ", ".join(tensor.type for tensor in cut.tensors), cut.tensors[0].name
+        return f"{cut.work_before:4.0%}  outputs={cut.option}  {types}" + f"  {name[-_LONGEST_NAME:]}" * (
+            name not in cut.option
+        )
+
+    return list(map(line, cuts))

@@ -12,17 +12,19 @@ from service.ir.types import Array
 
 
 def by_rows(batched: Collection[int]) -> Wrap:
-    """A model for one row takes a batch in these inputs."""
+    """A model for one row takes a batch in those inputs that are among these ids, and gives one in those outputs."""
 
     def wrap(run: Run) -> Run:
         def call(entry: int, given: Tensors) -> Tensors:
-            count = max((len(array) for key, array in given.items() if key in batched), default=0)
+            count = max((len(array) for key, array in given.items() if key in batched), default=1)
             inputs = (
                 {key: array[row : row + 1] if key in batched else array for key, array in given.items()}
                 for row in range(count)
             )
             rows = [run(entry, each) for each in inputs]
-            return {key: _joined([row[key] for row in rows]) for key in rows[0]} if rows else run(entry, given)
+            return {
+                key: _joined([row[key] for row in rows]) if key in batched else array for key, array in rows[0].items()
+            }
 
         return call
 

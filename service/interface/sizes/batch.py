@@ -2,7 +2,7 @@
 
 Where a size is 1, an exporter drops the axis or moves it anywhere. So nothing is followed: every tensor that depends on
 the inputs gets the batch as its outermost factor, which makes each row what the original gives by construction. That
-factor is merged into the first axis, and is an axis of its own only around an op that works along that one.
+factor is merged into the first axis, and is an axis of its own where there is room, or an op works along that one.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,9 +19,11 @@ from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 
+_MOST_AXES = 4
 
-def with_batch(edit: Editor, inputs: Collection[Value], size: Dim) -> None:
-    """An output that does not start with an axis of size 1 gets a new first axis."""
+
+def with_batch(edit: Editor, inputs: Collection[Value], size: Dim) -> set[int]:
+    """Returns the ids of the outputs that have it. One that does not start with an axis of size 1 gets a new axis."""
     batch = _Batch(edit, size)
     batch.made = {value: Value(value.dtype, batch.merged(value.shape), value.quant) for value in inputs}
     edit.sized_by = [batch.made.get(value, value) for value in edit.graph.inputs]
@@ -37,6 +39,7 @@ def with_batch(edit: Editor, inputs: Collection[Value], size: Dim) -> None:
         for old, new in zip(op.outputs, results, strict=True):
             batch.made[old] = edit.reshape(new, batch.merged(old.shape))
     stacked = {value: value.shape for value in edit.graph.outputs if value in batch.made and value.shape[:1] != (1,)}
+    batched = {value.id for value in edit.graph.outputs if value in batch.made}
     row_shapes = {op.output: op.input.shape for op in batch.of_sizes}
     edit.substitute(batch.made)
     for old, shape in stacked.items():
@@ -44,7 +47,8 @@ def with_batch(edit: Editor, inputs: Collection[Value], size: Dim) -> None:
         if shape:
             edit.reform_output(output, partial(edit.reshape, shape=(size, *shape)))
     edit.prune()
-    edit.substitute({value: _of_row(edit, value, shape) for value, shape in row_shapes.items() if value.users})
+    edit.substitute({value: _of_row(edit, value, shape) for value, shape in row_shapes.items() if value.producer})
+    return batched
 
 
 def _of_row(edit: Editor, result: Value, shape: Shape) -> Value:
@@ -83,9 +87,7 @@ class _Batch:
         if op.has(Trait.RESHAPES) and batched == {0}:
             return [self.made[op.input]]
         if op.kind is Kind.FULLY_CONNECTED and batched == {0}:
-            rows = self.made[op.input] if op.input.rank > 1 else self.apart(op.input)
-            shape = self.merged(op.output.shape) if op.output.rank > 1 else (self.size, *op.output.shape)
-            return self.edit.repeat(op, [rows, *op.inputs[1:]], [shape])
+            return self._rows_of_layer(op)
         if axes.is_elementwise(op) or op.kind in (Kind.BATCH_MATMUL, Kind.BROADCAST_TO):
             return self._broadcasting(op, batched)
         sources = axes.sources(op, 0) if op.output.rank else None
@@ -94,11 +96,19 @@ class _Batch:
             return self._on_first_axis(op, operands)
         return self._on_own_axis(op, batched)
 
+    def _rows_of_layer(self, op: Op) -> Sequence[Value]:
+        keeps_rows = op.input.shape[:-1] == op.output.shape[:-1]
+        if keeps_rows and op.options["keep_num_dims"] and _suits_own_axis(op.output):
+            return self.edit.repeat(op, [self.apart(op.input), *op.inputs[1:]], [(self.size, *op.output.shape)])
+        return self.edit.repeat(op, [self.made[op.input], *op.inputs[1:]], [self.merged(op.output.shape)])
+
     def _broadcasting(self, op: Op, batched: set[int]) -> Sequence[Value]:
         edit, rank = self.edit, op.output.rank
         has_room = rank > 2 * (op.kind is Kind.BATCH_MATMUL)
         sources = axes.sources(op, 0) if has_room else None
-        if sources is not None and (op.output.shape[0] == 1 or sources.keys() == batched):
+        if sources is not None and (
+            op.output.shape[0] == 1 or (sources.keys() == batched and not _suits_own_axis(op.output))
+        ):
             shape = self.merged(op.output.shape)
             wanted = {index: self.merged(shapes.padded(op.inputs[index].shape, rank)) for index in batched}
         else:
@@ -161,6 +171,11 @@ class _Batch:
             return edit.repeat(op, [self.apart(table), indices], [shape], axis=op.axis + 1)[0]
         found = edit.op(Kind.GATHER, table, self.apart(indices), like=op.output, axis=op.axis)
         return edit.transpose(found, [op.axis, *(axis for axis in range(found.rank) if axis != op.axis)])
+
+
+def _suits_own_axis(value: Value) -> bool:
+    """The exporter has often dropped the batch from such a tensor, and the ops around it still have theirs."""
+    return value.rank < _MOST_AXES and (value.rank < 2 or value.shape[0] != 1)
 
 
 def _parts(op: Op, added_axes: int) -> dict[int, slice]:

@@ -75,9 +75,17 @@ class _Along:
     def _rows(self, value: Value, at: int, start: int, count: Dim) -> Value:
         """LiteRT fails on a SLICE that goes past the end, where a STRIDED_SLICE would give fewer rows."""
         edit, shape = self.remaker.edit, shapes.spliced(value.shape, at, count)
+        if not isinstance(count, int):
+            return edit.shaped(Kind.GATHER, [value, self._range(count)], value, shape, axis=at)
         begin = edit.ints([start * (axis == at) for axis in range(value.rank)])
         return (
             value if shape == value.shape else edit.shaped(Kind.SLICE, [value, begin, edit.sizes(shape)], value, shape)
+        )
+
+    def _range(self, count: Dim) -> Value:
+        edit = self.remaker.edit
+        return edit.op(
+            Kind.RANGE, edit.ints(0), edit.op(Kind.SQUEEZE, edit.size(count), squeeze_dims=(0,)), edit.ints(1)
         )
 
     def _joined(self, value: Value, data: Array, at: int, factor: Joined) -> Value:
@@ -97,7 +105,7 @@ class _Along:
         if not _is_even(data, at, 0):
             return None
         if _is_range(first, step):
-            places = edit.op(Kind.RANGE, edit.ints(0), edit.size(factor.new), edit.ints(1))
+            places = self._range(factor.new)
             places = edit.op(Kind.CAST, places, like=Value(value.dtype)) if value.dtype is not DType.INT32 else places
             start, stride = (
                 self._rows(value, at, 0, 1),

@@ -23,6 +23,7 @@ from service.interface.sizes.wanted import Wanted, wanted_of
 from service.ir import dims
 from service.ir.dims import Dim
 from service.ir.graph import Declared, Graph, Model, Op, Value
+from service.ir.releases import DEFAULT_RUNTIME, implied_runtime
 from service.ir.text import printable
 
 _Sizes = Mapping[InputAxis, Dim]
@@ -66,7 +67,7 @@ def _of_graph(edit: Editor, wanted: Wanted) -> _Entry:
     model, graph = edit.model, edit.graph
     before, batched = _ends(graph), {value.id for value in wanted.batched}
     stretched = _stretched(edit, wanted)
-    ways = list(_ways_to_compare(stretched, wanted))
+    ways = list(_ways_to_compare(stretched, wanted, batched))
     limits = [
         (printable(model.input_names(graph, each.value)[0]), each.axis, most)
         for each, most in stretched.longest.items()
@@ -74,12 +75,17 @@ def _of_graph(edit: Editor, wanted: Wanted) -> _Entry:
     edit.substitute(stretched.made)
     _declare(edit)
     if batched:
+        runtime = max(DEFAULT_RUNTIME, implied_runtime(model.ops()))
         preparing.to_add_a_batch(model)
         try:
-            with_batch(Editor(model, graph), [value for value in graph.inputs if value.id in batched], wanted.batch)
+            # The adapters share this set.
+            batched |= with_batch(
+                Editor(model, graph), [value for value in graph.inputs if value.id in batched], wanted.batch
+            )
         except Undetermined as error:
             raise InvalidOption(f"shape cannot give this model a batch: {error}. Only a batch of 1 works.") from error
         _declare(edit)
+        preparing.within_runtime(model, runtime)
     after = _ends(graph)
     sentences = list(_sentences(edit, before))
     if not all(value.is_static for value in graph.inputs):
@@ -92,7 +98,9 @@ def _ends(graph: Graph) -> dict[int, Value]:
 
 
 def _declare(edit: Editor) -> None:
+    """The file cannot say that two inputs share a free size, but inference may know it meanwhile."""
     edit.prune()
+    edit.model.assumed |= {value: value.shape for value in edit.graph.inputs if value.ranked}
     for value in (value for value in edit.graph.values() if value.ranked and value.buffer is None):
         value.declared = Declared.of(value.shape)
     settle(edit.model, "shape")
@@ -156,27 +164,28 @@ def _cure(edit: Editor, wanted: Wanted, error: Undetermined) -> str:
     return f"The largest size that works, up to that one, is {option}."
 
 
-def _ways_to_compare(stretched: Stretched, wanted: Wanted) -> Iterator[Adapter]:
+def _ways_to_compare(stretched: Stretched, wanted: Wanted, batched: set[int]) -> Iterator[Adapter]:
     """A free size is compared at the old one, and at another that works."""
     sizes, edit = stretched.found.sizes, stretched.edit
     free = {source for source, size in sizes.items() if not isinstance(size, int)}
     rows = _PROBE_BATCH if not isinstance(wanted.batch, int) else wanted.batch
     if not free:
-        yield from _at_fixed_sizes(stretched, wanted, rows)
+        yield from _at_fixed_sizes(stretched, batched, rows)
         return
     stored = {source: dims.example([size])[0] for source, size in sizes.items()}
     fixed = {source: size for source, size in stored.items() if source not in free}
     if at_old := _works(edit, fixed, ()):
-        yield from (replace(each, how=f"at the old size, {each.how}") for each in _at_fixed_sizes(at_old, wanted, rows))
+        yield from (
+            replace(each, how=f"at the old size, {each.how}") for each in _at_fixed_sizes(at_old, batched, rows)
+        )
     for share in (0.5, 0.75, 2):
         if other := _works(edit, fixed | {source: max(int(stored[source] * share), 1) for source in free}, ()):
-            yield from _at_fixed_sizes(other, wanted, rows)
+            yield from _at_fixed_sizes(other, batched, rows)
             return
 
 
-def _at_fixed_sizes(stretched: Stretched, wanted: Wanted, rows: int) -> Iterator[Adapter]:
+def _at_fixed_sizes(stretched: Stretched, batched: set[int], rows: int) -> Iterator[Adapter]:
     found, graph = stretched.found, stretched.edit.graph
-    batched = {value.id for value in wanted.batched}
     in_rows: Wrap = adapters.by_rows(batched) if batched else unchanged
     by_rows = "row by row, " * bool(batched)
 

@@ -145,9 +145,13 @@ class Stretched:
 
 
 def _sequences(sizes: Collection[InputAxis]) -> list[InputAxis]:
-    """Tokens, frames or samples: an input that is no picture, and has one axis that changes."""
-    inputs = [each.value for each in sizes]
-    return [each for each in sizes if each.value.rank < PICTURE_RANK and inputs.count(each.value) == 1]
+    """Tokens, frames or samples: the one axis that changes, apart from a batch, of an input that is no picture."""
+    behind_the_first = [each.value for each in sizes if each.axis]
+    return [
+        each
+        for each in sizes
+        if each.value.rank < PICTURE_RANK and behind_the_first.count(each.value) == bool(each.axis)
+    ]
 
 
 def _only_spreads(tile: Op) -> bool:

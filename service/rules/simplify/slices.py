@@ -65,6 +65,9 @@ def sibling_slices(op: Op, build: RuleBuilder) -> Outcome:
     source, own = op.input, window_of(op.output)
     if own is None or len(own.ranges) != 1 or len(source.users) < 2 or source.dtype not in _SPLIT_TYPES:
         return None
+    # LiteRT slices a shape while it plans memory. Behind a split, sizes are known only in the middle of each run.
+    if source.known is not None:
+        return None
     (axis,) = own.ranges
     drops = op.output.shape == shapes.spliced(source.shape, axis)
     if (tried := (sibling_slices, source, axis, drops, len(source.users))) in build.memo:

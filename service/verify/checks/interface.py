@@ -7,6 +7,7 @@ from functools import cached_property
 from service.errors import JobDied
 from service.formats.tflite import ModelFile
 from service.interface.change import Adapter, Change, Run, Tensors, Wrap
+from service.ir import dims
 from service.ir.graph import Graph, Model, Value
 from service.ir.types import Array
 from service.runtimes.litert import XNNPACK
@@ -117,7 +118,8 @@ class _Trial:
         """That of the model whose calls both take. Samples have its own shapes, and so suit no others."""
         side = 0 if self.adapter.takes_old_calls else 1
         harness, file = (self.old, self.new)[side], self._files[side]
-        if file is harness.original and not self.adapter.shapes:
+        stored = {value.id: dims.example(value.shape) for graph in file.model.entries() for value in graph.inputs}
+        if file is harness.original and self.adapter.shapes.items() <= stored.items():
             return harness
         return replace(harness, original=file, inputs=feeds.Inputs(file.model))
 
