@@ -14,8 +14,9 @@ from service.formats.tflite.flat import Source
 from service.ir.types import Buffer
 from tests.conftest import shared_models
 from tests.graphs import int8
+from tests.interface.calls import called
+from tests.interface.test_recurrent import sequence_lstm
 from tests.quantization.models import named
-from tests.test_recurrent import sequence_lstm
 
 LABELS = {"name": "labels.txt", "type": AXIS_LABELS}
 FILES = {"readme": "about", "labels.txt": "a\nb\nc\nd\ne", "scales.csv": "1,1,1\n\n3,3,3\n4,4,4\n\n"}
@@ -194,3 +195,21 @@ def test_published_metadata_is_read_whole(path):
         record = app_schema.read(source := Source(buffer.bytes))
         assert not source.newer
         assert app_schema.read(Source(memoryview(app_schema.write(record)))) == record
+
+
+def test_pixels_take_their_normalization_from_the_metadata_which_then_asks_for_none(g, after, tmp_path):
+    def unit(mean, std):
+        return {"options_type": app_schema.NORMALIZATION, "options": {"mean": [mean], "std": [std]}}
+
+    image = {"name": "image", "units": [unit(127.5, 127.5)], "stats": {"min": [-1.0], "max": [1.0]}}
+    found, _ = after(described(g, g.neg(g.input(1, 2, 2, 3)), inputs=[image]), io="uint8")
+    assert found["inputs"] == [image | {"units": [unit(0, 1)], "stats": {"min": [0], "max": [255]}}]
+    assert np.allclose(called(tmp_path / "out.tflite", np.full((1, 2, 2, 3), 255, np.uint8)), -1)
+
+
+def test_a_picture_s_size_follows_and_a_cut_takes_the_old_output_s_entry_away(g, after):
+    image = {"name": "image", "content": content(IMAGE, default_size={"height": 6, "width": 6})}
+    data = described(g, g.neg(named(g.tanh(g.input(1, 6, 6, 3)), "inner")), inputs=[image], outputs=[{"name": "Y"}])
+    found, _ = after(data, shape=["1x8x10x3"], outputs=["inner"])
+    assert found["inputs"][0]["content"]["properties"]["default_size"] == {"height": 8, "width": 10}
+    assert found["outputs"] == [{"name": "inner"}]

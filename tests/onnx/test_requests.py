@@ -278,3 +278,20 @@ def test_external_data_stays_inside_the_folder(result_of, saved, tmp_path, capsy
     linked = saved(with_external_data(TEXT)[0], "export/model.onnx")
     assert cli.main(["optimize", str(linked), "-o", str(tmp_path / "out.tflite")]) != 0
     assert "a link that leaves its folder" in capsys.readouterr().err
+
+
+def test_a_cut_comes_before_the_conversion_so_that_it_can_leave_out_what_has_no_form(result_of, made):
+    text = "(float[2, 3, 3] x) => (float[2] y) { first = Relu (x) second = Tanh (first) y = Det (second) }"
+    result = result_of(model(text), inputs=["first"], outputs=["second"])
+    [signature] = made().signatures
+    assert ([name for name, _ in signature.inputs + signature.outputs], result.conversion.compared) == (
+        ["first", "second"],
+        True,
+    )
+    with pytest.raises(InvalidOption, match="The nearest: 'second'"):
+        result_of(model(text), outputs=["secnd"])
+
+
+def test_a_size_that_the_onnx_file_has_frozen_can_change(result_of, made):
+    result_of(convolutional(batch=1), shape=["image:2x3x12x8"], require=["verified"])
+    assert made().graphs[0].outputs[0].shape == (2, 4, 6, 4)
