@@ -9,12 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
-from benchmarks.common import MEMORY_BYTES, PEER, harness_for, models_in, opened
-from benchmarks.profile import op_times
+from benchmarks.common import PEER, harness_for, models_in, opened
 from service import sandbox
+from service.engine.layer_times import layer_times
 from service.formats import tflite
 from service.ir.cost import multiply_adds
 from service.runtimes.litert import XNNPACK
@@ -34,8 +33,9 @@ def optimized(source, result, *flags):
 
 def share_in_products(path, folder):
     """The share of its ops' time that goes to convolutions and matrix products."""
-    rows = op_times(tflite.read(path), folder)
-    return sum(took for took, _, op in rows if multiply_adds(op)) / sum(took for took, _, _ in rows)
+    harness = harness_for(path, folder)
+    times = layer_times(harness, harness.original.model)
+    return sum(took for op, took in times.items() if multiply_adds(op)) / sum(times.values()) if times else None
 
 
 def work(path):
@@ -44,12 +44,12 @@ def work(path):
 
 def figures(source, result, folder):
     times = harness_for(source, folder).time(XNNPACK, [opened(source), opened(result)], TIMING_SECONDS)
-    share = sandbox.run(partial(share_in_products, result, folder), sandbox.Limits(120, MEMORY_BYTES))
+    share = share_in_products(result, folder)
     return [
         "-" if isinstance(times, sandbox.Failed) else f"{times[0].seconds / times[1].seconds:.2f}",
         f"{result.stat().st_size / source.stat().st_size:.2f}",
         f"{work(result) / max(work(source), 1):.2f}",
-        "-" if isinstance(share, sandbox.Failed) else f"{share.value:.0%}",
+        "-" if share is None else f"{share:.0%}",
     ]
 
 
