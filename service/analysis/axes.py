@@ -129,7 +129,7 @@ def _is_untouched(op: Op, axis: int) -> bool:
         return axis < last and op.input.shape[:-1] == op.output.shape[:-1]
     if kind in (*POOLS, *CONVOLUTIONS) and 0 < axis < last:
         letter, taps = window_of_axis(op, axis)
-        return taps == op.options[f"stride_{letter}"] == 1
+        return taps == int(op.options[f"stride_{letter}"]) == 1
     if kind in (*POOLS, *RESIZES):
         return axis in (0, last)
     if kind in (*CONVOLUTIONS, *_BY_IMAGE):

@@ -14,7 +14,8 @@ from service.ir.text import printable, type_text
 def cut(inputs: Sequence[str], outputs: Sequence[str], model: Model) -> Change:
     """A signature in which no name lies stays whole. The adapter's stand-in is the old model, showing the new ends."""
     found = {option: _named(model, option, names) for option, names in (("inputs", inputs), ("outputs", outputs))}
-    shown, sentences = copies.copy(model), []
+    shown = copies.copy(model)
+    sentences: list[str] = []
     for edit, showing in zip(editors(model), editors(shown), strict=True):
         starts, ends = (found[option].get(edit.graph, {}) for option in ("inputs", "outputs"))
         sentences += _cut(edit, starts, ends)

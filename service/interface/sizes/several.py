@@ -35,8 +35,10 @@ def in_each_size(variants: Sequence[Shapes], model: Model) -> Change:
         [graph] = part.graphs
         graph.id, model.next_graph_id = model.next_graph_id, model.next_graph_id + 1
         graph.name = part.signatures[0].key
-        for each in (*graph.ops, *graph.values()):
-            each.id = model.new_id()
+        for op in graph.ops:
+            op.id = model.new_id()
+        for value in graph.values():
+            value.id = model.new_id()
         model.graphs.append(graph)
         model.signatures += part.signatures
     return Change(sentences, adapters, samples=samples, is_same_work=False)

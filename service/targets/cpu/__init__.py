@@ -1,4 +1,4 @@
-"""LiteRT on a CPU, with XNNPACK and without. The thresholds come from timing ops with benchmarks/profile.py.
+"""LiteRT on a CPU, with XNNPACK and without. The thresholds come from timing ops alone, as an inspection does.
 
 They decide for every processor at once. With `tune`, each of their choices is timed on the worker instead.
 """
