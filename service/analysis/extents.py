@@ -142,6 +142,11 @@ def cut(op: Op, value: Value, at: int, axis: Axis) -> Cut:
     size = factors.stored_size(axis)
     stop = size if taken.step > 1 and taken[-1] + taken.step >= size else taken[-1] + 1
     start, end = factors.boundary(axis, taken.start), factors.boundary(axis, stop)
+    keeps_its_size = all(each.new == each.old for each in factors.followed(axis))
+    if keeps_its_size and taken.step > 0 and (start is None or end is None):
+        return Cut(
+            Boundary(0, taken.start), Boundary(0, stop), taken.step, _plain(op, axis, len(taken), len(taken)), result
+        )
     if taken.step < 0 or start is None or end is None:
         raise Undetermined(op, f"takes the places {taken[0]} to {taken[-1]} of {size}, which may stand for any share")
     new_size = factors.new_size(axis)

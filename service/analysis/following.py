@@ -95,7 +95,7 @@ class _Follower:
             raise Undetermined(op, "is an op whose sizes graphopt cannot work out")
         if op.kind in (Kind.SHAPE, Kind.RANK):
             return
-        if _regroups(op) and all(index == 0 for index, _ in places):
+        if regroups(op) and all(index == 0 for index, _ in places):
             self._set_results(op, [(op.output, at, axis) for at, axis in enumerate(self._regrouped(op))])
             return
         for at in range(op.output.rank):
@@ -192,7 +192,8 @@ class _Follower:
         return [(op, index, source, axis) for index, source in sources.items()]
 
 
-def _regroups(op: Op) -> bool:
+def regroups(op: Op) -> bool:
+    """Whether the op reads its operand's elements in their order, whatever its shape."""
     return op.has(Trait.RESHAPES) or op.kind is Kind.FULLY_CONNECTED
 
 
