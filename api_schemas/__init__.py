@@ -13,6 +13,7 @@ from api_schemas.options import InspectOptions, OptimizeOptions
 from api_schemas.placement import DeviceCosts, DeviceProfile, Partition, PlacedOp, Placement, Split
 from api_schemas.quantization import Alternative, LayerError, OutputMeasure, Quantization
 from api_schemas.result import DroppedRewrite, FileInfo, Hint, Latency, Member, Result, Share, Verification
+from api_schemas.streaming import Stream, StreamState, StreamStep
 from api_schemas.tuning import Choice, TuningRecipe
 
 __all__ = [
@@ -70,6 +71,9 @@ __all__ = [
     "Share",
     "SignatureInfo",
     "Split",
+    "Stream",
+    "StreamState",
+    "StreamStep",
     "TargetInfo",
     "TensorInfo",
     "Totals",

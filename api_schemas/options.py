@@ -39,6 +39,12 @@ def _check_pool(given: str) -> str:
     return given
 
 
+def _check_stream(given: str) -> str:
+    if not re.fullmatch("-?[0-9]{1,2}", given.rpartition(":")[2]):
+        raise ValueError(f"{given!r} should be an input and its time axis, such as input_ids:1")
+    return given
+
+
 PRECISIONS = ("int4_channels", "int4", "int8", "int16x8", "dynamic", "weights", "fp16", "float")
 
 
@@ -218,6 +224,19 @@ class InspectOptions(Schema):
         max_length=200,
         description="Make an output this part of itself, indexed as in numpy, and compute no more than that needs. "
         "A name in place of an index adds an int32 input for the position.",
+    )
+    stream: Annotated[list[Annotated[str, Field(max_length=300), AfterValidator(_check_stream)]], _COMMAS] = Field(
+        default=[],
+        examples=[["input_ids:1"]],
+        max_length=32,
+        description="Make a causal model take a few positions at a time, with a cache: an input and its time axis. "
+        "Inputs that share the axis, such as a mask, stream with it.",
+    )
+    chunk: Annotated[list[Annotated[int, Field(ge=1, le=1 << 20)]], _COMMAS] = Field(
+        default=[],
+        examples=[["1", "8"]],
+        max_length=8,
+        description="With `stream`: the positions in one call. Each number N gives a signature `step_N`. By default 1.",
     )
     drop: Annotated[list[str], _COMMAS] = Field(
         default=[], examples=[["hidden_states"]], description="Outputs to remove, with all that only they need."

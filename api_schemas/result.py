@@ -12,6 +12,7 @@ from api_schemas.measurement import Measurement
 from api_schemas.options import OptimizeOptions
 from api_schemas.placement import Placement
 from api_schemas.quantization import Quantization
+from api_schemas.streaming import Stream
 from api_schemas.tuning import TuningRecipe
 
 
@@ -107,6 +108,7 @@ class Result(Schema):
     verification: Verification
     accelerator: AcceleratorReport | None = Field(default=None, description="For every target but `cpu`.")
     placement: Placement | None = Field(default=None, description="With `devices`.")
+    stream: Stream | None = Field(default=None, description="With `stream`: how the app calls the result.")
     quantization: Quantization | None = Field(default=None, description="With `quantize`.")
     grade: Grade | None = Field(
         default=None,

@@ -61,9 +61,7 @@ def inspect(
 
 
 def _changed(request: Request, source: Source) -> tuple[Request, Source]:
-    return change_interface(
-        request, source, steps.before_rewriting(request.options) + steps.on_integers(request.options)
-    )
+    return change_interface(request, source, steps.before_rewriting(request.options) + request.last_changes)
 
 
 def _inspection(request: Request, source: Source, size: int, input_format: str) -> Inspection:
@@ -74,7 +72,7 @@ def _inspection(request: Request, source: Source, size: int, input_format: str) 
     translated = translate(request.with_options(verify=False), source)
     rewritten = build(translated, Recipe.first(request, translated))
     # What a target would pin by itself is part of rewriting, and a diagnosis is of the model as it is.
-    given = source if request.options.io else request.as_given(source)
+    given = source if request.options.io or request.options.stream else request.as_given(source)
     verdict = _verdict(request, given, rewritten) if request.target.is_accelerator else None
     model, journal, target = given.model, rewritten.journal, request.target
     packed = model.extras.packed_files

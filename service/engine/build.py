@@ -45,6 +45,8 @@ class Candidate:
     """How its time compares with that of the caller's model."""
     layer_times: Mapping[Op, float] = field(default_factory=dict)
     """In seconds."""
+    step_times: Mapping[int, float] = field(default_factory=dict)
+    """For a streamed model, the seconds of one step, by its number of positions."""
     dropped: tuple[Dropped, ...] = ()
     """The rewrites that the check has had banned so far."""
     attempts: int = 0

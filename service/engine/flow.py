@@ -9,7 +9,7 @@ from service.engine.steps.check import check
 from service.engine.steps.cut import cut
 from service.engine.steps.fit_fp16 import fit_fp16
 from service.engine.steps.fit_size import fit_size
-from service.engine.steps.interface import change_interface
+from service.engine.steps.interface import applied, change_interface
 from service.engine.steps.measure import measure
 from service.engine.steps.quantize import quantize, with_all_answers
 from service.engine.steps.repair import confirm, repair
@@ -32,16 +32,19 @@ def optimized(request: Request, given: Source, original: Original | None = None)
     request, source = change_interface(request, translate(request, source), steps.before_rewriting(request.options))
     if mode := request.options.quantize:
         fit.require(source.load(), mode, request.samples)
+        # A model that cannot be streamed is refused before the long work of quantizing it.
+        for step in (step for step in request.last_changes if step.option == "stream"):
+            applied(step, source.load())
     require_samples_run(request, source)
     if mode:
         candidate = _quantized(request, given if source.is_same_work else source, with_all_answers(source))
     else:
-        candidate = _on_integers(request, source)
+        candidate = _finished(request, source)
     return measure(request, given, confirm(request, candidate), original)
 
 
-def _on_integers(request: Request, source: Source) -> Candidate:
-    return _for_target(*change_interface(request, source, steps.on_integers(request.options)))
+def _finished(request: Request, source: Source) -> Candidate:
+    return _for_target(*change_interface(request, source, request.last_changes))
 
 
 def _for_target(request: Request, source: Source) -> Candidate:
@@ -60,4 +63,4 @@ def _quantized(request: Request, given: Source, source: Source) -> Candidate:
     stages = stage_names([BEFORE_QUANTIZING])
     recipe = Recipe.first(request, source).changed(stages=stages, lowering=lowering, suits_companion=False)
     rewritten = check(request, fit_size(request, build(source, recipe)))
-    return quantize(request, given, rewritten, _on_integers)
+    return quantize(request, given, rewritten, _finished)

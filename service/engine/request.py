@@ -12,6 +12,7 @@ from service.convert.job import Imported
 from service.engine.source import Source
 from service.errors import InvalidOption
 from service.formats.tflite import ModelFile
+from service.interface import steps
 from service.interface.pin import (
     asking_for_sizes,
     chosen_shapes,
@@ -20,6 +21,7 @@ from service.interface.pin import (
     parse_shapes,
     shape_variants,
 )
+from service.interface.streaming.stream import Streaming
 from service.ir.kinds import Kind
 from service.runtimes.runner import Runner
 from service.targets.target import Target
@@ -88,12 +90,20 @@ class Request:
         if not (options.verify or options.quantize) and options.budget != DEFAULT_BUDGET:
             raise InvalidOption("budget is about the check. Leave it out, or verify=false.")
         if self.is_static and any("?" in each.rpartition(":")[2] for each in options.shape):
-            raise InvalidOption("shape leaves a size free, and static or the target needs numbers. Give it numbers.")
+            raise InvalidOption(
+                "shape leaves a size free, and static, stream or the target needs numbers. Give it numbers."
+            )
         if len(shape_variants(options.shape)) > 1 and self.target.name not in _CHOOSE_SIGNATURES:
             raise InvalidOption(
                 "shape gives an input two different shapes, which only a GPU needs. Give it one; for cpu, ? leaves a "
                 "size free."
             )
+        if options.chunk and not options.stream:
+            raise InvalidOption("chunk is about streaming. Add stream=INPUT:AXIS.")
+        if len(set(options.chunk)) > 1 and not self.target.has_signatures:
+            raise InvalidOption("TFLite Micro calls only a model's main graph. Give chunk one number.")
+        if options.stream and "state" in options.io:
+            raise InvalidOption("stream makes the state inputs and outputs already. Leave out io=state.")
         if (options.mean or options.std) and "uint8" not in options.io:
             raise InvalidOption("mean and std are about pixels. Add io=uint8.")
         if options.mask and not (options.pool or "").endswith("mean"):
@@ -126,7 +136,18 @@ class Request:
     @property
     def is_static(self) -> bool:
         """Whether every dynamic dimension is to be fixed."""
-        return self.options.static or self.target.is_accelerator
+        return self.options.static or self._needs_sizes
+
+    @property
+    def _needs_sizes(self) -> bool:
+        return self.target.is_accelerator or bool(self.options.stream)
+
+    @property
+    def last_changes(self) -> list[steps.Step]:
+        """The changes of interface that wait for any quantizing."""
+        options, target = self.options, self.target
+        streaming = Streaming(options.stream, options.chunk or [1], target.has_signatures, not target.is_accelerator)
+        return steps.after_quantizing(options, streaming)
 
     @property
     def sized_options(self) -> OptimizeOptions:
@@ -175,7 +196,7 @@ class Request:
 
     def missing_sizes(self, source: Source) -> list[str]:
         """What to ask the caller, if the target would have to guess the size of an input."""
-        if self.options.static or not self.target.is_accelerator or source.unpinned.untouchable:
+        if self.options.static or not self._needs_sizes or source.unpinned.untouchable:
             return []
         question = asking_for_sizes(named_inputs(source.unpinned), source.shapes)
         return [question] if question else []

@@ -40,6 +40,7 @@ class Revision:
     cut_outputs: Sequence[tuple[Value, Origin]] = ()
     """The outputs whose axes it cut or rearranged, as they were."""
     is_same_work: bool = True
+    longest_sequence: int | None = None
     is_change: bool = True
     """False for a try that left the model as it was, and is recorded for its reasons."""
 

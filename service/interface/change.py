@@ -37,6 +37,8 @@ class Adapter:
     """The outputs that both give in another form, by id. None is for one that only one of them has."""
     control: "Adapter | None" = None
     """It pads otherwise. An output that this changes is not compared, since the padding reaches it."""
+    needs_true_masks: bool = False
+    """The two agree only where a mask is ones followed by zeros."""
     stand_ins: tuple[Model | None, Model | None] = (None, None)
     """Models that are run in place of the old one and of the new one."""
 
@@ -54,6 +56,8 @@ class Change:
     """It makes samples of the old inputs into samples of the new."""
     is_same_work: bool = True
     """False if the two models' times say nothing of each other's quality, as when one takes a larger batch."""
+    longest_sequence: int | None = None
+    """The most positions that a streamed model takes, if there is a limit."""
 
 
 def retyped(side: str, name: str, old: Value, new: Value) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from service.analysis.axes import RESIZES
 from service.errors import InvalidOption
-from service.ir import dims, fold
+from service.ir import dims, fold, shapes
 from service.ir.builder import Builder, CannotBuild, new_ops
 from service.ir.dims import Dim, Dynamic, Shape, Symbol
 from service.ir.graph import (
@@ -126,14 +127,32 @@ class Editor(Builder):
         return self.reshape(part, shape)
 
     def repeat(
-        self, op: Op, operands: Sequence[Value], shapes: Sequence[Shape], **changes: object
+        self, op: Op, operands: Sequence[Value], new_shapes: Sequence[Shape], **changes: object
     ) -> tuple[Value, ...]:
         """The results of the same op on other operands, be it one that the op table does not know."""
-        results = tuple(Value(value.dtype, shape, value.quant) for value, shape in zip(op.outputs, shapes, strict=True))
+        results = tuple(
+            Value(value.dtype, shape, value.quant) for value, shape in zip(op.outputs, new_shapes, strict=True)
+        )
         made = replace(op, inputs=tuple(operands), outputs=results, options=Options(op.options | changes), id=-1)
         for value in results:
             value.producer = made
         return results
+
+    def resized(self, op: Op, operands: Sequence[Value], new_shapes: Sequence[Shape]) -> Sequence[Value] | None:
+        """As `repeat`, for an op that is told the shape of its result. None for any other."""
+        kind, shape = op.kind, new_shapes[0]
+        if op.has(Trait.RESHAPES):
+            return [self.reshape(operands[0], shape)]
+        if kind is Kind.BROADCAST_TO or (kind is Kind.TILE and _only_spreads(op)):
+            return [self.broadcast(operands[0], shape)]
+        if kind is Kind.TILE:
+            counts = [whole // part for whole, part in zip(shape, operands[0].shape, strict=True)]
+            return self.repeat(op, [operands[0], self.sizes(counts)], new_shapes)
+        if kind in RESIZES:
+            return self.repeat(op, [operands[0], self.sizes(shape[1:3])], new_shapes)
+        if kind is Kind.TRANSPOSE_CONV:
+            return self.repeat(op, [self.sizes(shape), *operands[1:]], new_shapes)
+        return None
 
     def fresh(self, name: str, like: Value) -> Value:
         """A new tensor for the interface."""
@@ -245,6 +264,10 @@ def _needed(order: Sequence[Op], outputs: Iterable[Value], is_root: Callable[[Op
             values.update(op.inputs)
             ops.add(op)
     return ops
+
+
+def _only_spreads(tile: Op) -> bool:
+    return all(1 in pair for pair in zip(tile.input.shape, shapes.numbers(tile.inputs[1]), strict=True))
 
 
 def _is_new(value: Value) -> bool:

@@ -101,7 +101,7 @@ def asking_for_sizes(inputs: NamedInputs, shapes: Shapes) -> str | None:
     if not words:
         return None
     return (
-        "The target needs fixed sizes, and the file has only a placeholder for a size that your app decides. "
+        "The result needs fixed sizes, and the file has only a placeholder for a size that your app decides. "
         f"Send {'&'.join(dict.fromkeys(words))} with numbers for the capitals, or static=true to take the stored sizes."
     )
 

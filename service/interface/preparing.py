@@ -37,6 +37,12 @@ def to_follow_axes(model: Model) -> None:
         edit.prune()
 
 
+def to_stream(model: Model) -> None:
+    """All sizes are fixed by now, so none need be computed."""
+    _run(model, [fold.fold_constants, cleanup.settled_sizes, cleanup.no_op], lambda op: op.kind is Kind.SHAPE)
+    to_follow_axes(model)
+
+
 def to_add_a_batch(model: Model) -> None:
     """Each reshape that is spared now is one that would need a computed shape, if the batch and a length are free."""
     rules = [cleanup.no_op, norms.centre_then_scale, reductions.keep_dims]

@@ -135,7 +135,7 @@ def _time_major(op: Op, x: Value) -> Value:
     return x if op.options["time_major"] else _build.transpose(x, (1, 0, 2))
 
 
-def can_unroll(op: Op) -> bool:
+def can_unroll(op: Op, instead_of: Op | None = None) -> bool:
     """Whether it is a float op of fixed sizes and at most `MOST_STEPS` steps, whose state no other op shares."""
     layout, given = _LAYOUTS.get(op.kind), {at: value for at, value in enumerate(op.inputs) if value is not ABSENT}
     if layout is None or len(op.inputs) not in layout.operand_counts or op.inputs[0].rank != layout.input_rank:
@@ -147,7 +147,7 @@ def can_unroll(op: Op) -> bool:
         and given.keys() <= {0, *(at for places in layout.directions for at in places)}
         and all(value.dtype is DType.FLOAT32 and value.is_static and not value.exotic for value in given.values())
         and bool(variables)
-        and all(value.sole_user is op and op.inputs.count(value) == 1 for value in variables)
+        and all(value.sole_user is (instead_of or op) and op.inputs.count(value) == 1 for value in variables)
         and op.activation in (Activation.NONE, *_ACTIVATIONS)
         and not op.options["diagonal_recurrent_tensors"]
     )

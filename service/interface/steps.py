@@ -13,6 +13,7 @@ from service.interface.pixels import pixels
 from service.interface.sizes.resize import resize
 from service.interface.sizes.several import in_each_size
 from service.interface.state import state
+from service.interface.streaming.stream import Streaming, stream
 from service.ir.graph import Model
 
 
@@ -29,7 +30,7 @@ def before_rewriting(options: InspectOptions) -> list[Step]:
         (options.drop, Step("drop", partial(take.drop, options.drop))),
         (options.shape, Step("shape", resizing)),
         (options.pool, Step("pool", partial(embeddings.pool, options.pool or "", options.mask))),
-        (options.take, Step("take", partial(take.take, options.take))),
+        (options.take and not options.stream, Step("take", partial(take.take, options.take))),
         (options.normalize, Step("normalize", partial(embeddings.normalize, options.pool))),
         ("state" in options.io, Step("io=state", state)),
         ("narrow" in options.io, Step("io=narrow", forms.narrow)),
@@ -40,6 +41,11 @@ def before_rewriting(options: InspectOptions) -> list[Step]:
     return [step for is_asked, step in offered if is_asked]
 
 
-def on_integers(options: InspectOptions) -> list[Step]:
-    """These are about an integer graph, so they wait for any quantizing."""
-    return [Step("io=quantize", forms.quantize)] if "quantize" in options.io else []
+def after_quantizing(options: InspectOptions, streaming: Streaming) -> list[Step]:
+    """`io=quantize` is about an integer graph, and a model is calibrated on whole sequences."""
+    offered = [
+        ("quantize" in options.io, Step("io=quantize", forms.quantize)),
+        (options.stream, Step("stream", partial(stream, streaming))),
+        (options.stream and options.take, Step("take", partial(take.take, options.take))),
+    ]
+    return [step for is_asked, step in offered if is_asked]

@@ -10,6 +10,7 @@ import numpy as np
 from api_schemas import OutputMeasure
 from service.formats.tflite import ModelFile
 from service.interface.names import output_names
+from service.interface.streaming.names import steps_of
 from service.interface.take import UNCUT
 from service.ir.graph import Model
 from service.ir.text import printable
@@ -24,6 +25,7 @@ from service.verify.baseline import recorded_once
 from service.verify.compare import Metric, Pair, compare
 from service.verify.harness import Harness
 from service.verify.inputs.feeds import Feed, translated
+from service.verify.streamed import in_steps
 from service.verify.subjects import Function, Subject
 
 _M = TypeVar("_M")
@@ -122,6 +124,9 @@ class FloatReference:
         return evidence.failure or list(evidence.measures)
 
     def _as_float(self, model: Model, function: Function) -> Function:
+        if steps_of(model) and not steps_of(self._model):
+            return in_steps(self._model, model, function)
+
         def run(call: Call) -> list[Array]:
             pairs = zip(call.output_templates, call.output_values(model), strict=False)
             templates = [np.empty_like(array, value.dtype.numpy) for array, value in pairs]

@@ -11,6 +11,7 @@ from service.engine.source import Source
 from service.interface.names import output_names
 from service.interface.pin import sizes_text
 from service.interface.sizes.padding import shorter_length
+from service.interface.streaming.stream import uncached_tokens
 from service.ir.cost import multiply_adds
 from service.ir.graph import Model, Op, Value
 from service.ir.kinds import Kind
@@ -31,7 +32,8 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> list
         *_padding(request, source),
         *_near_misses(candidate),
         *(tuning if untried else []),
-        *_heads(model),
+        *(() if options.stream or model.untouchable else _decoders(model)),
+        *(() if options.stream else _heads(model)),
         *_newer_runtime(candidate),
     ]
 
@@ -70,6 +72,17 @@ def _newer_runtime(candidate: Candidate) -> Iterator[Hint]:
     if needs and max(needs) > candidate.recipe.runtime:
         option = f"runtime={release_text(max(needs))}"
         yield Hint(option=option, rewrites={}, sentence=f"{option} would let quantize=auto try every form of int4.")
+
+
+def _decoders(model: Model) -> Iterator[Hint]:
+    if found := uncached_tokens(model):
+        option = f"stream={printable(found)}:1"
+        yield Hint(
+            option=option,
+            rewrites={},
+            sentence=f"This is a decoder without a cache, which computes every position again for each token. With "
+            f"{option} it would compute only the new one.",
+        )
 
 
 def _heads(model: Model) -> Iterator[Hint]:

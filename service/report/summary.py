@@ -121,7 +121,8 @@ def destination(result: Result) -> str:
 def step_sentences(result: Result) -> list[str]:
     """What the steps that were asked for did."""
     return unsaid(
-        result, (step.sentence for step in (result.conversion, result.quantization, result.placement) if step)
+        result,
+        (step.sentence for step in (result.conversion, result.stream, result.quantization, result.placement) if step),
     )
 
 

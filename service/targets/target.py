@@ -49,6 +49,8 @@ class Target:
     is_accelerator: bool = False
     """It runs graphs of static shapes, so dimensions are pinned, and the file may grow."""
     unrolls: bool = False
+    has_signatures: bool = True
+    """False if its runtime calls only the main graph."""
     is_host: bool = False
     """It is the processor that runs whatever no other device takes."""
     lowers_only_to_gain: bool = False

@@ -60,7 +60,7 @@ def _inputs(graph: onnx.GraphProto, options: InspectOptions) -> list[Value]:
     shapes = parse_shapes(options.shape)
     inputs = [_input(each, shapes.get(each.name, shapes.get(""))) for each in graph_inputs(graph)]
     named = {value: [value.name] for value in inputs}
-    is_demanded = not options.static and targets.devices_for(options)[0].is_accelerator
+    is_demanded = not options.static and (bool(options.stream) or targets.devices_for(options)[0].is_accelerator)
     if is_demanded and (question := asking_for_sizes(named, shapes)):
         raise InvalidOption(question)
     for value, shape in chosen_shapes(named, shapes).items():

@@ -76,4 +76,5 @@ def revision(before: Source, change: Change, check: Check | None) -> Revision:
         interface_changes=change.sentences,
         cut_outputs=[(value, change.origins[value.id]) for value in outputs if value.id in change.origins],
         is_same_work=change.is_same_work,
+        longest_sequence=change.longest_sequence,
     )

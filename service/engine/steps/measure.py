@@ -7,9 +7,12 @@ from service.engine.build import Candidate
 from service.engine.layer_times import layer_times
 from service.engine.request import Request
 from service.engine.source import Source
+from service.interface.streaming.names import steps_of
 from service.runtimes.litert import XNNPACK
+from service.runtimes.protocol import Call
 from service.runtimes.timing import Entrant, Speed
 from service.sandbox import Failed
+from service.verify.harness import Harness
 from service.verify.inputs.feeds import Feed, Inputs, why_not_fed
 
 _QUICK_SECONDS, _CONFIRMING_SECONDS, _BENCHMARK_SECONDS = 0.05, 0.25, 2
@@ -22,9 +25,29 @@ def measure(request: Request, given: Source, candidate: Candidate, original: Ori
     candidate = _with_speed(request, given, candidate, original)
     if not isinstance(candidate.speed, Speed):
         return candidate
+    harness = request.harness_of(candidate.file, most_samples=0)
     return replace(
-        candidate, layer_times=layer_times(request.harness_of(candidate.file, most_samples=0), candidate.model)
+        candidate,
+        layer_times=layer_times(harness, candidate.model),
+        step_times=_step_times(harness, candidate.speed) if request.options.stream else {},
     )
+
+
+def _step_times(harness: Harness, speed: Speed) -> dict[int, float]:
+    """The shortest step is timed already, if it is the main graph."""
+    model = harness.original.model
+    found = {}
+    for chunk, signature in steps_of(model).items():
+        if signature.graph is model.graphs[0]:
+            found[chunk] = speed.after.seconds
+            continue
+        call = Call.of(signature, [harness.inputs.array(value, Feed()) for _, value in signature.inputs])
+        times = harness.runner.time(
+            [Entrant(XNNPACK, harness.original.path, call)], harness.seconds, _QUICK_SECONDS, True
+        )
+        if not isinstance(times, Failed):
+            found[chunk] = times[0].seconds
+    return found
 
 
 def _with_speed(request: Request, given: Source, candidate: Candidate, original: Original | None) -> Candidate:

@@ -91,10 +91,11 @@ class _Step:
 
     def as_planned(self, plan: Plan, menus: Menus | None) -> Candidate:
         candidate, quantizer = self._finished(plan), self.quantizer
-        measures = self._sound(quantizer.measure(quantizer.held_out, plan, candidate.file))
+        file = self._measured(plan, candidate)
+        measures = self._sound(quantizer.measure(quantizer.held_out, plan, file))
         if (budget := Budget.given(self.request.options)).is_set:
             self._require_measurable()
-            self._require_met(budget, quantizer.measure(quantizer.choosing, plan, candidate.file), measures)
+            self._require_met(budget, quantizer.measure(quantizer.choosing, plan, file), measures)
         found = description.of_plan(self.quantizer, plan, measures, menus)
         return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
 
@@ -107,11 +108,11 @@ class _Step:
         trial = search.best()
         for turn in range(1, _MOST_FINISHED + 1):
             candidate = self._finished(trial.plan)
-            finished = search.as_finished(trial, candidate.file)
+            finished = search.as_finished(trial, file := self._measured(trial.plan, candidate))
             if finished is trial or search.confirms(finished) or turn == _MOST_FINISHED:
                 break
             trial = search.best()
-        measures = self._sound(self.quantizer.measure(self.quantizer.held_out, finished.plan, candidate.file))
+        measures = self._sound(self.quantizer.measure(self.quantizer.held_out, finished.plan, file))
         self._require_met(budget, finished.choosing, measures)
         found = description.of_plan(self.quantizer, finished.plan, measures, menus)
         if options.quantize == "auto" and not isinstance(measures, Failed):
@@ -155,11 +156,17 @@ class _Step:
             )
         return measures
 
-    def _finished(self, plan: Plan) -> Candidate:
+    def _finished(self, plan: Plan, **options: object) -> Candidate:
         made = self.quantizer.made(plan)
         history = (*self.in_float.revisions, Revision(Journal(made.rewrites), is_change=made.model.edited))
         source = self._source_of(take.hide_uncut(made.model))
-        return self.finish(self._request_for(made.model), replace(source, history=history))
+        return self.finish(self._request_for(made.model).with_options(**options), replace(source, history=history))
+
+    def _measured(self, plan: Plan, candidate: Candidate) -> ModelFile:
+        """What `take` leaves of each step cannot be joined to a sequence, so such a model is measured without it."""
+        if not (self.request.options.stream and self.request.options.take):
+            return candidate.file
+        return self._finished(plan, take=[], verify=False, require=[], tolerance=None).file
 
     def _lowered(self, model: Model) -> ModelFile:
         source = self.in_float.source.revised(take.hide_uncut(model))

@@ -12,7 +12,7 @@ from service.analysis.following import Following
 from service.analysis.matching import uniform
 from service.interface.editor import Editor
 from service.interface.sizes.constants import Remaker
-from service.ir import dims, shapes
+from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.dims import Dim, Shape
 from service.ir.graph import Op, Value
@@ -69,17 +69,8 @@ class Stretched:
         """None for an op that holds no size."""
         edit, kind, shape = self.edit, op.kind, new_shapes[0]
         along = [at for index, at in self.found.places(op) if op.inputs[index] is op.input]
-        if op.has(Trait.RESHAPES):
-            return [edit.reshape(operands[0], shape)]
-        if kind is Kind.BROADCAST_TO or (kind is Kind.TILE and _only_spreads(op)):
-            return [edit.broadcast(operands[0], shape)]
-        if kind is Kind.TILE:
-            pairs = zip(shape, operands[0].shape, strict=True)
-            return edit.repeat(op, [operands[0], edit.sizes([whole // part for whole, part in pairs])], new_shapes)
-        if kind in axes.RESIZES:
-            return edit.repeat(op, [operands[0], edit.sizes(shape[1:3])], new_shapes)
-        if kind is Kind.TRANSPOSE_CONV:
-            return edit.repeat(op, [edit.sizes(shape), *operands[1:]], new_shapes)
+        if results := edit.resized(op, operands, new_shapes):
+            return results
         if op.has(Trait.SLICES) or (op.has(Trait.SPLITS) and op.axis in along):
             source = operands[op.inputs.index(op.input)]
             return [self._part(op, source, value, own) for value, own in zip(op.outputs, new_shapes, strict=True)]
@@ -152,10 +143,6 @@ def _sequences(sizes: Collection[InputAxis]) -> list[InputAxis]:
         for each in sizes
         if each.value.rank < PICTURE_RANK and behind_the_first.count(each.value) == bool(each.axis)
     ]
-
-
-def _only_spreads(tile: Op) -> bool:
-    return all(1 in pair for pair in zip(tile.input.shape, shapes.numbers(tile.inputs[1]), strict=True))
 
 
 def _as_slice(cut: Cut, size: Dim) -> slice:

@@ -26,6 +26,8 @@ LABELS = {
     "pool": "Pool the positions",
     "mask": "Mask for pooling",
     "normalize": "Scale to length 1",
+    "stream": "Stream an input",
+    "chunk": "Positions in one call",
     "take": "Another part of an output",
     "drop": "Outputs to leave out",
     "inputs": "Start at these tensors",

@@ -90,6 +90,7 @@ def for_npu(npu: str) -> Target:
         rejects=refuses,
         advice=_advice,
         is_accelerator=True,
+        has_signatures=False,
         precisions=("int8",),
         lowers_only_to_gain=True,
         max_rank=rank.RANK,

@@ -112,6 +112,7 @@ MICRO = Target(
     advice=_advice,
     is_accelerator=True,
     is_host=True,
+    has_signatures=False,
     lowers_only_to_gain=True,
     max_rank=_HIGHEST_RANK,
     costs=DeviceCosts(op_us=10, multiply_adds_per_us=200, bytes_per_us=100, factors={"float": 4}),

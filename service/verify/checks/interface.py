@@ -127,9 +127,10 @@ class _Trial:
         """A mask of random numbers may hide a whole row, whose results then come from the padding."""
         inputs = self._harness.inputs
         padded = [Feed(Style.PADDED, seed=seed) for seed in range(_PADDED_FEEDS)]
-        wanted = (
-            [*inputs.sample_feeds[: choice.EARLY_SAMPLES], *padded] if self.adapter.control else choice.varied(inputs)
-        )
+        if self.adapter.control or (self.adapter.needs_true_masks and inputs.suited_feeds([Style.PADDED])):
+            wanted = [*inputs.sample_feeds[: choice.EARLY_SAMPLES], *padded]
+        else:
+            wanted = choice.varied(inputs)
         return self._harness.affordable(wanted, share=1 / 8, least=2)
 
     def _reached_by_padding(self, calls: list[Call]) -> set[int] | Failed:

@@ -211,6 +211,9 @@ def _index_limit(value: Value, depth: int) -> int | None:
                 # A comparison with every class is a one-hot encoding.
                 count = len(np.unique(classes))
                 limits.append(count if count > 2 and classes.min() == 0 and classes.max() == count - 1 else None)
+            elif depth and op.kind is Kind.ADD and (offsets := op.inputs[op.inputs[0] is value].data) is not None:
+                limit = _index_limit(op.output, depth - 1) if offsets.dtype.kind == "i" and offsets.size else None
+                limits.append(limit and max(limit - int(offsets.max()), 1))
             elif depth and (op.has(Trait.MOVES) or op.kind in _KEEP_AN_INDEX) and value in op.data_inputs:
                 limits += [_index_limit(output, depth - 1) for output in op.outputs]
         except (Unknown, ShapeError):
