@@ -146,7 +146,7 @@ def _result_axis(line: Timeline, op: Op, index: int, turn: int, time: TimeAxis) 
 
 def _paced(line: Timeline, op: Op) -> Op:
     if not all(map(line.of, op.outputs)):
-        raise Undetermined(op, "looks ahead: it makes one result of the whole sequence, or of a fixed part of it")
+        raise Undetermined(op, "may look ahead: it reads the whole sequence, or fixed positions of it")
     span = line.present(op.output).span
     rate, lead = _along(line, op) if op in line.along else _position_by_position(line, op)
     if lead < 0:

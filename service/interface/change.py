@@ -54,6 +54,8 @@ class Change:
     """The inputs and outputs whose axes were cut or rearranged, by id. The model's metadata follows these."""
     samples: Callable[[Samples], Samples] | None = None
     """It makes samples of the old inputs into samples of the new."""
+    keeps_samples: bool = True
+    """False if no sample is an input of the new model. The check of this change is then the last to use them."""
     is_same_work: bool = True
     """False if the two models' times say nothing of each other's quality, as when one takes a larger batch."""
     longest_sequence: int | None = None

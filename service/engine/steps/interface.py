@@ -46,7 +46,7 @@ def applied(step: Step, model: Model) -> Change | None:
 
 
 def _changed(request: Request, source: Source, model: Model, option: str, change: Change) -> tuple[Request, Source]:
-    revised, later = source.revised(model), request
+    revised, later = source.revised(model), request if change.keeps_samples else replace(request, samples=None)
     if request.samples and change.samples and not request.samples.fits(model) and request.samples.fits(source.model):
         converted = change.samples(request.samples.fitted(source.model, MOST_SAMPLES))
         later = replace(request, samples=SampleFile.of(model, converted, like=request.samples))

@@ -70,7 +70,7 @@ def stream(wanted: Streaming, model: Model) -> Change:
     sentences = list(_sentences(wanted, steps, inputs, graphs[-1] if needs_start else None))
     _put_in_place(model, graph, graphs)
     longest = line.length if first.has_position else None
-    return Change(sentences, [adapter], samples=lambda _: {}, is_same_work=False, longest_sequence=longest)
+    return Change(sentences, [adapter], keeps_samples=False, is_same_work=False, longest_sequence=longest)
 
 
 def uncached_tokens(model: Model) -> str | None:
