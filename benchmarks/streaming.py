@@ -1,4 +1,4 @@
-"""Tokens a second of streamed decoders, beside ONNX Runtime with its own cache: `python -m benchmarks.streaming FOLDER`.
+"""Streamed decoders beside ONNX Runtime with its own cache: `python -m benchmarks.streaming FOLDER [NAMES]`.
 
 `benchmarks/export_decoders.py` fills the folder. Each figure is the best of a few rounds of greedy decoding from the
 first position to the last, in turns and on one thread. It includes passing the states in Python, on both sides.

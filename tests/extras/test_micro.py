@@ -2,6 +2,7 @@ import pytest
 
 from tests.conftest import need_extra
 from tests.graphs import int8, kinds
+from tests.interface.sources import decoder, exported
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +76,8 @@ def test_a_shared_model_with_a_saturated_output_is_not_called_right(shared, resu
 def test_a_shared_model_that_cannot_run_is_told_why(shared, result_of):
     fault = result_of(shared("movenet_lightning_int8").read_bytes(), target="micro").accelerator.ops[0]
     assert (fault.op.kind, "uint8" in fault.reason, "int8 in place of uint8" in fault.advice) == ("CAST", True, True)
+
+
+def test_a_streamed_decoder_runs(result_of):
+    result = result_of(exported(decoder, 1, 12, 4, 2), target="micro", stream="input_ids:1", require="full")
+    assert result.accelerator.verdict == "right"

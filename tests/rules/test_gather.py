@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from service.ir.kinds import Kind
@@ -6,6 +7,7 @@ from service.rules.lower.gather import (
     gather_as_lookup,
     gather_as_movement,
     gather_as_slice,
+    gather_from_numbers,
     lookup_as_product,
     movement_by_gather,
 )
@@ -95,3 +97,13 @@ def test_an_empty_tensor_gets_no_gather(g, rule):
         return g.gather(x, g.input(rows, 2, like=INT), axis=1, batch_dims=1), g.mirror_pad(x, [[1, 0], [1, 0], [0, 0]])
 
     g.assert_stays(rule, *both(g, 0), unlike=lambda g: both(g, 2))
+
+
+@pytest.mark.parametrize("table", [np.tri(4, dtype=bool), np.arange(-8, 8).reshape(4, 4) * 1000])
+def test_gather_from_numbers(g, table):
+    model = g.after(gather_from_numbers, g.gather(table, g.input(3, like=INT)))
+    assert {op.input.dtype.label for op in model.ops() if op.kind.name == "GATHER"} <= {"int8", "float32"}
+
+
+def test_integers_that_a_float_would_round_are_gathered_as_they_are(g):
+    assert "cannot hold" in g.refusal(gather_from_numbers, g.gather([0, 1, 2**24 + 1], g.input(3, like=INT)))

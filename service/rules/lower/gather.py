@@ -172,3 +172,20 @@ def movement_by_gather(op: Op, build: RuleBuilder) -> Outcome:
         if not np.array_equal(sources := _sources(op, axis, size), np.arange(size)):
             value = _gathered(build, value, axis, build.ints(sources))
     return build.reshape(value, op.output.shape)
+
+
+@lowering(Kind.GATHER)
+def gather_from_numbers(op: Op, build: RuleBuilder) -> Outcome:
+    """Rows of a table of flags are gathered as int8, and rows of small integers as floats, and then converted back."""
+    table = op.input.data
+    if table is None or op.input.quant or op.input.dtype not in (DType.BOOL, DType.INT32):
+        return None
+    if op.input.dtype is DType.BOOL:
+        rows = build.copy(op, [numbers := build.constant(table, DType.INT8), op.inputs[1]], like=numbers)
+        return build.op(
+            Kind.GREATER, build.op(Kind.CAST, rows, like=Value(DType.FLOAT32)), build.number(0), like=op.output
+        )
+    if np.any(table.astype(np.float32).astype(np.int64) != table):
+        return Refusal("a float cannot hold all of the table's integers")
+    rows = build.copy(op, [numbers := build.constant(table, DType.FLOAT32), op.inputs[1]], like=numbers)
+    return build.op(Kind.CAST, rows, like=op.output)

@@ -55,6 +55,7 @@ LOWERINGS = [
     copies.concatenation_in_steps,
     copies.blocks_by_transpose,
     gather.flat_gather,
+    gather.gather_from_numbers,
     scatter.scatter_by_concatenation,
     spectra.fourier_by_products,
     gather.movement_by_gather,
@@ -89,6 +90,8 @@ def _takes_type(op: Op, dtype: DType) -> bool:
         return dtype in _CAST_FROM
     if op.kind is Kind.QUANTIZE and op.output.dtype is DType.UINT8:
         return dtype is DType.INT8
+    if op.kind in (Kind.GATHER, Kind.GATHER_ND):
+        return dtype in (DType.FLOAT32, DType.INT8)
     if op.kind in _FLOAT_ONLY:
         return dtype is DType.FLOAT32
     converts = op.kind in (Kind.QUANTIZE, Kind.DEQUANTIZE) or op.has(Trait.RESHAPES)
