@@ -40,6 +40,11 @@ benchmark: .venv/installed-dev .cache/extras/installed
 	$(BIN)/python -m benchmarks.page $(MODELS)
 	$(BIN)/python -m benchmarks.quantization $(MODELS)
 
+# DECODERS is a folder that benchmarks/export_decoders.py has filled.
+benchmark-forms: .venv/installed-dev
+	$(BIN)/python -m benchmarks.sizes $(MODELS)
+	$(BIN)/python -m benchmarks.streaming $(DECODERS)
+
 benchmark-onnx: .venv/installed-dev .cache/onnx2tf/bin/onnx2tf
 	$(BIN)/python -m benchmarks.from_onnx $(MODELS)
 

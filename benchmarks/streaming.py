@@ -1,7 +1,7 @@
 """Streamed decoders beside ONNX Runtime with its own cache: `python -m benchmarks.streaming FOLDER [NAMES]`.
 
 `benchmarks/export_decoders.py` fills the folder. Each figure is the best of a few rounds of greedy decoding from the
-first position to the last, in turns and on one thread. It includes passing the states in Python, on both sides.
+first position to the last, in turns and on one thread. Neither side copies its states between steps.
 """
 
 import sys
@@ -21,19 +21,28 @@ ROUNDS, PROMPT, SECONDS = 3, 8, 900
 
 
 def on_litert(path):
-    interpreter = warm_up().Interpreter(str(path), num_threads=1)
-    step = interpreter.get_signature_runner("step_1")
-    wanted = step.get_input_details()
+    from ai_edge_litert.compiled_model import CompiledModel
+
+    model = CompiledModel.from_file(str(path))
+    signatures = model.get_signature_list()
+    wanted = model.get_input_tensor_details("step_1")
+    count = model.get_output_tensor_details("step_1")["logits"]["shape"][-1]
+    given = {name: model.create_input_buffer_by_name("step_1", name) for name in wanted}
+    taken = {name: model.create_output_buffer_by_name("step_1", name) for name in signatures["step_1"]["outputs"]}
 
     def decoder(sample):
-        given = {name: np.zeros(each["shape"], each["dtype"]) for name, each in wanted.items()}
-        if "start" in interpreter.get_signature_list():
-            given |= interpreter.get_signature_runner("start")(audio=sample["audio"])
-        given |= {name: np.ones((1, 1), np.int32) for name in wanted if "mask" in name}
+        for name, each in wanted.items():
+            given[name].write(np.full(each["shape"], "mask" in name, each["dtype"]))
+        if "start" in signatures:
+            (audio := model.create_input_buffer_by_name("start", "audio")).write(sample["audio"])
+            model.run_by_name("start", {"audio": audio}, {name: given[name] for name in signatures["start"]["outputs"]})
 
         def scores(token, position):
-            given.update(step(**given | {"input_ids": np.int32([[token]])}))
-            return given.pop("logits")
+            given["input_ids"].write(np.int32([token]))
+            model.run_by_name("step_1", given, taken)
+            for name in given.keys() & taken.keys():
+                given[name], taken[name] = taken[name], given[name]
+            return taken["logits"].read(count, np.float32)
 
         return scores
 

@@ -9,30 +9,52 @@ With `--tokenizer` it needs the package `tokenizers`. Without it, the prompt and
 import argparse
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.compiled_model import CompiledModel
 
 
-def generate(path, prompt, count, tokens_input="input_ids"):
-    """The next tokens. The longest steps that fit take the prompt, and `step_1` takes each new token."""
-    interpreter = Interpreter(path)
-    keys = interpreter.get_signature_list()
-    steps = {int(key.removeprefix("step_")): interpreter.get_signature_runner(key) for key in keys if "step_" in key}
-    wanted = steps[1].get_input_details()
-    states = {name: np.zeros(each["shape"], each["dtype"]) for name, each in wanted.items() if "state_" in name}
-    if "start" in keys:
-        states |= interpreter.get_signature_runner("start")()
-    pending = list(prompt)
-    for _ in range(count):
-        while pending:
-            size = max(size for size in steps if size <= len(pending))
-            # Any other input is a mask, and no position here is padding.
-            given = {name: np.ones((1, size), each["dtype"]) for name, each in wanted.items() if name not in states}
-            given[tokens_input][0], pending = pending[:size], pending[size:]
-            outputs = steps[size](**given, **states)
-            states = {name: outputs.pop(name) for name in states}
-        [logits] = outputs.values()
-        pending = [int(logits[0, -1].argmax())]
-        yield pending[0]
+class Decoder:
+    """Each state has two buffers, which take turns as input and output, so the app never copies a cache."""
+
+    def __init__(self, path, tokens_input):
+        self.model, self.tokens_input = CompiledModel.from_file(path), tokens_input
+        signatures = self.model.get_signature_list()
+        self.sizes = [int(key.removeprefix("step_")) for key in signatures if key.startswith("step_")]
+        states = {n: d for n, d in self.model.get_input_tensor_details("step_1").items() if n.startswith("state_")}
+        self.states = {
+            name: self._filled("step_1", name, np.zeros(d["shape"], d["dtype"])) for name, d in states.items()
+        }
+        self.spare = {name: self.model.create_output_buffer_by_name("step_1", name) for name in states}
+        if "start" in signatures:
+            self.model.run_by_name("start", {}, {name: self.states[name] for name in signatures["start"]["outputs"]})
+
+    def _filled(self, key, name, array):
+        buffer = self.model.create_input_buffer_by_name(key, name)
+        buffer.write(array)
+        return buffer
+
+    def step(self, tokens):
+        """The scores of the token after these."""
+        key, given = f"step_{len(tokens)}", dict(self.states)
+        for name, details in self.model.get_input_tensor_details(key).items():
+            if name not in self.states:
+                # Any other input is a mask, and no position here is padding.
+                numbers = tokens if name == self.tokens_input else [1] * len(tokens)
+                given[name] = self._filled(key, name, np.array(numbers, details["dtype"]))
+        [(name, details)] = (each for each in self.model.get_output_tensor_details(key).items() if each[0] not in given)
+        logits = self.model.create_output_buffer_by_name(key, name)
+        self.model.run_by_name(key, given, {name: logits, **self.spare})
+        self.states, self.spare = self.spare, self.states
+        return logits.read(int(np.prod(details["shape"])), np.float32)[-details["shape"][-1] :]
+
+    def generate(self, prompt, count):
+        """The longest steps that fit take the prompt, and `step_1` takes each new token."""
+        pending = list(prompt)
+        for _ in range(count):
+            while pending:
+                size = max(size for size in self.sizes if size <= len(pending))
+                scores, pending = self.step(pending[:size]), pending[size:]
+            pending = [int(scores.argmax())]
+            yield pending[0]
 
 
 def main():
@@ -43,14 +65,14 @@ def main():
     parser.add_argument("--count", type=int, default=20, help="new tokens; the report gives the longest sequence")
     parser.add_argument("--input", default="input_ids", help="the name of the input for the tokens")
     given = parser.parse_args()
+    decoder = Decoder(given.model, given.input)
     if given.tokenizer:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(given.tokenizer)
-        tokens = generate(given.model, tokenizer.encode(given.prompt).ids, given.count, given.input)
-        print(given.prompt + tokenizer.decode(list(tokens)))
+        print(given.prompt + tokenizer.decode(list(decoder.generate(tokenizer.encode(given.prompt).ids, given.count))))
     else:
-        print(*generate(given.model, map(int, given.prompt.split()), given.count, given.input))
+        print(*decoder.generate(map(int, given.prompt.split()), given.count))
 
 
 if __name__ == "__main__":
