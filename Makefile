@@ -5,7 +5,7 @@ MODELS ?=
 LOWEST_TESTS := $(addprefix tests/,test_service.py test_settings.py test_cli.py test_diffs.py test_devices.py test_format.py \
 	test_fleet.py onnx/test_comparison.py)
 
-.PHONY: install litertjs demo test test-extras test-lowest lint benchmark benchmark-onnx
+.PHONY: install litertjs demo test test-extras test-lowest lint benchmark benchmark-forms benchmark-onnx
 
 install: .venv/installed
 

@@ -186,7 +186,7 @@ def _along(line: Timeline, op: Op) -> Pace:
         raise Undetermined(op, "works along the time axis in a way that cannot be done in steps")
     (rate, lead), time = line.paces[source], line.present(source)
     if kind in (Kind.PAD, Kind.PADV2, Kind.CONCATENATION):
-        return Pace(rate, lead + padding(line, op).count)
+        return Pace(rate, lead + padding(line, op).width)
     if window := _window(op, time, lead):
         extent, stride = window
         return Pace(rate / stride, (lead - extent) // stride + 1)
@@ -199,7 +199,7 @@ def _along(line: Timeline, op: Op) -> Pace:
 
 
 class LeftPadding(NamedTuple):
-    count: int
+    width: int
     stored: float
     """The number that it holds, as the tensor stores it."""
 

@@ -19,7 +19,7 @@ from service.engine.steps.tune import tune
 from service.errors import InvalidOption
 from service.interface import steps
 from service.ir.releases import release_text
-from service.quantization import fit
+from service.quantization.quantizer import require_quantizable
 from service.targets.pipelines import BEFORE_QUANTIZING
 
 
@@ -31,7 +31,7 @@ def optimized(request: Request, given: Source, original: Original | None = None)
     request.progress("rewriting")
     request, source = change_interface(request, translate(request, source), steps.before_rewriting(request.options))
     if mode := request.options.quantize:
-        fit.require(source.load(), mode, request.samples)
+        require_quantizable(source.load(), mode, request.samples)
         # A model that cannot be streamed is refused before the long work of quantizing it.
         for step in (step for step in request.last_changes if step.option == "stream"):
             applied(step, source.load())

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from api_schemas import Finding, OptimizeOptions, OutputMeasure, Quantization, Result
 from service.findings.codes import finding
-from service.quantization.budget import Budget
-from service.quantization.wording import answers_text, measure_text
+from service.quantization.metrics import Budget, answers_text, measure_text
 
 _POOR_ERROR, _GROSS_ERROR, _GROSS_AGREEMENT = 0.05, 0.15, 0.9
 # Among few answers, one that changes may have been a tie.

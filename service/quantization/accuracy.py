@@ -15,9 +15,10 @@ from service.interface.take import UNCUT
 from service.ir.graph import Model
 from service.ir.text import printable
 from service.ir.types import Array
-from service.quantization import measures, outputs
+from service.quantization import outputs
+from service.quantization.calibration import padding_mask
+from service.quantization.metrics import TOTAL_LOSS, Tally, comparable
 from service.quantization.outputs import Part
-from service.quantization.padding import padding_mask
 from service.runtimes.litert import PLAIN, XNNPACK, XNNPACK_FP16
 from service.runtimes.protocol import Call, Runtime
 from service.sandbox import Failed
@@ -50,9 +51,9 @@ class _ByParts(Metric[_M]):
 
 class _Accuracy(_ByParts[OutputMeasure]):
     def measure(self, pairs: Iterable[Pair], subject: str) -> Measures:
-        tallies: dict[Part, measures.Tally] = {}
+        tallies: dict[Part, Tally] = {}
         for part, want, got in self.rows(pairs):
-            tallies.setdefault(part, measures.Tally(part)).add(want, got)
+            tallies.setdefault(part, Tally(part)).add(want, got)
         found = [tally.measure(in_fp16=subject == XNNPACK_FP16.name) for tally in tallies.values()]
         for each in found:
             if any(part.output == each.output + UNCUT for part in tallies):
@@ -65,7 +66,7 @@ class _Deviation(_ByParts[Array]):
     def measure(self, pairs: Iterable[Pair], subject: str) -> list[Array]:
         pieces: dict[Part, list[tuple[Array, Array]]] = {}
         for part, want, got in self.rows(pairs):
-            old, new = measures.comparable(part, want, 0 * want if got is None else got)
+            old, new = comparable(part, want, 0 * want if got is None else got)
             stride = old.size // _MOST_DEVIATIONS | 1
             pieces.setdefault(part, []).append((old.real.ravel()[::stride], (new - old).real.ravel()[::stride]))
         joined = (np.concatenate(own, 1, dtype=np.float64) for own in pieces.values())
@@ -187,7 +188,7 @@ def _real(model: Model, call: Call, arrays: list[Array]) -> list[Array]:
 
 
 def worst(found: Measures | Failed) -> float:
-    return measures.TOTAL_LOSS if isinstance(found, Failed) else max((each.error for each in found), default=0)
+    return TOTAL_LOSS if isinstance(found, Failed) else max((each.error for each in found), default=0)
 
 
 def least_agreement(found: Measures) -> float | None:

@@ -1,21 +1,29 @@
-"""Which ops compute on integers, and in which ranges."""
+"""Which ops compute on integers, and which tensors a single scale cannot hold."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 import numpy as np
 
-from service.analysis.matching import is_float
-from service.ir.graph import Model, Op, Value
+from service.analysis.matching import is_float, squared
+from service.ir.graph import Graph, Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
-from service.quantization import hazards, ranges
-from service.quantization.carried import Ranges
-from service.quantization.hazards import Hazard
+from service.quantization import ranges
+from service.quantization.calibration import Histogram
 from service.quantization.layers import largest
-from service.quantization.spread import Spread
+from service.quantization.ranges import Ranges
 
+# A step of this share of a tensor's usual size adds an error of 5%.
+_COARSEST = 0.17
+# A step of this size changes a probability by up to 13%.
+_COARSEST_LOGIT = 0.25
+# Without samples, a tensor's usual size is taken to be this share of its range.
+_USUAL_SHARE = 1 / 8
+_TOWARDS_THE_SQUARE = (Kind.ADD, Kind.MUL, Kind.MAXIMUM, Kind.MEAN, Kind.SUM, Trait.RESHAPES)
+_LONGEST_NORM = 6
 _ARITHMETIC = (
     *(Kind.ADD, Kind.SUB, Kind.MUL, Kind.MEAN, Kind.SUM, Kind.RSQRT, Kind.RELU),
     *(Kind.SOFTMAX, Kind.LOGISTIC, Kind.TANH),
@@ -29,31 +37,82 @@ _NO_INT16_MOVES = (Kind.DEPTH_TO_SPACE, Kind.SPACE_TO_DEPTH, Kind.TILE, Kind.REV
 _MASK = 1e7
 
 
+class Difficulty(StrEnum):
+    NORM = "are inside a norm"
+    MASK = "hold a mask"
+    PARTS = "join parts of different ranges"
+    OUTLIERS = "have outliers"
+
+
+def _ignored_tensors(
+    graph: Graph, known: Ranges, histograms: Mapping[int, Histogram], dtype: DType
+) -> dict[Value, Difficulty]:
+    def is_lost(value: Value, within: Value, coarsest: float) -> bool:
+        if value not in known or within not in known:
+            return False
+        histogram = histograms.get(value.id)
+        usual = histogram.usual_size if histogram else (known[value][1] - known[value][0]) * _USUAL_SHARE
+        return ranges.step(known[within], dtype) > coarsest * usual
+
+    found = {value: Difficulty.OUTLIERS for value in graph.values() if is_lost(value, value, _COARSEST)}
+    for op in (op for op in graph.schedule() if op.plain):
+        if op.kind in ranges.JOINS and any(is_lost(value, op.output, _COARSEST) for value in op.inputs):
+            found[op.output] = Difficulty.PARTS
+        elif op.kind in (Kind.ADD, Kind.SUB) and any(is_lost(value, op.output, 1) for value in op.inputs):
+            found.setdefault(op.output, Difficulty.MASK)
+        elif op.kind is Kind.SOFTMAX and op.input in known and ranges.step(known[op.input], dtype) > _COARSEST_LOGIT:
+            found[op.input] = Difficulty.MASK
+        elif op.kind in (Kind.RSQRT, Kind.SQRT):
+            found |= dict.fromkeys(_inside_the_norm(op), Difficulty.NORM)
+    return found
+
+
+def _inside_the_norm(root: Op) -> Iterator[Value]:
+    """The tensors from the mean to this root. A variance has twice the range in bits, and its epsilon is tiny."""
+    value = root.input
+    yield from (root.output, value)
+    for _ in range(_LONGEST_NORM):
+        if difference := value.made_by(Kind.SQUARED_DIFFERENCE):
+            yield from (each for each in difference.inputs if each.made_by(Kind.MEAN))
+            return
+        if (source := squared(value)) is not None:
+            if (centring := source.made_by(Kind.SUB)) and centring.inputs[1].made_by(Kind.MEAN):
+                yield from (source, centring.inputs[1])
+            return
+        step = value.made_by(*_TOWARDS_THE_SQUARE)
+        computed = [each for each in step.data_inputs if each.buffer is None] if step else []
+        if len(computed) != 1:
+            return
+        yield (value := computed[0])
+
+
 @dataclass(frozen=True)
 class Activations:
     dtype: DType
     ranges: Ranges
-    hazards: Mapping[Value, Hazard] = field(default_factory=dict)
+    difficulties: Mapping[Value, Difficulty] = field(default_factory=dict)
     is_forced: bool = False
-    """Whether every op that can goes on integers, hazards or not, since the target has no floats."""
+    """Whether every op that can goes on integers, however hard that is, since the target has no floats."""
 
     @staticmethod
     def of(
-        model: Model, spreads: Mapping[int, Spread], carried: Ranges, dtype: DType, is_forced: bool, clips: bool
+        model: Model, histograms: Mapping[int, Histogram], trained: Ranges, dtype: DType, is_forced: bool, clips: bool
     ) -> "Activations":
         found: Ranges = {}
-        risky: dict[Value, Hazard] = {}
+        risky: dict[Value, Difficulty] = {}
         for graph in model.entries():
-            seen = {v: spread for v in graph.values() if (spread := spreads.get(v.id)) and spread.is_finite}
-            extremes = {value: spread.extremes for value, spread in seen.items()}
-            own = hazards.of_graph(
-                graph, ranges.completed(graph, extremes | carried, set(graph.values())), spreads, dtype
+            seen = {v: histogram for v in graph.values() if (histogram := histograms.get(v.id)) and histogram.is_finite}
+            extremes = {value: histogram.extremes for value, histogram in seen.items()}
+            own = _ignored_tensors(
+                graph, ranges.completed(graph, extremes | trained, set(graph.values())), histograms, dtype
             )
             # Training has already fitted the model to the ranges that it carries.
-            risky |= {value: hazard for value, hazard in own.items() if value not in carried}
+            risky |= {value: difficulty for value, difficulty in own.items() if value not in trained}
             # An output's largest numbers are often the ones that matter.
-            clipped = {v: spread.clipped for v, spread in seen.items() if not _reaches_an_output(v)} if clips else {}
-            found |= ranges.completed(graph, extremes | clipped | carried, () if is_forced else risky)
+            clipped = (
+                {v: histogram.clipped for v, histogram in seen.items() if not _reaches_an_output(v)} if clips else {}
+            )
+            found |= ranges.completed(graph, extremes | clipped | trained, () if is_forced else risky)
         return Activations(dtype, found, risky, is_forced)
 
     def has_ranges(self, op: Op) -> bool:
@@ -68,7 +127,7 @@ class Activations:
 
     def is_safe(self, op: Op) -> bool:
         # Old releases lack a SUM on integers, or let it wrap around.
-        return self.is_forced or not (op.kind is Kind.SUM or any(value in self.hazards for value in _floats(op)))
+        return self.is_forced or not (op.kind is Kind.SUM or any(value in self.difficulties for value in _floats(op)))
 
     def following(self, model: Model, products: Collection[Op], pins: Mapping[Op, bool], from_inputs: bool) -> set[Op]:
         """The ops without weights that go on integers beside these products. `pins` has the last word on an op.

@@ -1,4 +1,4 @@
-"""A layer's weights as integers, fitted to its inputs, and the noise that each precision adds to its results."""
+"""A layer's weights as integers that are fitted to its inputs, and the noise that each precision adds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ from service.analysis import linear_layers
 from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.types import Array
-from service.quantization import rounding
+from service.quantization.calibration import Observations, Window
 from service.quantization.layers import Layer, Reader, Role
-from service.quantization.observation import Observations, Window
 from service.quantization.precision import BLOCK, FOUR_BITS, STATIC, Precision
-from service.quantization.rounding import Feedback, Grid
 
+_SHRINKS = np.linspace(1, 0.44, 8, dtype=np.float32)
+_LEAST_SCALE, _LEAST_HALF = 1e-12, 2.0**-24
+_COLUMNS_AT_ONCE = 32
+# The covariance of few rows is mostly chance, so its diagonal gains weight as the rows get fewer than the columns.
+_DAMPING, _DAMPING_FOR_FEW_ROWS = 0.02, 0.1
 _WEIGHTS_AT_ONCE, _LEAST_CHANNELS_AT_ONCE = 1 << 21, 1024
 _JUDGED_CHANNELS = 256
 _LEAST_ROWS, _MOST_DEPTH_FOR_FEEDBACK = 32, 8192
@@ -27,6 +30,87 @@ _USUAL_SHARE = 0.9
 # A channel that is faint in the samples need not be so in other inputs.
 _FAINTEST, _WIDEST_FACTOR = 0.3, 64
 _STEPS = 255
+
+
+class Grid(NamedTuple):
+    bits: int
+    block: int = 0
+    """How many weights of a row share one scale in fp16. With 0, the whole row shares one in float32."""
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """Without XNNPACK, TensorFlow Lite's kernel for whole rows in int4 gives wrong numbers for -8."""
+        return (-127, 127) if self.bits == 8 else (-8 if self.block else -7, 7)
+
+
+class Feedback(NamedTuple):
+    """How the rounding error of each column is made up for by columns that are rounded later."""
+
+    order: Array
+    """The columns, the one that is rounded first at the end."""
+    shares: Array
+    """In that order: `shares[j, k]` of the error of column j is added to column k."""
+
+    @staticmethod
+    def of(rows: Array) -> "Feedback":
+        """With C = L L' for the covariance of the inputs, an error E costs |E L|. Each column cancels its part."""
+        covariance = (rows.T @ rows / len(rows)).astype(np.float64)
+        powers = np.diag(covariance)
+        damping = _DAMPING + _DAMPING_FOR_FEW_ROWS * len(powers) / len(rows)
+        order = np.argsort(powers, kind="stable")
+        covariance = covariance[np.ix_(order, order)]
+        covariance[np.diag_indices(len(order))] += (
+            damping * (np.median(powers) or powers.mean() or 1) + 1e-4 * powers[order]
+        )
+        lower = np.linalg.cholesky(covariance)
+        return Feedback(order, (lower / np.diag(lower)).astype(np.float32))
+
+    def for_scaled_columns(self, factors: Array) -> "Feedback":
+        ordered = factors[self.order]
+        return Feedback(self.order, self.shares / ordered[:, None] * ordered)
+
+
+def scales_for(matrix: Array, grid: Grid, powers: Array) -> Array:
+    """A scale for each block of each row. With 4 bits it clips the largest weights, if that lessens the error."""
+    blocks = matrix.reshape(len(matrix), -1, grid.block or matrix.shape[1])
+    low, high = grid.limits
+    widest = np.maximum(blocks.max(-1) / high, blocks.min(-1) / low)
+    best = _storable(widest, grid)
+    if grid.bits == 8:
+        return best
+    least, weights = np.full_like(best, np.inf), powers.reshape(blocks.shape[1:])
+    for shrink in _SHRINKS if not grid.block else _SHRINKS[:4]:
+        scales = _storable(widest * shrink, grid)
+        steps = blocks / scales[..., None]
+        steps -= np.clip(np.rint(steps), low, high)
+        errors = np.einsum("rbk,bk->rb", np.square(steps, out=steps), weights) * scales**2
+        best, least = np.where(errors < least, scales, best), np.minimum(errors, least)
+    return best
+
+
+def _storable(scales: Array, grid: Grid) -> Array:
+    if not grid.block:
+        return np.maximum(scales, np.float32(_LEAST_SCALE))
+    # The file holds these in fp16 and XNNPACK in bfloat16, so they keep only the bits that both have.
+    short = ((np.maximum(scales, np.float32(_LEAST_HALF)).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+    return short.astype(np.float16).astype(np.float32)
+
+
+def rounded(matrix: Array, scales: Array, grid: Grid, feedback: Feedback | None) -> Array:
+    """The matrix in steps of its scales."""
+    each = np.repeat(scales, matrix.shape[1] // scales.shape[1], 1)
+    if feedback is None:
+        return np.asarray(np.clip(np.rint(matrix / each), *grid.limits), np.int8)
+    columns, sizes, shares = matrix.T[feedback.order], each.T[feedback.order], feedback.shares
+    errors, steps = np.empty_like(columns), np.empty(columns.shape, np.int8)
+    for end in range(len(columns), 0, -_COLUMNS_AT_ONCE):
+        start = max(end - _COLUMNS_AT_ONCE, 0)
+        wanted = columns[start:end] + shares[end:, start:end].T @ errors[end:]
+        for at in reversed(range(start, end)):
+            nearest = np.rint((wanted[at - start] + shares[at + 1 : end, at] @ errors[at + 1 : end]) / sizes[at])
+            steps[at] = nearest = nearest.clip(*grid.limits)
+            errors[at] = columns[at] - nearest * sizes[at]
+    return np.asarray(steps[np.argsort(feedback.order)].T)
 
 
 class Balance(NamedTuple):
@@ -143,16 +227,16 @@ class Compressor:
         return None if window is None else self._seen.judging.get(window, self._seen.fitting.get(window))
 
     def _input_size(self, op: Op) -> float:
-        spread = self._seen.spreads.get(op.input.id)
-        return spread.usual_size if spread and spread.is_finite and np.isfinite(spread.usual_size) else 1.0
+        histogram = self._seen.histograms.get(op.input.id)
+        return histogram.usual_size if histogram and histogram.is_finite and np.isfinite(histogram.usual_size) else 1.0
 
     def _rounding_of_input(self, op: Op, balance: Balance) -> float:
         """A FULLY_CONNECTED rounds each row by its own range, and a convolution each image."""
-        rows, spread = self._judging_rows(op), self._seen.spreads.get(op.input.id)
+        rows, histogram = self._judging_rows(op), self._seen.histograms.get(op.input.id)
         if rows is not None and op.kind is Kind.FULLY_CONNECTED:
             rows = rows if balance.factors is None else rows / balance.factors
             return _usual_mean(_rounding_power((rows.max(1, initial=0) - rows.min(1, initial=0)) / _STEPS))
-        width = spread.high - spread.low if spread and spread.is_finite else 8.0
+        width = histogram.high - histogram.low if histogram and histogram.is_finite else 8.0
         return float(_rounding_power(width / _STEPS))
 
     def _fitting_rows(self, op: Op) -> Array | None:
@@ -225,8 +309,8 @@ class Compressor:
         count = max(_WEIGHTS_AT_ONCE // self.layer.depth, _LEAST_CHANNELS_AT_ONCE)
         for rows in (slice(start, start + count) for start in range(0, len(matrix), count)):
             part = balance.applied(matrix[rows])
-            scales[rows] = rounding.scales_for(part, grid, powers)
-            steps[rows] = rounding.rounded(part, scales[rows], grid, feedback)
+            scales[rows] = scales_for(part, grid, powers)
+            steps[rows] = rounded(part, scales[rows], grid, feedback)
             for op, mean in means.items():
                 made.bias_shifts[op][rows] = (matrix[rows] - made.matrix(rows)) @ mean
         return made

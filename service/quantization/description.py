@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from api_schemas import Alternative, LayerError, Quantization, TuningRecipe
 from service.ir.releases import oldest_runtime, release_text
 from service.quantization.accuracy import Measures, least_agreement, worst
-from service.quantization.budget import Budget
-from service.quantization.hazards import Hazard
+from service.quantization.activations import Difficulty
+from service.quantization.costs import LayerCosts
 from service.quantization.layers import Layer, Plan
-from service.quantization.menus import Menus
+from service.quantization.metrics import Budget, answers_text, precisions_text
+from service.quantization.mixed_precision import Trial
 from service.quantization.precision import STATIC, Precision
 from service.quantization.quantizer import Quantizer
-from service.quantization.search import Trial
-from service.quantization.wording import answers_text, precisions_text
 from service.sandbox import Failed
 
 _MOST_LISTED = 20
@@ -21,25 +20,25 @@ _FEW_SAMPLES = 32
 _ABOUT_THE_SEARCH = ("max_error", "min_agreement", "prefer", "tune")
 
 
-def of_plan(quantizer: Quantizer, plan: Plan, measures: Measures | Failed, menus: Menus | None) -> Quantization:
-    """Without `menus` a recipe gave the plan, and no layer's error was estimated."""
+def of_plan(quantizer: Quantizer, plan: Plan, measures: Measures | Failed, costs: LayerCosts | None) -> Quantization:
+    """Without `costs` a recipe gave the plan, and no layer's error was estimated."""
     found = [] if isinstance(measures, Failed) else measures
-    unbudgeted = menus.plan_of_the_mode() if menus and quantizer.mode else plan
+    unbudgeted = costs.plan_of_the_mode() if costs and quantizer.mode else plan
     raised = {layer for layer, precision in plan.items() if precision is not unbudgeted[layer]}
     return Quantization(
         sentence=f"{_precisions_sentence(plan, len(raised), quantizer)} {_error_sentence(quantizer, measures)}",
         mode=str(quantizer.options.quantize),
         calibration_samples=quantizer.samples.calibration_count,
         test_samples=quantizer.samples.held_out_count,
-        carried_ranges=len(quantizer.carried),
+        carried_ranges=len(quantizer.trained),
         measures=found,
         quantized_layers=sum(
             precision is not Precision.FLOAT and layer not in raised for layer, precision in plan.items()
         ),
         kept_float=len(raised),
         precisions=_counted(plan),
-        notes=list(_notes(quantizer, plan, menus)),
-        layers=_layers(quantizer, plan, unbudgeted, menus) if menus and menus.gains else [],
+        notes=list(_notes(quantizer, plan, costs)),
+        layers=_layers(quantizer, plan, unbudgeted, costs) if costs and costs.gains else [],
     )
 
 
@@ -109,8 +108,8 @@ def _error_sentence(quantizer: Quantizer, measures: Measures | Failed) -> str:
     return f"{sentence}. These figures rest on {samples}{', without padded positions' * quantizer.held_out.is_padded}."
 
 
-def _layers(quantizer: Quantizer, plan: Plan, unbudgeted: Plan, menus: Menus) -> list[LayerError]:
-    errors: dict[Layer, float] = {layer: menus.squared_error(layer, unbudgeted[layer]) ** 0.5 for layer in plan}
+def _layers(quantizer: Quantizer, plan: Plan, unbudgeted: Plan, costs: LayerCosts) -> list[LayerError]:
+    errors: dict[Layer, float] = {layer: costs.squared_error(layer, unbudgeted[layer]) ** 0.5 for layer in plan}
     return [
         LayerError(
             kind=(layer.products or [layer.op])[0].kind.name,
@@ -123,18 +122,18 @@ def _layers(quantizer: Quantizer, plan: Plan, unbudgeted: Plan, menus: Menus) ->
     ]
 
 
-def _notes(quantizer: Quantizer, plan: Plan, menus: Menus | None) -> Iterator[str]:
+def _notes(quantizer: Quantizer, plan: Plan, costs: LayerCosts | None) -> Iterator[str]:
     if not quantizer.has_ranges or not (quantizer.mode in STATIC or any(each in STATIC for each in plan.values())):
         return
     found = quantizer.unclipped
     done = "They are on integers all the same, as the target has no floats" if found.is_forced else "They stay float"
-    for hazard, count in Counter(found.hazards.values()).items():
-        yield f"Tensors that {hazard}: {count:,}. {done}."
-    if Hazard.PARTS in found.hazards.values() and "quantize" in quantizer.options.io:
+    for difficulty, count in Counter(found.difficulties.values()).items():
+        yield f"Tensors that {difficulty}: {count:,}. {done}."
+    if Difficulty.PARTS in found.difficulties.values() and "quantize" in quantizer.options.io:
         yield "io=quantize gives each output one scale, also one that joins parts of different ranges."
     if (
-        menus
+        costs
         and quantizer.mode
-        and (count := sum(menus.of_the_mode(layer) != own for layer, own in menus.precisions.items()))
+        and (count := sum(costs.of_the_mode(layer) != own for layer, own in costs.precisions.items()))
     ):
         yield f"Layers whose activations stay float, as one scale would spoil the outputs: {count:,}."

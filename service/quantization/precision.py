@@ -1,8 +1,14 @@
-"""The precisions that a layer can have, and what each falls back to."""
+"""The precisions that a layer can have, and what the device that will run it makes of them."""
 
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from service.formats.tflite import ModelFile
+from service.ir.graph import Model
+from service.ir.releases import Release
 from service.ir.types import DType
+from service.rewrite.context import Opinion
 
 
 class Precision(StrEnum):
@@ -36,3 +42,18 @@ def ladder(first: Precision) -> tuple[Precision, ...]:
     if first in FLOAT_ARITHMETIC:
         return FLOAT_ARITHMETIC[FLOAT_ARITHMETIC.index(first) :]
     return first, *([Precision.DYNAMIC] if first is Precision.INT8 else []), *FLOAT_ARITHMETIC
+
+
+@dataclass(frozen=True)
+class Device:
+    lower: Callable[[Model], ModelFile]
+    """It rewrites a quantized model, or a part of one, as the target's own rules would."""
+    rejects: Opinion
+    """What an accelerator has against an op."""
+    precisions: Collection[str]
+    """Those that are worth having there. A mode that the caller names is used in any case."""
+    has_floats: bool
+    runtime: Release
+    """The oldest LiteRT that the result must load on."""
+    baseline: ModelFile | None
+    """The caller's model, if times on this processor say something about the target."""

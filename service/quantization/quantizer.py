@@ -1,8 +1,10 @@
-"""One float model, with all that is known about it that making its quantized forms needs."""
+"""One float model, with all that making its quantized forms needs to know about it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from api_schemas import OptimizeOptions
 from service.analysis.matching import is_float
@@ -12,20 +14,50 @@ from service.formats.tflite import ModelFile
 from service.formats.tflite.metadata import with_fp16_arithmetic
 from service.interface.take import uncut_outputs
 from service.ir.graph import ABSENT, Graph, Model, Op
+from service.ir.text import printable, type_text
 from service.ir.types import DType
-from service.quantization import carried, layers, names, observation, sensitivity
+from service.quantization import layers, sensitivity
 from service.quantization.accuracy import FloatReference, Measures, worst
 from service.quantization.activations import Activations
 from service.quantization.assembly import Assembled, Assembly
+from service.quantization.calibration import Feeds, Observations, SampleSplit, observe
 from service.quantization.compression import Compressed, Compressor
-from service.quantization.layers import Layer, Plan, Reader, Role
-from service.quantization.observation import Feeds, Observations
+from service.quantization.layers import Layer, Plan, Reader, Role, layer_names, pins_of
 from service.quantization.precision import FLOAT_ARITHMETIC, STATIC, Precision, ladder
-from service.quantization.samples import Division
+from service.quantization.ranges import strip_trained_ranges
 from service.quantization.sensitivity import Probe
 from service.sandbox import Failed
 from service.verify import regions
 from service.verify.harness import Harness
+from service.verify.inputs import feeds
+from service.verify.inputs.samples import SampleFile, refuse_where
+
+MOST_SAMPLES = 512
+
+
+def require_quantizable(model: Model, mode: str, samples: SampleFile | None) -> None:
+    """It strips the model of its ranges."""
+    if model.untouchable:
+        raise InvalidOption(f"The model cannot be quantized. {model.untouchable[0]}.")
+    if reason := feeds.why_not_fed(model):
+        raise InvalidOption(f"The model cannot be quantized: {reason}.")
+    if mode == "fp16":
+        return
+    carries_ranges = bool(strip_trained_ranges(model))
+    tensors = (value for op in model.ops() for value in op.inputs + op.outputs if value.producer or value.buffer)
+    if found := next((v for v in tensors if v.quant or (v.exotic and not v.dtype.is_float)), None):
+        raise InvalidOption(f"quantize takes a float model, and {printable(found.name)!r} is {type_text(found)}.")
+    if mode in STATIC and (samples or not carries_ranges):
+        given = samples.fitted(model, MOST_SAMPLES) if samples else {}
+        for graph, value in ((entry, value) for entry in model.entries() for value in entry.inputs):
+            arrays, name = given.get(value.id, []), printable(model.input_names(graph, value)[0])
+            if not arrays or max(map(len, given.values())) < 2:
+                raise InvalidSamples(
+                    f"quantize={mode} needs at least 2 samples of the input {name!r}, each {type_text(value)}. Stack "
+                    "them along a first axis, save them with numpy.savez, and send the file as `samples`."
+                )
+            if value.dtype.is_float:
+                refuse_where(np.isinf(arrays), name, f"minus infinity, which has no place in {mode},")
 
 
 class Quantizer:
@@ -37,11 +69,11 @@ class Quantizer:
         """None for `auto`."""
         self.model = tflite.copy(harness.original.model)
         self.model.edited = False
-        self.carried = {} if self.mode is Precision.FP16 else carried.strip(self.model)
+        self.trained = {} if self.mode is Precision.FP16 else strip_trained_ranges(self.model)
         self.layers = layers.of_model(self.model)
-        self.names = names.of_layers(self.layers)
-        self.pins = names.pinned(options.precision, self.model, self.names)
-        self.samples = Division.of(harness, self.mode in STATIC)
+        self.names = layer_names(self.layers)
+        self.pins = pins_of(options.precision, self.model, self.names)
+        self.samples = SampleSplit.of(harness, self.mode in STATIC)
         self.static = Precision.INT16X8 if self.mode is Precision.INT16X8 else Precision.INT8
         """The precision that the layers with integer activations have."""
         self._compressors: dict[Layer, Compressor] = {}
@@ -62,7 +94,7 @@ class Quantizer:
     def has_ranges(self) -> bool:
         """Whether integer activations are wanted, and their ranges come from more than made-up inputs."""
         is_wanted = self.mode in (None, *STATIC) or self._pins_integers
-        return is_wanted and bool(self.samples.fitting or self.carried)
+        return is_wanted and bool(self.samples.fitting or self.trained)
 
     @property
     def _pins_integers(self) -> bool:
@@ -86,7 +118,7 @@ class Quantizer:
         if self.has_ranges:
             tensors |= {v for graph in self.model.entries() for v in graph.values() if is_float(v) and not v.variable}
         feeds = Feeds(self.samples.fitting, self.samples.choosing, self.samples.ranging)
-        found = observation.observe(self.harness, self.model, feeds, tensors, products)
+        found = observe(self.harness, self.model, feeds, tensors, products)
         if found.failure and self.mode in STATIC and self.samples.fitting:
             found.failure.raise_for_limit("Calibration")
             raise InvalidSamples(
@@ -100,8 +132,8 @@ class Quantizer:
         return self._compressors[layer]
 
     def _activations(self, clips: bool) -> Activations:
-        spreads = self._observations.spreads if self.samples.fitting else {}
-        return Activations.of(self.model, spreads, self.carried, STATIC[self.static], not self._has_floats, clips)
+        histograms = self._observations.histograms if self.samples.fitting else {}
+        return Activations.of(self.model, histograms, self.trained, STATIC[self.static], not self._has_floats, clips)
 
     @cached_property
     def unclipped(self) -> Activations:
@@ -140,7 +172,7 @@ class Quantizer:
     def gains(self, probed: Plan) -> dict[Reader, float] | None:
         """Each reader's sensitivity, from its errors in these precisions. None if the model does not run."""
         harness = self.harness
-        if self.carried:
+        if self.trained:
             # Without its ranges the model gives other results, and that difference would drown those of the probes.
             harness = replace(harness, original=harness.write(self.model))
         reference = FloatReference(harness, self.samples.probing)

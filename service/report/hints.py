@@ -18,7 +18,7 @@ from service.ir.kinds import Kind
 from service.ir.releases import parse_release, release_text
 from service.ir.table import Trait
 from service.ir.text import printable
-from service.quantization.fit import MOST_SAMPLES
+from service.quantization.quantizer import MOST_SAMPLES
 
 _LEAST_HEAD_SHARE = 0.2
 

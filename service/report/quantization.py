@@ -1,7 +1,7 @@
 """A report's notes on quantizing."""
 
 from api_schemas import Alternative, Quantization
-from service.quantization.wording import measure_text, precisions_text
+from service.quantization.metrics import measure_text, precisions_text
 
 ALTERNATIVES = "Alternatives, each with a recipe in the JSON report"
 _MOST_LAYERS, _MOST_MEASURES = 5, 24

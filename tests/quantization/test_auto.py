@@ -7,7 +7,7 @@ from api_schemas import OptimizeOptions
 from service.errors import InvalidOption, RequirementNotMet
 from service.optimize import optimize
 from service.quantization.accuracy import worst
-from service.quantization.search import Trial
+from service.quantization.mixed_precision import Trial
 from service.runtimes.timing import Speed, Timing
 from tests.graphs import INT, GraphMaker
 from tests.quantization import models
@@ -25,7 +25,7 @@ def clock(monkeypatch):
             return Speed(Timing(1, 0), Timing(1 / speedup(set(trial.plan.values())), 0))
 
         monkeypatch.setattr(Trial, "speed", property(speed))
-        monkeypatch.setattr("service.quantization.menus._LEAST_TIMED_SHARE", 1)
+        monkeypatch.setattr("service.quantization.costs._LEAST_TIMED_SHARE", 1)
 
     set_to(lambda precisions: 1)
     return set_to

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from service.formats.tflite import ModelFile, read
-from service.quantization import confidence
 from service.quantization.accuracy import FloatReference
-from service.quantization.budget import Budget
+from service.quantization.metrics import Budget, least_share, most_mean
 from service.runtimes.runner import Runner
 from service.verify.harness import Harness
 from tests.graphs import FLOAT, INT, MEMORY_BYTES, GraphMaker
@@ -121,8 +120,8 @@ def test_the_colours_of_an_image_are_no_classes(measured):
 @pytest.mark.parametrize("count", [2, 4, 7, 60])
 def test_the_bounds_hold_19_times_in_20(count):
     random = np.random.default_rng(0)
-    means = [confidence.most_mean(each) >= 0 for each in random.standard_normal((1000, count)).tolist()]
-    shares = [confidence.least_share(hits / count, count) <= 0.91 for hits in random.binomial(count, 0.91, 1000)]
+    means = [most_mean(each) >= 0 for each in random.standard_normal((1000, count)).tolist()]
+    shares = [least_share(hits / count, count) <= 0.91 for hits in random.binomial(count, 0.91, 1000)]
     assert np.mean(means) == pytest.approx(0.95, abs=0.02)
     assert np.mean(shares) >= 0.95
 

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 from api_schemas import OptimizeOptions
 from service.formats.tflite import ModelFile, read
-from service.quantization import frontier, rounding, sensitivity
-from service.quantization.frontier import Offer
+from service.quantization import sensitivity
+from service.quantization.calibration import Histogram
+from service.quantization.compression import Feedback, Grid, rounded, scales_for
+from service.quantization.costs import LayerCost
 from service.quantization.precision import Precision
 from service.quantization.quantizer import Quantizer
-from service.quantization.rounding import Feedback, Grid
-from service.quantization.spread import Spread
 from service.runtimes.runner import Runner
+from service.search.knapsack import cheapest_within
 from service.verify.harness import Harness
 from tests.graphs import MEMORY_BYTES
 from tests.quantization.models import layer, normal
@@ -24,8 +25,8 @@ GRIDS = [Grid(8), Grid(4), Grid(4, 32)]
 
 
 def restored(matrix, grid, feedback=None, scales=None):
-    scales = rounding.scales_for(matrix, grid, np.ones(matrix.shape[1], np.float32)) if scales is None else scales
-    steps = rounding.rounded(matrix, scales, grid, feedback)
+    scales = scales_for(matrix, grid, np.ones(matrix.shape[1], np.float32)) if scales is None else scales
+    steps = rounded(matrix, scales, grid, feedback)
     assert grid.limits[0] <= steps.min() <= steps.max() <= grid.limits[1]
     return steps * np.repeat(scales, matrix.shape[1] // scales.shape[1], 1)
 
@@ -53,25 +54,25 @@ def test_clipping_lessens_the_error_of_four_bits():
 
 
 def test_a_rare_extreme_is_clipped_and_does_not_set_the_usual_size():
-    spread = Spread()
-    spread.add(np.append(normal(900_000), np.float32(12)))
-    spread.add(np.zeros(900_000, np.float32))
-    assert spread.extremes[1] == 12
-    assert 4 < spread.clipped[1] < 10
-    assert spread.usual_size == pytest.approx(1, abs=0.05)
+    histogram = Histogram()
+    histogram.add(np.append(normal(900_000), np.float32(12)))
+    histogram.add(np.zeros(900_000, np.float32))
+    assert histogram.extremes[1] == 12
+    assert 4 < histogram.clipped[1] < 10
+    assert histogram.usual_size == pytest.approx(1, abs=0.05)
 
 
 OFFERS = st.lists(st.tuples(st.integers(1, 100), st.integers(1, 100)), max_size=2).map(
-    lambda pairs: [*(Offer(Precision.INT8, *pair) for pair in pairs), Offer(Precision.FLOAT, 101, 0)]
+    lambda pairs: [*(LayerCost(Precision.INT8, *pair) for pair in pairs), LayerCost(Precision.FLOAT, 101, 0)]
 )
 
 
 @given(st.lists(OFFERS, min_size=1, max_size=5), st.integers(0, 200))
 def test_a_selection_is_within_its_error_and_within_one_layer_of_the_cheapest(menus, limit):
-    chosen = frontier.cheapest_within(dict(enumerate(menus)), lambda offer: offer.bytes, limit)
+    chosen = cheapest_within(dict(enumerate(menus)), lambda each: each.bytes, lambda each: each.squared_error, limit)
     fitting = (each for each in product(*menus) if sum(offer.squared_error for offer in each) <= limit)
     least = min(sum(offer.bytes for offer in each) for each in fitting)
-    assert frontier.predicted(chosen) <= limit
+    assert sum(each.squared_error for each in chosen.values()) <= limit
     assert sum(offer.bytes for offer in chosen.values()) <= least + 100
 
 

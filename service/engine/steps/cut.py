@@ -10,7 +10,7 @@ from service.formats.tflite import ModelFile
 from service.interface import cut as cutting
 from service.interface.pin import parse_shapes
 from service.interface.steps import Step
-from service.quantization.fit import MOST_SAMPLES
+from service.quantization.quantizer import MOST_SAMPLES
 from service.verify.checks import cut as checks
 from service.verify.inputs.samples import SampleFile
 

@@ -11,11 +11,11 @@ from service.verify.backend import Fp16Answer
 _WORTHWHILE_GAIN = 2
 
 
-class _Trial(NamedTuple):
+class _Repaired(NamedTuple):
     candidate: Candidate
     fp16: Fp16Answer
 
-    def beats(self, other: "_Trial") -> bool:
+    def beats(self, other: "_Repaired") -> bool:
         ours, theirs = self.fp16, other.fp16
         is_closer = _WORTHWHILE_GAIN * ours.error < theirs.error
         return ours.holds or is_closer or (ours.error <= theirs.error and len(ours.overflows) < len(theirs.overflows))
@@ -39,16 +39,16 @@ def fit_fp16(request: Request, candidate: Candidate) -> Candidate:
     if diagnosis.fp16 is None or diagnosis.fp16.holds or not diagnosis.fp16.answer.differences:
         return candidate
 
-    def tried(names: list[str]) -> _Trial | None:
+    def tried(names: list[str]) -> _Repaired | None:
         repaired = candidate.rebuilt(candidate.recipe.changed(fp16_repairs=tuple(names)))
         if repaired.file.digest == candidate.file.digest:
             return None
         request.progress(f"asking the accelerator: in fp16, with {', '.join(_applied(repaired))}")
         found = backend.ask_in_fp16(harness, repaired.file)
-        return None if found is None else _Trial(repaired, found)
+        return None if found is None else _Repaired(repaired, found)
 
     best = tried([rule.name for rule in target.fp16_repairs])
-    if best is None or not best.beats(_Trial(candidate, diagnosis.fp16)):
+    if best is None or not best.beats(_Repaired(candidate, diagnosis.fp16)):
         return candidate
     for name in _applied(best.candidate):
         others = [each for each in _applied(best.candidate) if each != name]

@@ -13,7 +13,7 @@ from service.interface.editor import settle
 from service.interface.steps import Step
 from service.ir.builder import CannotBuild
 from service.ir.graph import Model
-from service.quantization.fit import MOST_SAMPLES
+from service.quantization.quantizer import MOST_SAMPLES
 from service.verify.checks import interface
 from service.verify.comparison import Check
 from service.verify.inputs.samples import SampleFile

@@ -20,15 +20,13 @@ from service.ir.releases import LATEST, oldest_runtime, release_text
 from service.ir.types import DType
 from service.quantization import description
 from service.quantization.accuracy import Measures
-from service.quantization.budget import Budget
-from service.quantization.destination import Destination
-from service.quantization.fit import MOST_SAMPLES
+from service.quantization.costs import LayerCosts
 from service.quantization.layers import Plan
-from service.quantization.menus import Menus
+from service.quantization.metrics import Budget, measure_text
+from service.quantization.mixed_precision import MixedPrecision
 from service.quantization.outputs import loses_answers
-from service.quantization.quantizer import Quantizer
-from service.quantization.search import Search
-from service.quantization.wording import measure_text
+from service.quantization.precision import Device
+from service.quantization.quantizer import MOST_SAMPLES, Quantizer
 from service.rewrite.journal import Journal
 from service.sandbox import Failed
 
@@ -58,9 +56,9 @@ def quantize(request: Request, given: Source, in_float: Candidate, finish: Finis
     step.quantizer.require_ranges()
     if request.tuning and request.tuning.precisions:
         return step.as_planned(step.quantizer.plan_from(request.tuning.precisions), None)
-    menus = Menus(step.quantizer, step.destination)
+    costs = LayerCosts(step.quantizer, step.device)
     return (
-        step.searched(menus) if Budget.of(request.options).is_set else step.as_planned(menus.plan_of_the_mode(), menus)
+        step.searched(costs) if Budget.of(request.options).is_set else step.as_planned(costs.plan_of_the_mode(), costs)
     )
 
 
@@ -74,13 +72,13 @@ class _Step:
     @cached_property
     def quantizer(self) -> Quantizer:
         harness = self.request.harness_of(self.in_float.file, MOST_SAMPLES)
-        return Quantizer(harness, self.request.options, self.destination.has_floats)
+        return Quantizer(harness, self.request.options, self.device.has_floats)
 
     @cached_property
-    def destination(self) -> Destination:
+    def device(self) -> Device:
         options, target = self.request.options, self.request.target
         keeps_the_default = options.runtime or options.quantize == "auto"
-        return Destination(
+        return Device(
             lower=self._lowered,
             rejects=self._rejects,
             precisions=target.precisions,
@@ -89,22 +87,22 @@ class _Step:
             baseline=None if target.is_accelerator or options.devices else self.given.file,
         )
 
-    def as_planned(self, plan: Plan, menus: Menus | None) -> Candidate:
+    def as_planned(self, plan: Plan, costs: LayerCosts | None) -> Candidate:
         candidate, quantizer = self._finished(plan), self.quantizer
         file = self._measured(plan, candidate)
         measures = self._sound(quantizer.measure(quantizer.held_out, plan, file))
         if (budget := Budget.given(self.request.options)).is_set:
             self._require_measurable()
             self._require_met(budget, quantizer.measure(quantizer.choosing, plan, file), measures)
-        found = description.of_plan(self.quantizer, plan, measures, menus)
+        found = description.of_plan(self.quantizer, plan, measures, costs)
         return replace(candidate, quantization=found, precisions=description.named(self.quantizer, plan))
 
-    def searched(self, menus: Menus) -> Candidate:
+    def searched(self, costs: LayerCosts) -> Candidate:
         options, budget = self.request.options, Budget.of(self.request.options)
         self._require_measurable()
-        search = Search(self.quantizer, menus, self.destination, self.request.progress)
+        search = MixedPrecision(self.quantizer, costs, self.device, self.request.progress)
         if options.quantize == "auto":
-            search.try_landmarks()
+            search.try_uniform_plans()
         trial = search.best()
         for turn in range(1, _MOST_FINISHED + 1):
             candidate = self._finished(trial.plan)
@@ -114,7 +112,7 @@ class _Step:
             trial = search.best()
         measures = self._sound(self.quantizer.measure(self.quantizer.held_out, finished.plan, file))
         self._require_met(budget, finished.choosing, measures)
-        found = description.of_plan(self.quantizer, finished.plan, measures, menus)
+        found = description.of_plan(self.quantizer, finished.plan, measures, costs)
         if options.quantize == "auto" and not isinstance(measures, Failed):
             self.request.progress("quantizing: the alternatives")
             trials, shaping = search.alternatives(finished), tuning.shaping(options)
@@ -188,7 +186,7 @@ class _Step:
         if options.runtime or options.quantize != "auto":
             return self.request
         in_int4 = (op for op in model.ops() if any(value.dtype is DType.INT4 for value in op.inputs))
-        return self.request.with_options(runtime=release_text(max(self.destination.runtime, oldest_runtime(in_int4))))
+        return self.request.with_options(runtime=release_text(max(self.device.runtime, oldest_runtime(in_int4))))
 
     def _rejects(self, op: Op) -> str | None:
         target = self.request.target

@@ -5,7 +5,7 @@ import bisect
 from service.engine.request import Request
 from service.engine.source import Source
 from service.errors import InvalidSamples
-from service.quantization.fit import MOST_SAMPLES
+from service.quantization.quantizer import MOST_SAMPLES
 from service.runtimes.litert import PLAIN, XNNPACK
 from service.sandbox import Failed
 from service.verify.checks.outputs import affordable_feeds

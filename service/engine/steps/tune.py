@@ -15,6 +15,7 @@ from service.rewrite.context import EVERYWHERE, Site
 from service.runtimes.litert import XNNPACK
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
+from service.search.knapsack import cheapest_within
 from service.verify.harness import Harness
 
 _LARGEST_GROWTH = 2
@@ -77,13 +78,13 @@ class _Tuner:
         untouched, rules = _for_a_trial(candidate.recipe).changed(stages=()), self.request.target.alternatives
         roots = {kind for rule in rules for kind in rule.roots}
         trials = alike_ops(candidate.model, lambda op: op.kind in roots, _LEAST_SHARE)[:_MOST_TRIALS]
-        offers: list[dict[Choice, _Gain]] = []
+        by_form: list[dict[Choice, _Gain]] = []
         for turn, alike in enumerate(trials, 1):
             self.request.progress(f"tuning: alternatives, {turn} of {len(trials)}")
             choices = list(choices_for(alike, rules))
             gains = self._gains(alike, untouched, [untouched.changed(choices=(choice,)) for choice in choices])
-            offers.append({choices[gain.variant]: gain for gain in gains})
-        return _within(offers, spare_bytes)
+            by_form.append({choices[gain.variant]: gain for gain in gains})
+        return _within(by_form, spare_bytes)
 
     def _gains(self, alike: Alike, base: Recipe, variants: Sequence[Recipe]) -> list[_Gain]:
         """Build the first of the ops, with its neighbours, by each recipe. Return the variants that beat the base."""
@@ -109,21 +110,9 @@ def _for_a_trial(recipe: Recipe) -> Recipe:
     return recipe.changed(banned=tuple(site for site in recipe.banned if site[1] == EVERYWHERE), stays_resizable=False)
 
 
-def _within(offers: Sequence[dict[Choice, _Gain]], spare_bytes: float) -> tuple[Choice, ...]:
-    """At most one choice from each offer. Each step takes the change that saves the most time for each byte it adds."""
-    taken: dict[int, Choice] = {}
-
-    def change(index: int, choice: Choice) -> tuple[float, float]:
-        new, old = offers[index][choice], offers[index][taken[index]] if index in taken else _Gain(0, 0, 0)
-        return new.seconds - old.seconds, new.bytes - old.bytes
-
-    while True:
-        changes = {(index, choice): change(index, choice) for index, offer in enumerate(offers) for choice in offer}
-        rates = {
-            key: saved / max(added, 1) for key, (saved, added) in changes.items() if saved > 0 and added <= spare_bytes
-        }
-        if not rates:
-            return tuple(taken[index] for index in sorted(taken))
-        index, choice = max(rates, key=rates.__getitem__)
-        spare_bytes -= changes[index, choice][1]
-        taken[index] = choice
+def _within(gains: Sequence[dict[Choice, _Gain]], spare_bytes: float) -> tuple[Choice, ...]:
+    """At most one choice for each form of op, so that they save the most time within the bytes."""
+    as_it_is: list[tuple[Choice | None, _Gain]] = [(None, _Gain(0, 0, 0))]
+    choices = {index: [*as_it_is, *own.items()] for index, own in enumerate(gains)}
+    chosen = cheapest_within(choices, lambda each: -each[1].seconds, lambda each: each[1].bytes, spare_bytes)
+    return tuple(choice for choice, _ in chosen.values() if choice)

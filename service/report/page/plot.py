@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from api_schemas import Alternative
-from service.quantization.wording import precisions_text
+from service.quantization.metrics import precisions_text
 from service.report.page.tiles import size_text
 
 LEFT, RIGHT, TOP, BOTTOM = 62, 400, 16, 216

@@ -41,7 +41,7 @@ def check(old: Harness, new: Harness, change: Change, band: Band) -> Check:
 def _through(adapters: Sequence[Adapter], old: Harness, new: Harness, band: Band) -> Check:
     comparisons, obstacles = [], []
     for adapter in adapters:
-        found = _Trial(old, new, adapter, band).outcome()
+        found = _Through(old, new, adapter, band).outcome()
         if isinstance(found, str):
             obstacles.append(f"The outputs {adapter.how}: {found}")
             continue
@@ -75,7 +75,7 @@ def by_ids(function: Function, model: Model) -> Run:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Through:
     old: Harness
     new: Harness
     adapter: Adapter

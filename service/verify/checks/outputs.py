@@ -21,7 +21,7 @@ from service.verify.metrics.differences import Difference, Differences
 from service.verify.metrics.measure import Band
 
 
-class _Trial(NamedTuple):
+class _Reference(NamedTuple):
     """Some inputs, in words too, and what the original gave for them."""
 
     label: str
@@ -39,7 +39,7 @@ class OutputChecker:
         self.obstacles: list[str] = []
         self.disagreement: str | None = None
         """How two runs of the original differ, once that has been seen."""
-        self._trials: list[_Trial] = []
+        self._trials: list[_Reference] = []
         self._empty_batches: Baseline | None = None
         self._is_examined = False
         if reason := feeds.why_not_compared(harness.original.model):
@@ -96,7 +96,7 @@ class OutputChecker:
         return len(self._trials) < count
 
     @property
-    def _ordinary(self) -> list[_Trial]:
+    def _ordinary(self) -> list[_Reference]:
         return [each for each in self._trials if each.feeds]
 
     @property
@@ -148,13 +148,13 @@ class OutputChecker:
         if isinstance(found, Failed):
             self.obstacles.append(f"The whole model on {label}: the original does not run: {found.reason}")
             return False
-        self._trials.append(_Trial(label, found, chosen))
+        self._trials.append(_Reference(label, found, chosen))
         return True
 
     def _add_edges(self, kind: str, baseline: Baseline | None) -> None:
         if baseline:
             labels = {call.label for each in baseline.recordings.values() for call in each.calls}
-            self._trials.append(_Trial(f"{kind} ({len(labels)})", baseline))
+            self._trials.append(_Reference(f"{kind} ({len(labels)})", baseline))
 
 
 class _Group(Enum):

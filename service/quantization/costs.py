@@ -11,10 +11,8 @@ from service.ir.form import form
 from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.releases import Release, oldest_runtime
-from service.quantization.destination import Destination
-from service.quantization.frontier import Offer
 from service.quantization.layers import Layer, Plan, Reader
-from service.quantization.precision import FLOAT_ARITHMETIC, SEARCHED, STATIC, Precision, ladder
+from service.quantization.precision import FLOAT_ARITHMETIC, SEARCHED, STATIC, Device, Precision, ladder
 from service.quantization.quantizer import Quantizer
 from service.runtimes.litert import XNNPACK
 from service.runtimes.timing import Speed
@@ -27,6 +25,17 @@ _TRIAL_SECONDS = 0.25
 _STEP_AWAY = 0.02
 # One layer that is off by this much with integer activations is a sign that they do not suit it.
 _UNSUITED_ERROR, _UNSUITED_FACTOR = 0.02, 2
+
+
+class LayerCost(NamedTuple):
+    """What one layer would cost in one precision."""
+
+    precision: Precision
+    bytes: float
+    squared_error: float
+    """The estimate of what it adds to the square of the outputs' error."""
+    seconds: float = 0
+    """What it adds to the time of a run, over float."""
 
 
 class _Form(NamedTuple):
@@ -44,9 +53,9 @@ class _Built(NamedTuple):
     runtime: Release
 
 
-class Menus:
-    def __init__(self, quantizer: Quantizer, destination: Destination) -> None:
-        self._quantizer, self._destination = quantizer, destination
+class LayerCosts:
+    def __init__(self, quantizer: Quantizer, device: Device) -> None:
+        self._quantizer, self._device = quantizer, device
         self._built: dict[_Form, _Built] = {}
         self._seconds: dict[_Form, float] = {}
 
@@ -73,7 +82,7 @@ class Menus:
         return found[:1] if layer in quantizer.pins.layers else found
 
     def _suits_the_target(self, layer: Layer, precision: Precision) -> bool:
-        if precision not in self._destination.precisions:
+        if precision not in self._device.precisions:
             return False
         pairs = [(self._build(layer, r, precision), self._build(layer, r, Precision.FLOAT)) for r in layer.readers]
         return all(new.rejected <= old.rejected for new, old in pairs) and (
@@ -86,7 +95,7 @@ class Menus:
             return True
         return all(
             self._build(layer, reader, precision).runtime
-            <= max(self._destination.runtime, self._build(layer, reader, Precision.FLOAT).runtime)
+            <= max(self._device.runtime, self._build(layer, reader, Precision.FLOAT).runtime)
             for reader in layer.readers
         )
 
@@ -104,7 +113,7 @@ class Menus:
     def of_the_mode(self, layer: Layer) -> list[Precision]:
         """The layer's precisions, without integer activations if one scale proves too coarse for what follows."""
         own = self.precisions[layer]
-        if len(own) > 1 and own[0] in STATIC and self._destination.has_floats and not self._quantizer.carried:
+        if len(own) > 1 and own[0] in STATIC and self._device.has_floats and not self._quantizer.trained:
             error, otherwise = (self.squared_error(layer, each) ** 0.5 for each in own[:2])
             if error > max(_UNSUITED_ERROR, _UNSUITED_FACTOR * otherwise):
                 return own[1:]
@@ -113,19 +122,19 @@ class Menus:
     def plan_of_the_mode(self) -> Plan:
         return {layer: self.of_the_mode(layer)[0] for layer in self.precisions}
 
-    def offers(self, layer: Layer) -> list[Offer]:
+    def choices(self, layer: Layer) -> list[LayerCost]:
         if self._quantizer.mode is None:
             seconds = self._times(layer, self.precisions[layer])
-            return [self._offer(layer, each)._replace(seconds=seconds[each]) for each in self.precisions[layer]]
-        offers: list[Offer] = []
-        for offer in (self._offer(layer, each) for each in self.of_the_mode(layer)):
-            least = offers[-1].bytes + _STEP_AWAY * layer.constant.nbytes if offers else 0
-            offers.append(offer._replace(bytes=max(offer.bytes, least)))
-        return offers
+            return [self._choice(layer, each)._replace(seconds=seconds[each]) for each in self.precisions[layer]]
+        choices: list[LayerCost] = []
+        for choice in (self._choice(layer, each) for each in self.of_the_mode(layer)):
+            least = choices[-1].bytes + _STEP_AWAY * layer.constant.nbytes if choices else 0
+            choices.append(choice._replace(bytes=max(choice.bytes, least)))
+        return choices
 
-    def _offer(self, layer: Layer, precision: Precision) -> Offer:
+    def _choice(self, layer: Layer, precision: Precision) -> LayerCost:
         size = max(self._build(layer, reader, precision).file.size for reader in layer.readers)
-        return Offer(precision, size, self.squared_error(layer, precision))
+        return LayerCost(precision, size, self.squared_error(layer, precision))
 
     def _form(self, layer: Layer, reader: Reader, precision: Precision) -> _Form:
         return _Form(
@@ -135,8 +144,8 @@ class Menus:
     def _build(self, layer: Layer, reader: Reader, precision: Precision) -> _Built:
         key = self._form(layer, reader, precision)
         if key not in self._built:
-            file = self._destination.lower(self._quantizer.op_alone(layer, reader, precision))
-            rejected = sum(bool(self._destination.rejects(op)) for op in file.model.ops() if not _is_a_border(op))
+            file = self._device.lower(self._quantizer.op_alone(layer, reader, precision))
+            rejected = sum(bool(self._device.rejects(op)) for op in file.model.ops() if not _is_a_border(op))
             self._built[key] = _Built(file, rejected, oldest_runtime(file.model.ops()))
         return self._built[key]
 
@@ -154,7 +163,7 @@ class Menus:
     def _times(self, layer: Layer, precisions: Iterable[Precision]) -> dict[Precision, float]:
         """What each precision adds to the time of a run."""
         found = dict.fromkeys(precisions, 0.0)
-        for reader in layer.readers if self._destination.baseline else ():
+        for reader in layer.readers if self._device.baseline else ():
             if self._work_by_form[form(reader.op)] <= self._least_timed:
                 continue
             forms = {precision: self._form(layer, reader, precision) for precision in found}

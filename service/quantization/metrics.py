@@ -1,23 +1,51 @@
-"""How far one part of an output is from the float model's, in the figures that a person ships by."""
+"""How far an output is from the float model's, in the figures that a person ships by, and the budgets for them."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from statistics import fmean
+from statistics import fmean, stdev
+from typing import NamedTuple
 
 import numpy as np
 
-from api_schemas import OutputMeasure
+from api_schemas import OptimizeOptions, OutputMeasure
 from service.ir.types import Array
-from service.quantization import confidence
 from service.quantization.outputs import Part, Scores
+from service.sandbox import Failed
 from service.verify.metrics.measure import finite_mask
 
+_Z = 1.645
+# Student's t for few degrees of freedom, where its expansion around the normal quantile falls short.
+_T = {1: 6.314, 2: 2.920, 3: 2.353, 4: 2.132}
 TOTAL_LOSS = 1000.0
 # The error of a row that is all but zero is measured against this share of the usual row.
 _LEAST_ROW = 0.25
 # Among independent scores, such as a detector's, a row counts if its best is at least this share of the best of all.
 _CONFIDENT = 0.5
 _TINY = 1e-30
+_DEFAULT_ERROR, _DEFAULT_AGREEMENT = 0.05, 0.95
+_LEAST_MARGIN, _MOST_MARGIN = 1.08, 1.3
+_CLEAR_MISS = 1.5
+
+
+def most_mean(values: Sequence[float]) -> float:
+    """It takes at least two values."""
+    freedom = len(values) - 1
+    t = _T.get(freedom) or _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    return fmean(values) + t * stdev(values) / math.sqrt(len(values))
+
+
+def least_share(share: float, count: int) -> float:
+    """Wilson's bound for a share of independent tries, with the correction for continuity."""
+    if (share := share - 0.5 / count) <= 0:
+        return 0
+    histogram = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
+    return (share + _Z**2 / (2 * count) - histogram) / (1 + _Z**2 / count)
+
+
+def most_share(share: float, count: int) -> float:
+    return 1 - least_share(1 - share, count)
 
 
 def comparable(part: Part, want: Array, got: Array) -> tuple[Array, Array]:
@@ -103,8 +131,8 @@ class Tally:
         """With its bound. The answers of one run tend to change together, so the spread between runs counts too."""
         agreement = sum(int(each.sum()) for each in self.agreements) / answers
         changed = [1 - float(each.mean()) for each in self.agreements if each.size]
-        by_runs = 1 - confidence.most_mean(changed) if len(changed) > 1 else 1
-        return agreement, max(min(confidence.least_share(agreement, answers), by_runs), 0)
+        by_runs = 1 - most_mean(changed) if len(changed) > 1 else 1
+        return agreement, max(min(least_share(agreement, answers), by_runs), 0)
 
     def _error(self) -> tuple[float, float]:
         """With its bound. The error by the norm of all numbers hides weak rows, and the mean of rows strong ones."""
@@ -115,6 +143,86 @@ class Tally:
         rows = [gaps / np.maximum(sizes, _LEAST_ROW * usual) for sizes, gaps in zip(self.sizes, self.gaps, strict=True)]
         error = bound = float(max(np.sqrt(np.concatenate(squares).mean()), np.concatenate(rows).mean()))
         if len(rows) > 1 and error < TOTAL_LOSS:
-            by_norm, by_rows = (confidence.most_mean([float(run.mean()) for run in each]) for each in (squares, rows))
+            by_norm, by_rows = (most_mean([float(run.mean()) for run in each]) for each in (squares, rows))
             bound = max(error, by_norm**0.5, by_rows)
         return min(error, TOTAL_LOSS), min(bound, TOTAL_LOSS)
+
+
+def _error_with_margin(found: OutputMeasure) -> float:
+    """Halfway to its bound, so that a search is the more cautious the more its few samples differ."""
+    halfway = (found.error + (found.error_bound or 0)) / 2
+    return min(max(halfway, _LEAST_MARGIN * found.error), _MOST_MARGIN * found.error)
+
+
+class Budget(NamedTuple):
+    max_error: float | None
+    min_agreement: float | None
+
+    @staticmethod
+    def of(options: OptimizeOptions) -> "Budget":
+        given = Budget.given(options)
+        return Budget(_DEFAULT_ERROR, _DEFAULT_AGREEMENT) if options.quantize == "auto" and not given.is_set else given
+
+    @staticmethod
+    def given(options: OptimizeOptions) -> "Budget":
+        """What the caller named, without the defaults."""
+        return Budget(options.max_error, options.min_agreement)
+
+    @property
+    def is_set(self) -> bool:
+        return self != (None, None)
+
+    @property
+    def text(self) -> str:
+        return " and ".join(f"{name}={limit:g}" for name, limit in self._asdict().items() if limit is not None)
+
+    @property
+    def likely_error(self) -> float:
+        """Where a search begins. The share of answers that change is of the order of the error."""
+        return min(self.max_error or 1, max(1 - (self.min_agreement or 0), 0.005))
+
+    def used(self, measures: Sequence[OutputMeasure] | Failed, with_margin: bool = False) -> float:
+        """The largest share of a budget that any part uses. Above 1, the budget is not met.
+
+        A search asks for a margin, since other samples will give somewhat other figures.
+        """
+        if isinstance(measures, Failed):
+            return math.inf
+        shares = [0.0]
+        for each in measures:
+            if self.max_error is not None:
+                shares.append((_error_with_margin(each) if with_margin else each.error) / self.max_error)
+            if self.min_agreement is not None and each.agreement is not None and each.agreement < 1:
+                changed = 1 - each.agreement
+                changed += math.sqrt(changed * each.agreement / max(each.answers, 1)) if with_margin else 0
+                shares.append(round(changed / max(1 - self.min_agreement, 1e-9), 9))
+        return max(shares)
+
+    def is_clearly_missed(self, found: OutputMeasure) -> bool:
+        """Whether the part misses it by more than the choice of samples would explain."""
+        if self.max_error is not None and found.error > _CLEAR_MISS * self.max_error:
+            return True
+        if self.min_agreement is None or found.agreement is None:
+            return False
+        return most_share(found.agreement, max(found.answers, 1)) < self.min_agreement
+
+    def used_at_worst(self, found: OutputMeasure) -> float:
+        """The share of it that the part may use on further samples, by its bounds."""
+        error = math.inf if found.error_bound is None else found.error_bound
+        return self.used([found.model_copy(update={"error": error, "agreement": found.agreement_bound})])
+
+
+def precisions_text(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {precision}" for precision, count in counts.items())
+
+
+def measure_text(found: OutputMeasure) -> str:
+    text = f"{found.output}{' ' * found.part.startswith('part')}{found.part}"
+    text += f"{', with fp16 arithmetic,' * found.fp16_arithmetic} is off by {found.error:.2g}"
+    text += "" if found.cosine is None else f", cosine {found.cosine:.4f}"
+    text += "" if found.agreement is None else f", {answers_text(found)}"
+    return text + ("" if found.kl_divergence is None else f", KL divergence {found.kl_divergence:.2g}")
+
+
+def answers_text(found: OutputMeasure) -> str:
+    return f"{round((found.agreement or 0) * found.answers):,} of {found.answers:,} answers stay the same"

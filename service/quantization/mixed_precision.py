@@ -4,22 +4,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import attrgetter
 
 import numpy as np
 
 from service.formats.tflite import ModelFile
-from service.quantization import frontier
 from service.quantization.accuracy import Measures
-from service.quantization.budget import Budget
-from service.quantization.destination import Destination
-from service.quantization.frontier import Offer, Selection
+from service.quantization.costs import LayerCost, LayerCosts
 from service.quantization.layers import Layer, Plan
-from service.quantization.menus import Menus
-from service.quantization.precision import FLOAT_ARITHMETIC, FOUR_BITS, Precision, ladder
+from service.quantization.metrics import Budget
+from service.quantization.precision import FLOAT_ARITHMETIC, FOUR_BITS, Device, Precision, ladder
 from service.quantization.quantizer import Quantizer
 from service.runtimes.litert import XNNPACK
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
+from service.search.knapsack import cheapest_within
+from service.search.trials import Trials
 
 _MOST_ROUNDS, _MOST_TRIALS, _ENOUGH_TRIALS = 5, 7, 4
 # A trial that uses this share of its budget is near enough, and the next one aims between that and all of it.
@@ -32,7 +32,7 @@ _MORE_FOR_TIME = 2.0 ** np.arange(12)
 _OTHER_SIZE = 0.03
 _TIMING_SECONDS, _SECOND_TIMING_SECONDS = 0.4, 1.5
 _SURELY_SLOWER, _LEAST_SPEEDUP, _MOST_SPEEDUP = 0.85, 0.98, 4
-_LANDMARKS = (*FOUR_BITS, Precision.INT8, Precision.DYNAMIC, Precision.WEIGHTS)
+_UNIFORM = (*FOUR_BITS, Precision.INT8, Precision.DYNAMIC, Precision.WEIGHTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,37 +73,37 @@ class Trial:
         return speed is not None and (speed.is_slower if is_float else speed.ratio < _LEAST_SPEEDUP)
 
 
-class Search:
+class MixedPrecision:
     def __init__(
-        self, quantizer: Quantizer, menus: Menus, destination: Destination, progress: Callable[[str], object]
+        self, quantizer: Quantizer, costs: LayerCosts, device: Device, progress: Callable[[str], object]
     ) -> None:
-        self._quantizer, self._destination, self._progress = quantizer, destination, progress
+        self._quantizer, self._device = quantizer, device
         self._is_auto, self._budget = quantizer.mode is None, Budget.of(quantizer.options)
-        self._baseline = destination.baseline if self._is_auto else None
-        self._all_offers = {layer: menus.offers(layer) for layer in quantizer.layers}
-        self._offers = self._all_offers
+        self._baseline = device.baseline if self._is_auto else None
+        self._all_choices = {layer: costs.choices(layer) for layer in quantizer.layers}
+        self._choices = self._all_choices
         if self._is_auto:
-            self._restrict(lambda layer, offer: menus.fits_the_runtime(layer, offer.precision))
-        self._trials: dict[tuple[Precision, ...], Trial] = {}
-        self._landmarks: list[Trial] = []
+            self._restrict(lambda layer, choice: costs.fits_the_runtime(layer, choice.precision))
+        self._trials = Trials(self._built, progress, "quantizing: plan")
+        self._uniform_plans: list[Trial] = []
         self._rejected: set[Trial] = set()
         self._share = 1.0
         """The share of the budgets that a plan may use on the samples that choose."""
         self._spare_seconds = 0.0
         """The most time that a plan may be predicted to add."""
 
-    def try_landmarks(self) -> None:
+    def try_uniform_plans(self) -> None:
         """Build each precision for all layers that gain by it, as a stock recipe would."""
         # Without a named runtime, a user may well accept a newer one for a much smaller model.
-        offers = self._offers if self._quantizer.options.runtime else self._all_offers
-        for precision in _LANDMARKS:
-            plan = {layer: _nearest(own, precision, layer.has_weights) for layer, own in offers.items()}
+        choices = self._choices if self._quantizer.options.runtime else self._all_choices
+        for precision in _UNIFORM:
+            plan = {layer: _nearest(own, precision, layer.has_weights) for layer, own in choices.items()}
             if precision in plan.values():
-                self._landmarks.append(self._trial(plan))
+                self._uniform_plans.append(self._trial(plan))
 
     def alternatives(self, chosen: Trial) -> list[Trial]:
-        """The landmarks, and the other trials as far as their sizes differ from each other's."""
-        kept = list(dict.fromkeys([chosen, *(trial for trial in self._landmarks if trial.plan != chosen.plan)]))
+        """The uniform_plans, and the other trials as far as their sizes differ from each other's."""
+        kept = list(dict.fromkeys([chosen, *(trial for trial in self._uniform_plans if trial.plan != chosen.plan)]))
         for trial in self._trials.values():
             if all(abs(math.log(trial.file.size / other.file.size)) > _OTHER_SIZE for other in kept):
                 kept.append(trial)
@@ -117,8 +117,8 @@ class Search:
                 break
             if self.confirms(trial := self._cheapest(fitting)):
                 return trial
-        self._restrict(lambda layer, offer: offer.precision is Precision.FP16 and layer.is_exact_in_fp16)
-        return self._trial(frontier.plan_of(self._selection(0)))
+        self._restrict(lambda layer, choice: choice.precision is Precision.FP16 and layer.is_exact_in_fp16)
+        return self._trial(_plan_of(self._selection(0)))
 
     def as_finished(self, trial: Trial, file: ModelFile) -> Trial:
         """The trial with the file that the target's last steps made of it, which is most often the same."""
@@ -139,35 +139,40 @@ class Search:
         return False
 
     def _hurry(self, trial: Trial) -> None:
-        """First ask the predictions for the missing time, and then do without integer arithmetic."""
+        """Make later plans faster than this one. If that was asked before, they lose integer arithmetic too."""
         assert trial.speed is not None
         if self._spare_seconds < 0:
-            self._restrict(lambda _, offer: offer.precision in FLOAT_ARITHMETIC and offer.seconds <= 0)
-        predicted = sum(offer.seconds for offer in self._offers_in(trial))
+            self._restrict(lambda _, choice: choice.precision in FLOAT_ARITHMETIC and choice.seconds <= 0)
+        predicted = sum(choice.seconds for choice in self._choices_in(trial))
         self._spare_seconds = min(predicted, 0) - trial.speed.added_seconds - 0.02 * trial.speed.before.seconds
 
-    def _restrict(self, keeps: Callable[[Layer, Offer], bool]) -> None:
-        """A layer's last offer always stays: it is float, or pinned."""
-        self._offers = {
-            layer: [offer for offer in own if offer is own[-1] or keeps(layer, offer)]
-            for layer, own in self._offers.items()
+    def _restrict(self, keeps: Callable[[Layer, LayerCost], bool]) -> None:
+        """A layer's last choice always stays: it is float, or pinned."""
+        self._choices = {
+            layer: [choice for choice in own if choice is own[-1] or keeps(layer, choice)]
+            for layer, own in self._choices.items()
         }
 
-    def _offers_in(self, trial: Trial) -> list[Offer]:
-        """The trial's offers, as far as they are still allowed."""
-        return [offer for layer, own in self._offers.items() for offer in own if offer.precision is trial.plan[layer]]
+    def _choices_in(self, trial: Trial) -> list[LayerCost]:
+        """The trial's choices, as far as they are still allowed."""
+        return [
+            choice for layer, own in self._choices.items() for choice in own if choice.precision is trial.plan[layer]
+        ]
 
     def _fits(self, trial: Trial) -> bool:
-        is_open = len(self._offers_in(trial)) == len(trial.plan) and trial not in self._rejected
+        is_open = len(self._choices_in(trial)) == len(trial.plan) and trial not in self._rejected
         return is_open and self._budget.used(trial.choosing, with_margin=True) <= self._share
 
     def _approach(self) -> None:
         """Try plans nearer and nearer to the budgets, by correcting the predicted error that they may have."""
         error, fitting, failing = self._share * self._budget.likely_error, 0.0, math.inf
-        cheapest = frontier.plan_of(self._selection(math.inf))
+        cheapest = _plan_of(self._selection(math.inf))
         for turn in range(1, _MOST_TRIALS + 1):
             selection = self._selection(error**2)
-            trial, predicted = self._trial(frontier.plan_of(selection)), math.sqrt(frontier.predicted(selection))
+            trial, predicted = (
+                self._trial(_plan_of(selection)),
+                math.sqrt(sum(each.squared_error for each in selection.values())),
+            )
             used = self._budget.used(trial.choosing, with_margin=True) / self._share
             if used <= 1 and trial not in self._rejected:
                 if used >= _NEAR or trial.plan == cheapest:
@@ -179,13 +184,15 @@ class Search:
                 return
             error *= float(np.clip(_AIM / max(used, 1e-9), 1 / _WIDEST_MOVE, _WIDEST_MOVE))
             error = error if fitting < error < failing else math.sqrt(max(fitting, failing / 4) * failing)
-        self._trial(frontier.plan_of(self._selection(0)))
+        self._trial(_plan_of(self._selection(0)))
 
-    def _selection(self, squared_error: float) -> Selection:
+    def _selection(self, squared_error: float) -> dict[Layer, LayerCost]:
         """Time counts for more and more, until the plan is predicted to be fast enough."""
         for factor in _MORE_FOR_TIME:
-            found = frontier.cheapest_within(self._offers, partial(self._cost_of_offer, factor), squared_error)
-            if sum(offer.seconds for offer in found.values()) <= self._spare_seconds:
+            found = cheapest_within(
+                self._choices, partial(self._cost_of_choice, factor), attrgetter("squared_error"), squared_error
+            )
+            if sum(choice.seconds for choice in found.values()) <= self._spare_seconds:
                 break
         return found
 
@@ -193,12 +200,12 @@ class Search:
         size, time = size / self._quantizer.harness.original.size, added_seconds / self._float_seconds
         return time + _OTHER_AIM * size if self._quantizer.options.prefer == "speed" else size + _OTHER_AIM * time
 
-    def _cost_of_offer(self, time_factor: float, offer: Offer) -> float:
-        return self._cost(offer.bytes, time_factor * offer.seconds)
+    def _cost_of_choice(self, time_factor: float, choice: LayerCost) -> float:
+        return self._cost(choice.bytes, time_factor * choice.seconds)
 
     def _cheapest(self, trials: list[Trial]) -> Trial:
         if not self._is_auto:
-            return min(trials, key=lambda trial: sum(offer.bytes for offer in self._offers_in(trial)))
+            return min(trials, key=lambda trial: sum(choice.bytes for choice in self._choices_in(trial)))
         # Timing is dear, so it is spared for a trial that would lose even at the highest likely speed.
         best, *others = sorted(trials, key=lambda trial: trial.file.size)
         for trial in others:
@@ -215,15 +222,19 @@ class Search:
         return times[0].seconds if isinstance(times, list) else 1.0
 
     def _trial(self, plan: Plan) -> Trial:
-        if (key := tuple(plan.values())) not in self._trials:
-            self._progress(f"quantizing: plan {len(self._trials) + 1}")
-            file = self._destination.lower(self._quantizer.made(plan).model)
-            self._trials[key] = Trial(plan, file, self._quantizer, self._baseline)
-        return self._trials[key]
+        return self._trials[tuple(plan.values())]
+
+    def _built(self, precisions: tuple[Precision, ...]) -> Trial:
+        plan = dict(zip(self._quantizer.layers, precisions, strict=True))
+        return Trial(plan, self._device.lower(self._quantizer.made(plan).model), self._quantizer, self._baseline)
 
 
-def _nearest(offers: list[Offer], precision: Precision, has_weights: bool) -> Precision:
+def _plan_of(chosen: dict[Layer, LayerCost]) -> Plan:
+    return {layer: each.precision for layer, each in chosen.items()}
+
+
+def _nearest(choices: list[LayerCost], precision: Precision, has_weights: bool) -> Precision:
     """The first on the precision's ladder that makes the layer smaller."""
-    smaller = {offer.precision for offer in offers if offer.bytes < offers[-1].bytes}
+    smaller = {choice.precision for choice in choices if choice.bytes < choices[-1].bytes}
     wanted = ladder(precision if has_weights or precision in FOUR_BITS else Precision.FP16)
-    return next((each for each in wanted if each in smaller), offers[-1].precision)
+    return next((each for each in wanted if each in smaller), choices[-1].precision)

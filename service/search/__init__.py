@@ -1,0 +1,1 @@
+"""What the searches share. Tuning, mixed precision and arenas each supply their choices, costs and budgets."""
