@@ -1,6 +1,7 @@
 """Every request and answer of graphopt's HTTP API, as pydantic models."""
 
 from api_schemas.accelerator import AcceleratorReport, ClassicReport, Figure, HalfPrecision, OpAtFault
+from api_schemas.arena import Arena, StripedStage
 from api_schemas.catalog import Health, Problem, Readiness, RuleInfo, TargetInfo
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Change, ChangedOp, Diff, GraphNode, OpInfo, TensorInfo, Totals
@@ -19,6 +20,7 @@ from api_schemas.tuning import Choice, TuningRecipe
 __all__ = [
     "AcceleratorReport",
     "Alternative",
+    "Arena",
     "Callback",
     "Change",
     "ChangedOp",
@@ -74,6 +76,7 @@ __all__ = [
     "Stream",
     "StreamState",
     "StreamStep",
+    "StripedStage",
     "TargetInfo",
     "TensorInfo",
     "Totals",

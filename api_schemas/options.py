@@ -2,9 +2,19 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from api_schemas._base import Schema
+from api_schemas.size import Size
 
 
 def _split_commas(given: Any) -> Any:
@@ -45,6 +55,13 @@ def _check_stream(given: str) -> str:
     return given
 
 
+def _check_arena(given: Any) -> Any:
+    try:
+        return given if given in (None, "least") else TypeAdapter(Size).validate_python(given)
+    except ValidationError:
+        raise ValueError(f"{given!r} should be least, or a size such as 200KB, 256KiB or 1.5MB") from None
+
+
 PRECISIONS = ("int4_channels", "int4", "int8", "int16x8", "dynamic", "weights", "fp16", "float")
 
 
@@ -82,7 +99,7 @@ def _without_default(schema: dict[str, Any]) -> None:
 
 _OF_OUR_OWN_WORDS = (
     *("target", "devices", "pin", "npu", "gpu_backend", "shape", "input_format", "disable", "passes", "runtime"),
-    *("io", "custom_ops", "format", "quantize", "prefer", "precision", "require", "pool"),
+    *("io", "custom_ops", "format", "quantize", "prefer", "precision", "require", "pool", "arena"),
 )
 FILES = {
     "samples": "Real inputs to check and calibrate on: an .npz with an array for each input, or one input's .npy.",
@@ -304,6 +321,12 @@ class OptimizeOptions(InspectOptions):
         examples=[True],
         description="With `quantize`: let XNNPACK compute in fp16 on processors that have it, as most phones do. The "
         "report gives that error too, and the budgets hold for it.",
+    )
+    arena: Annotated[Literal["least"] | Annotated[Size, Field(gt=0)] | None, BeforeValidator(_check_arena)] = Field(
+        default=None,
+        examples=["200KB"],
+        description="For `micro` and `ethos-u`: compute the largest layers in stripes, with the same results, until "
+        "the arena is within this size. `least` takes the smallest that adds 15% of multiply-adds at most.",
     )
     verify: bool = Field(
         default=True,

@@ -4,6 +4,7 @@ from pydantic import BeforeValidator, Field
 
 from api_schemas._base import Schema
 from api_schemas.accelerator import AcceleratorReport
+from api_schemas.arena import Arena
 from api_schemas.conversion import Conversion
 from api_schemas.diff import Diff, TensorInfo
 from api_schemas.finding import Finding, Grade
@@ -108,6 +109,7 @@ class Result(Schema):
     verification: Verification
     accelerator: AcceleratorReport | None = Field(default=None, description="For every target but `cpu`.")
     placement: Placement | None = Field(default=None, description="With `devices`.")
+    arena: Arena | None = Field(default=None, description="For `micro` and `ethos-u`, if their runtime was asked.")
     stream: Stream | None = Field(default=None, description="With `stream`: how the app calls the result.")
     quantization: Quantization | None = Field(default=None, description="With `quantize`.")
     grade: Grade | None = Field(

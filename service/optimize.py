@@ -33,7 +33,7 @@ from service.verify.inputs.samples import SampleFile
 
 _FOR_ONE_MODEL = (
     *("samples", "shape", "io", "take", "drop", "quantize", "tune", "devices"),
-    *("format", "pipeline", "input_format", "inputs", "outputs", "pool", "normalize", "stream"),
+    *("format", "pipeline", "input_format", "inputs", "outputs", "pool", "normalize", "stream", "arena"),
 )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from api_schemas import Choice, Quantization
 from service import targets
@@ -19,11 +20,19 @@ from service.placement.placer import Placer
 from service.rewrite import Context, driver
 from service.rewrite.context import EVERYWHERE, Opinion, no_objection
 from service.rewrite.journal import Journal, NearMiss
+from service.rules.schedule.stripes import compute_in_stripes, setting_for
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
 from service.targets.pipelines import FOR_OLD_RUNTIMES
 from service.targets.target import Target
 from service.verify.comparison import Check
+
+
+class Unstriped(NamedTuple):
+    """What a candidate with stripes would need without them."""
+
+    bytes: int
+    multiply_adds: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Candidate:
     """In seconds."""
     step_times: Mapping[int, float] = field(default_factory=dict)
     """For a streamed model, the seconds of one step, by its number of positions."""
+    without_stripes: Unstriped | None = None
     dropped: tuple[Dropped, ...] = ()
     """The rewrites that the check has had banned so far."""
     attempts: int = 0
@@ -108,7 +118,7 @@ def _rewrite(source: Source, recipe: Recipe, model: Model) -> tuple[Journal, boo
     """The flag says whether every rewrite holds at any size."""
 
     def chosen_stages() -> Iterator[driver.Stage]:
-        for more in (partial(_old_runtime_stages, model), _fp16_stages, _companion_stages, _chosen_stages):
+        for more in (partial(_old_runtime_stages, model), _fp16_stages, _companion_stages, _chosen_stages, _stripes):
             for stage in more(source, recipe):
                 # These are about the sizes that the file declares.
                 resizing.assume_declared_sizes(model)
@@ -183,6 +193,16 @@ def _chosen_stages(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
             [targets.RULES[choice.rule]],
             replace(context, rejects=is_chosen, setting=choice.setting, lowering_bytes=math.inf),
         )
+
+
+def _stripes(source: Source, recipe: Recipe) -> Iterator[driver.Stage]:
+    for stage in recipe.stripes:
+
+        def ends_it(op: Op, last: int = stage.last) -> str | None:
+            return "it ends a stage" if op.id >= 0 and op.output.id == last else None
+
+        context = _context(source, recipe, _devices(recipe)[0])
+        yield [compute_in_stripes], replace(context, rejects=ends_it, setting=setting_for(stage))
 
 
 def _leading_context(source: Source, recipe: Recipe) -> Context:

@@ -7,6 +7,7 @@ from service.engine.request import Request
 from service.engine.source import Source
 from service.engine.steps.check import check
 from service.engine.steps.cut import cut
+from service.engine.steps.fit_arena import fit_arena
 from service.engine.steps.fit_fp16 import fit_fp16
 from service.engine.steps.fit_size import fit_size
 from service.engine.steps.interface import applied, change_interface
@@ -49,7 +50,7 @@ def _finished(request: Request, source: Source) -> Candidate:
 
 def _for_target(request: Request, source: Source) -> Candidate:
     candidate = build(source, Recipe.first(request, source))
-    for step in (fit_size, tune, repair, fit_fp16, check):
+    for step in (fit_size, tune, repair, fit_fp16, check, fit_arena):
         candidate = step(request, candidate)
     return candidate
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from api_schemas import Choice, DeviceProfile, TuningRecipe
 from service import targets
+from service.analysis.stripes import Stage
 from service.engine.request import Request
 from service.engine.source import Source
 from service.ir.graph import Model
@@ -56,6 +57,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     fp16_repairs: tuple[str, ...] = ()
     choices: tuple[Choice, ...] = ()
     """The alternatives that tuning chose. They are applied after all other rewrites but the safeguards."""
+    stripes: tuple[Stage, ...] = ()
     limit: int | None = None
     """Rewriting stops after this many rewrites."""
 

@@ -36,6 +36,7 @@ _CARRIED_OUT_BY = {
     "custom_ops": ("mediapipe_convolution",),
     "reround": ("affine_after_linear", "affine_before_linear"),
     "strip": ("strip_names",),
+    "arena": ("compute_in_stripes",),
 }
 """The options that only tell some rules to act, with those rules."""
 
@@ -54,8 +55,10 @@ def _require_rules_left_on(options: OptimizeOptions) -> None:
     disabled, given = rules_in(options.disable), options.model_dump(exclude_defaults=True)
     for name in (name for name in options.passes if rules_in([name]) <= disabled):
         raise InvalidOption(f"passes runs {name}, and disable leaves it out. Name it in only one of them.")
-    # `strip` adds its own rule to any passes.
-    running = (rules_in([*options.passes, "strip_names"]) if options.passes else set(targets.RULES)) - disabled
+    # `strip` and `arena` add their own rules to any passes.
+    running = (
+        rules_in([*options.passes, "strip_names", "compute_in_stripes"]) if options.passes else set(targets.RULES)
+    ) - disabled
     for option, rules in _CARRIED_OUT_BY.items():
         if option in given and running.isdisjoint(rules):
             raise InvalidOption(
@@ -98,6 +101,8 @@ class Request:
                 "shape gives an input two different shapes, which only a GPU needs. Give it one; for cpu, ? leaves a "
                 "size free."
             )
+        if options.arena and (options.devices or not self.target.arena_rules):
+            raise InvalidOption("arena is about a microcontroller. Use target=micro or ethos-u, without devices.")
         if options.chunk and not options.stream:
             raise InvalidOption("chunk is about streaming. Add stream=INPUT:AXIS.")
         if len(set(options.chunk)) > 1 and not self.target.has_signatures:
@@ -190,7 +195,7 @@ class Request:
             "static": options.static and is_dynamic and not self.target.is_accelerator,
             "unroll": options.unroll and any(op.kind is Kind.WHILE for op in model.ops()),
             "custom_ops": options.custom_ops == "builtin" and model.custom_ops(),
-            **{name: getattr(options, name) for name in ("strip", "reround", "tune", "devices")},
+            **{name: getattr(options, name) for name in ("strip", "reround", "tune", "devices", "arena")},
         }
         return [name for name, needs in needs_an_edit.items() if needs]
 

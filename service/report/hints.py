@@ -8,6 +8,7 @@ from service.engine.alternatives import worth_trying
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
+from service.engine.steps.fit_arena import WORK_FOR_THE_LEAST
 from service.interface.names import output_names
 from service.interface.pin import sizes_text
 from service.interface.sizes.padding import shorter_length
@@ -19,8 +20,10 @@ from service.ir.releases import parse_release, release_text
 from service.ir.table import Trait
 from service.ir.text import printable
 from service.quantization.quantizer import MOST_SAMPLES
+from service.search.arenas import plans
 
 _LEAST_HEAD_SHARE = 0.2
+_LEAST_SAVING = 0.1
 
 
 def of_candidate(request: Request, source: Source, candidate: Candidate) -> list[Hint]:
@@ -30,6 +33,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate) -> list
     tuning = [Hint(option="tune=true", rewrites=dict(untried), sentence=f"tune=true would time {_listed(untried)}.")]
     return [
         *_padding(request, source),
+        *_stripes(request, candidate),
         *_near_misses(candidate),
         *(tuning if untried else []),
         *(() if options.stream or model.untouchable else _decoders(model)),
@@ -49,6 +53,20 @@ def _padding(request: Request, source: Source) -> Iterator[Hint]:
             rewrites={},
             sentence=f"No sample uses more than {found.longest} of the {found.frozen} positions. If the app's inputs "
             f"are no longer, {option} would spare {1 - found.work_left:.0%} of the multiply-adds.",
+        )
+
+
+def _stripes(request: Request, candidate: Candidate) -> Iterator[Hint]:
+    arena = candidate.diagnosis.answer.figures.get("arena_bytes") if candidate.diagnosis else None
+    if not arena or request.options.arena or request.options.devices or candidate.model.untouchable:
+        return
+    found = plans(candidate.model.graphs[0], WORK_FOR_THE_LEAST)
+    if (saved := (found[0].bytes - found[-1].bytes) / arena) >= _LEAST_SAVING:
+        yield Hint(
+            option="arena=least",
+            rewrites={},
+            sentence=f"By an estimate, arena=least would save {saved:.0%} of the arena, for "
+            f"{found[-1].extra_work:.0%} more multiply-adds.",
         )
 
 

@@ -16,7 +16,7 @@ from service.ir import dims
 from service.ir.graph import Model, Op, Value
 from service.ir.releases import DEFAULT_RUNTIME, parse_release
 from service.placement import plan
-from service.report import accelerator, hints, layers, streaming, summary, timing, verification
+from service.report import accelerator, arena, hints, layers, streaming, summary, timing, verification
 from service.report.diff import describe, nodes
 from service.runtimes.timing import Speed
 from service.sandbox import Failed
@@ -56,6 +56,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate, given_b
         accelerator=verdict,
         placement=plan.describe(model, request.devices, taken) if request.options.devices else None,
         quantization=candidate.quantization,
+        arena=arena.of_candidate(request, candidate),
         stream=streaming.of_candidate(candidate) if request.options.stream else None,
         warnings=list(dict.fromkeys([*_warnings(source, candidate, diff), *on_a_gpu])),
         hints=hints.of_candidate(request, source, candidate),

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from api_schemas import (
     AcceleratorReport,
+    Arena,
     Diff,
     Inspection,
     OpAtFault,
@@ -18,7 +19,8 @@ from service.report import layers, measurements, quantization
 from service.report.diff.render import totals_lines
 
 _MOST_KINDS, _MOST_PARTITIONS = 4, 12
-DEVICES, HINTS = "On devices", "More to gain"
+_BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 72
+DEVICES, HINTS, MEMORY = "On devices", "More to gain", "Memory along the ops"
 _STATUS = {
     "verified": "Every rewrite was checked on {runtime}.",
     "partial": "{unchecked_rewrites} of the rewrites could not be checked on {runtime}.",
@@ -122,7 +124,11 @@ def step_sentences(result: Result) -> list[str]:
     """What the steps that were asked for did."""
     return unsaid(
         result,
-        (step.sentence for step in (result.conversion, result.stream, result.quantization, result.placement) if step),
+        (
+            step.sentence
+            for step in (result.conversion, result.stream, result.quantization, result.arena, result.placement)
+            if step
+        ),
     )
 
 
@@ -185,6 +191,16 @@ def check_sentences(result: Result) -> list[str]:
     return unsaid(result, sentences)
 
 
+def _memory_lines(found: Arena | None) -> list[str]:
+    """Each bar is the highest of the ops that it stands for."""
+    if found is None or not any(found.in_use):
+        return []
+    step, highest = -(-len(found.in_use) // _MOST_BARS), max(found.in_use)
+    heights = (max(found.in_use[start : start + step]) for start in range(0, len(found.in_use), step))
+    bars = "".join(_BARS[height * (len(_BARS) - 1) // highest] for height in heights)
+    return [f"{bars}  up to {highest:,} bytes"]
+
+
 def notes(result: Result) -> dict[str, list[str]]:
     """What the caller should know, by heading."""
     check = result.verification
@@ -196,6 +212,7 @@ def notes(result: Result) -> dict[str, list[str]]:
         DEVICES: measurements.lines(result),
         **(quantization.notes(result.quantization) if result.quantization else {}),
         "Partitions": _partition_lines(result.placement) if result.placement else [],
+        MEMORY: _memory_lines(result.arena),
         layers.TIMES: layers.time_lines(result.layer_times),
         "Op resolver": [" ".join(calls)] if result.accelerator and (calls := result.accelerator.op_resolver) else [],
         "Dropped by the check": [f"{each.rule}: {each.reason}" for each in check.dropped],

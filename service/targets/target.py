@@ -62,6 +62,8 @@ class Target:
     """The rules that tuning may choose for an op, whatever `rejects` says of it."""
     fp16_repairs: Sequence[Rule] = ()
     """The rules that cost time, and so are applied only if the back end's numbers in fp16 need them."""
+    arena_rules: Sequence[Rule] = ()
+    """The rules that only the option `arena` applies."""
     precisions: Sequence[str] = ("int8", "dynamic", "weights", "fp16")
     """Those that quantizing may choose by itself beside float, for the ops that the target then takes."""
     backend: Backend | None = None
@@ -74,5 +76,5 @@ class Target:
     @property
     def rules(self) -> list[Rule]:
         later = [rules for rules, _ in self.companion.stages] if self.companion else []
-        stages = (*self.pipeline, self.fp16_repairs, *later, self.alternatives)
+        stages = (*self.pipeline, self.fp16_repairs, *later, self.alternatives, self.arena_rules)
         return list(dict.fromkeys(rule for stage in stages for rule in stage))

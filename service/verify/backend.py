@@ -125,6 +125,8 @@ class Backend(ABC):
     """Why it cannot be asked on a machine where it has no fingerprint, and the cure."""
     figure_labels: ClassVar[dict[str, str]] = {}
     """The figures that it counts itself. A back end that has any is also asked about the model as it came."""
+    arena_figure: ClassVar[str] = ""
+    """The figure that the option `arena` is about."""
     float_tolerance: ClassVar[float] = 2e-3
     quantized_tolerance: ClassVar[float] = measure.QUANTIZED_TOLERANCE
 
@@ -135,6 +137,10 @@ class Backend(ABC):
     @abstractmethod
     def ask(self, harness: Harness, file: ModelFile, as_given: Answer | None = None) -> Answer:
         """Compile or run the file. `as_given` is the answer for the model as it came."""
+
+    def measure(self, harness: Harness, file: ModelFile) -> Answer:
+        """An answer with the figures. Its numbers need not be judged."""
+        return self.ask(harness, file)
 
     def ask_in_fp16(self, harness: Harness, file: ModelFile) -> Fp16Answer | None:
         """There is no answer from a back end that does not compute in fp16."""

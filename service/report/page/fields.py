@@ -12,6 +12,7 @@ LABELS = {
     "max_error": "Largest error",
     "min_agreement": "Share of answers to keep",
     "prefer": "Aim for",
+    "arena": "RAM budget",
     "tune": "Tune it for this CPU",
     "samples": "Real inputs",
     "gpu_backend": "GPU back end",

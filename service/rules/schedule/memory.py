@@ -18,7 +18,7 @@ _PLAN_HEADER = struct.pack("<2i", 1, 0)
 
 def _largest_first(block: Block) -> tuple[int, ...]:
     """The runtime's own planner."""
-    return -block.size, -block.values[0].id
+    return -block.size, -next(iter(block.places)).id
 
 
 _PACKINGS: list[Callable[[Block], tuple[int, ...]]] = [
@@ -28,6 +28,8 @@ _PACKINGS: list[Callable[[Block], tuple[int, ...]]] = [
     lambda block: (block.first - block.last, -block.size),
     lambda block: (block.first,),
     lambda block: (-block.last,),
+    # Stripes fill a result from its start as they free their source from its start, so the result belongs below.
+    lambda block: (0, -block.last) if len(block.parts) > 2 else (1, -block.size),
 ]
 
 
@@ -37,7 +39,7 @@ def order_for_memory(model: Model) -> str | None:
     saved = 0
     for graph in (graph for graph in model.graphs if len(graph.ops) <= _MOST_OPS):
         order = arenas.frugal_order(graph)
-        old, new = (arenas.peak(arenas.blocks(graph, each, False)) for each in (graph.schedule(), order))
+        old, new = (arenas.peak(graph, each, shares=False) for each in (graph.schedule(), order))
         if new < old:
             graph.reorder(order)
             saved += old - new
@@ -57,7 +59,7 @@ def plan_memory(model: Model) -> str | None:
     best = min((arenas.first_fit(shared, key) for key in _PACKINGS), key=arenas.extent)
     if arenas.extent(best) >= min(usual, _LARGEST_OFFSET):
         return None
-    graph.offsets = {value: offset for block, offset in best.items() for value in block.values}
+    graph.offsets = {value: offset + at for block, offset in best.items() for value, at in block.places.items()}
     model.metadata = [entry for entry in model.metadata if entry[0] != MEMORY_PLAN]
     model.metadata.append((MEMORY_PLAN, Buffer(_PLAN_HEADER)))
     return f"Tensors take {arenas.extent(best):,} bytes, where the runtime would take {usual:,}."

@@ -8,6 +8,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.rules.lower import copies, gather, kernels, rank, substitutes
+from service.rules.schedule import stripes
 from service.rules.simplify import cleanup, fold
 from service.targets.ethos_u.backend import Vela
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
@@ -91,6 +92,7 @@ def for_npu(npu: str) -> Target:
         advice=_advice,
         is_accelerator=True,
         has_signatures=False,
+        arena_rules=[stripes.compute_in_stripes],
         precisions=("int8",),
         lowers_only_to_gain=True,
         max_rank=rank.RANK,

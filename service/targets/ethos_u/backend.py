@@ -49,6 +49,8 @@ class Vela(Backend):
         "sram_bytes": "SRAM bytes",
     }
 
+    arena_figure = "sram_bytes"
+
     def __init__(self, npu: str) -> None:
         self.npu = npu
 

@@ -19,7 +19,7 @@ from service.rules.lower import (
     substitutes,
     volumes,
 )
-from service.rules.schedule import memory
+from service.rules.schedule import memory, stripes
 from service.rules.simplify import cleanup, fold
 from service.targets.micro.backend import CUSTOM_KERNELS, MicroBackend
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
@@ -116,6 +116,7 @@ MICRO = Target(
     is_accelerator=True,
     is_host=True,
     has_signatures=False,
+    arena_rules=[stripes.compute_in_stripes],
     lowers_only_to_gain=True,
     max_rank=_HIGHEST_RANK,
     costs=DeviceCosts(op_us=10, multiply_adds_per_us=200, bytes_per_us=100, factors={"float": 4}),

@@ -1,6 +1,7 @@
 """Running a model on TFLite Micro's interpreter, built for this machine, and measuring its arena."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ from service.formats.tflite import ModelFile
 from service.ir.graph import Model, Op
 from service.ir.kinds import Kind
 from service.runtimes.micro import Micro
+from service.runtimes.protocol import Call
 from service.sandbox import Failed
 from service.verify import backend
 from service.verify.backend import Answer, Backend, State
@@ -19,7 +21,8 @@ from service.verify.subjects import Recording
 
 _SPARE_ARENA_BYTES = 8 << 20
 _LARGEST_ARENA_BYTES = (1 << 31) - 1
-_ARENA = re.compile(r"allocation total (\d+)")
+_ARENA = re.compile(r"allocation (total|head|tail) (\d+)")
+_FIGURES = {"total": "arena_bytes", "head": "tensor_bytes", "tail": "persistent_bytes"}
 _NODE = re.compile(r"Node (\S+) \(number (\d+)\w?\) failed to (\w+)")
 _UNREGISTERED = re.compile(r"(?:for builtin opcode '|registration from op code )(\w+)")
 _SOURCE_PLACE = re.compile(r"^\S+\.(?:cc|h)(?::\d+)? ")
@@ -49,6 +52,7 @@ class MicroBackend(Backend):
     success = "The whole model runs on TFLite Micro, with the same numbers."
     missing = f"it needs {extras.how_to_install('micro')}"
     figure_labels: ClassVar = {"arena_bytes": "Arena bytes"}
+    arena_figure = "arena_bytes"
 
     def fingerprint(self) -> str | None:
         return Micro().fingerprint()
@@ -62,29 +66,39 @@ class MicroBackend(Backend):
         chosen = backend.varied_feeds(harness)
         expected = backend.on_the_cpu(harness, main, chosen, by_signature=False)
         calls = harness.inputs.calls(main.model, chosen) if isinstance(expected, Failed) else expected.calls
-        computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
-        runtime = Micro(
-            min(2 * computed + file.size + _SPARE_ARENA_BYTES, _LARGEST_ARENA_BYTES), len(model.graphs[0].outputs)
-        )
-        run = harness.runner.run(runtime, file.path, calls, backend.time_limit(harness))
-        if isinstance(run, Failed):
-            return Answer.cut_short(run) if run.hit_limit else _failure(model, run)
-        figures = {"arena_bytes": int(arena[1])} if (arena := _ARENA.search(run.log)) else {}
-        answer = Answer(
-            State.RIGHT,
-            outputs=run.outputs,
-            figures=figures,
-            cost=tuple(figures.values()),
-            op_resolver=sorted({f"Add{_registration(op)}()" for op in model.ops()}),
-        )
+        answer = _run(harness, file, calls)
+        if answer.state is not State.RIGHT:
+            return answer
         if isinstance(expected, Failed):
             # Where only TFLite Micro runs a model, the model as it came sets the right numbers.
             if as_given is None or len(as_given.outputs) != len(calls):
                 return replace(
                     answer, doubt=f"there is nothing to compare with, as LiteRT does not run it: {expected.reason}"
                 )
-            expected = Recording.of(runtime.name, harness.runner, calls, as_given.outputs)
-        return answer.judged(expected, runtime.name, run.outputs, Differences.at_outputs(main.model, self._band(file)))
+            expected = Recording.of(Micro.name, harness.runner, calls, as_given.outputs)
+        return answer.judged(expected, Micro.name, answer.outputs, Differences.at_outputs(main.model, self._band(file)))
+
+    def measure(self, harness: Harness, file: ModelFile) -> Answer:
+        return _run(harness, file, [])
+
+
+def _run(harness: Harness, file: ModelFile, calls: Sequence[Call]) -> Answer:
+    model = file.model
+    computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
+    runtime = Micro(
+        min(2 * computed + file.size + _SPARE_ARENA_BYTES, _LARGEST_ARENA_BYTES), len(model.graphs[0].outputs)
+    )
+    run = harness.runner.run(runtime, file.path, calls, backend.time_limit(harness))
+    if isinstance(run, Failed):
+        return Answer.cut_short(run) if run.hit_limit else _failure(model, run)
+    figures = {_FIGURES[name]: int(count) for name, count in _ARENA.findall(run.log)}
+    return Answer(
+        State.RIGHT,
+        outputs=run.outputs,
+        figures=figures,
+        cost=(figures["arena_bytes"],) if figures else (),
+        op_resolver=sorted({f"Add{_registration(op)}()" for op in model.ops()}),
+    )
 
 
 def _failure(model: Model, outcome: Failed) -> Answer:
