@@ -1,5 +1,6 @@
 """Calibration: splitting the samples, and running the float model on them for histograms and rows of inputs."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -163,17 +164,25 @@ class Window(NamedTuple):
     taps: tuple[int, ...] = ()
     dilations: tuple[int, ...] = ()
     is_padded: bool = False
+    is_depthwise: bool = False
+    """Each channel then reads only its own columns, so a few rows tell enough."""
 
     @staticmethod
     def of(op: Op) -> "Window | None":
         shape = dims.example(op.inputs[1].shape)
         if op.kind is Kind.FULLY_CONNECTED:
             return Window(op.input.id, shape[1])
-        if op.kind is not Kind.CONV_2D or is_grouped(op):
+        is_depthwise = op.kind is Kind.DEPTHWISE_CONV_2D and op.input.shape[-1] == shape[-1]
+        if not is_depthwise and (op.kind is not Kind.CONV_2D or is_grouped(op)):
             return None
         dilations = op.options["dilation_h_factor"] or 1, op.options["dilation_w_factor"] or 1
         depth = op.inputs[1].size // shape[0]
-        return Window(op.input.id, depth, shape[1:3], dilations, op.options["padding"] == Padding.SAME)
+        return Window(op.input.id, depth, shape[1:3], dilations, op.options["padding"] == Padding.SAME, is_depthwise)
+
+    @property
+    def share(self) -> float:
+        """Of the usual number of rows, that which it gets."""
+        return 1 / 8 if self.is_depthwise else 1
 
     def rows(self, array: Array, mask: Array | None, most: int, random: np.random.Generator) -> Array:
         """Up to `most` rows, drawn at random from the positions that are not padding."""
@@ -217,7 +226,7 @@ def observe(
     """Run a form of the harness's original with these tensors, and the inputs of these products, as its outputs."""
     found = Observations()
     windows = {window: op.input for op in products if (window := Window.of(op))}
-    most_rows = min(_MOST_ROWS, _ROW_BYTES // (4 * sum(window.depth for window in windows) or 1))
+    most_rows = min(_MOST_ROWS, _ROW_BYTES // int(4 * sum(window.depth * window.share for window in windows) or 1))
     for graph in model.entries():
         wanted = {*tensors, *windows.values()}
         computed = [value for value in graph.values() if value in wanted and value.buffer is None]
@@ -265,7 +274,7 @@ def _observed(
                 if value.id in found.histograms:
                     found.histograms[value.id].add(array)
                 for window in (window for window in drawn if window.tensor == value.id):
-                    drawn[window].append(window.rows(array, mask, -(-most // len(group)), random))
+                    drawn[window].append(window.rows(array, mask, math.ceil(most * window.share / len(group)), random))
         rows |= {window: np.concatenate(own) for window, own in drawn.items() if any(map(len, own))}
     return found
 

@@ -113,6 +113,22 @@ def rounded(matrix: Array, scales: Array, grid: Grid, feedback: Feedback | None)
     return np.asarray(steps[np.argsort(feedback.order)].T)
 
 
+def rounded_by_channel(matrix: Array, scales: Array, taps: Array) -> Array:
+    """As `rounded`, where each row has inputs of its own. `taps` is [samples, columns, rows], less its mean.
+
+    An edge detector's weights sum to nothing. Rounded one by one they no longer do, and it answers to brightness.
+    """
+    covariances = np.einsum("nac,nbc->cab", taps, taps, dtype=np.float64) / len(taps)
+    damping = _DAMPING / 10 * np.trace(covariances, axis1=1, axis2=2) / taps.shape[1] + 1e-30
+    lower = np.linalg.cholesky(covariances + damping[:, None, None] * np.eye(taps.shape[1]))
+    steps, errors = np.empty(matrix.shape, np.int8), np.zeros(matrix.shape)
+    for at in reversed(range(matrix.shape[1])):
+        wanted = matrix[:, at] + (lower[:, :, at] * errors).sum(1) / lower[:, at, at]
+        steps[:, at] = np.rint(wanted / scales[:, 0]).clip(*Grid(8).limits)
+        errors[:, at] = matrix[:, at] - steps[:, at] * scales[:, 0]
+    return steps
+
+
 class Balance(NamedTuple):
     """An exact change of form that makes weights easier to round: they are stored as `(W - centre) * factors`."""
 
@@ -179,7 +195,7 @@ class Compressor:
             rows = self._deviations if self.layer.depth <= _MOST_DEPTH_FOR_FEEDBACK else None
             feedback = None if rows is None else Feedback.of(rows)
             for key, precision in missing.items():
-                self._made[key] = self._compress(_grid(precision), self.balance(precision), feedback)
+                self._made[key] = self._depthwise or self._compress(_grid(precision), self.balance(precision), feedback)
 
     def balance(self, precision: Precision) -> Balance:
         # Integer activations have no room for the float ops that undo a balance.
@@ -212,19 +228,44 @@ class Compressor:
     def gain(self, balance: Balance | None = None) -> float:
         """The power that noise of power 1 in each input gives to one element of a product's result."""
         weights = (balance or Balance()).applied(self.layer.matrix[self._judged])
-        return float(np.square(weights, dtype=np.float64).sum(1).mean())
+        powers = np.square(weights, dtype=np.float64)
+        if (taps := self._taps(self._seen.fitting)) is not None:
+            # Zero is rounded exactly, and a dead channel's weights are often huge.
+            powers *= (taps[..., self._judged] != 0).mean(0).T
+        return float(powers.sum(1).mean())
 
     def _power(self, reader: Reader, weights: Array, shift: Array | float = 0) -> float:
         squares = np.square(weights, dtype=np.float64)
         if reader.role is not Role.PRODUCT:
             return float(squares.mean())
+        if (taps := self._taps(self._seen.judging)) is not None:
+            errors = np.einsum("nac,ca->nc", taps[..., self._judged], weights) + shift
+            return _usual_mean(np.square(errors, dtype=np.float64).mean(1))
         if (rows := self._judging_rows(reader.op)) is not None:
             return _usual_mean(np.square(rows @ weights.T + shift, dtype=np.float64).mean(1))
         return float(squares.sum(1).mean()) * self._input_size(reader.op) ** 2
 
     def _judging_rows(self, op: Op) -> Array | None:
         window = Window.of(op)
-        return None if window is None else self._seen.judging.get(window, self._seen.fitting.get(window))
+        if window is None or window.is_depthwise:
+            return None
+        return self._seen.judging.get(window, self._seen.fitting.get(window))
+
+    def _taps(self, rows: dict[Window, Array]) -> Array | None:
+        """For a depthwise convolution: what each tap of each channel reads, in some samples."""
+        window = Window.of(self.layer.op) if len(self.layer.readers) == 1 and self.layer.products else None
+        if window is None or not window.is_depthwise or len(rows.get(window, ())) < _LEAST_ROWS:
+            return None
+        return rows[window].reshape(-1, self.layer.depth, self.layer.channels)
+
+    @cached_property
+    def _depthwise(self) -> Compressed | None:
+        taps, matrix, op = self._taps(self._seen.fitting), self.layer.matrix, self.layer.op
+        if taps is None or ((bias := linear_layers.bias_operand(op)) and bias.data is None):
+            return None
+        scales, means = scales_for(matrix, Grid(8), self._powers), taps.mean(0)
+        steps = rounded_by_channel(matrix, scales, taps - means)
+        return Compressed(Grid(8), steps, scales, Balance(), {op: ((matrix - steps * scales) * means.T).sum(1)})
 
     def _input_size(self, op: Op) -> float:
         histogram = self._seen.histograms.get(op.input.id)
@@ -241,7 +282,7 @@ class Compressor:
 
     def _fitting_rows(self, op: Op) -> Array | None:
         window = Window.of(op)
-        rows = None if window is None else self._seen.fitting.get(window)
+        rows = None if window is None or window.is_depthwise else self._seen.fitting.get(window)
         return rows if rows is not None and len(rows) >= _LEAST_ROWS else None
 
     def _mean_input(self, op: Op) -> Array | None:
