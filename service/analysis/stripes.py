@@ -68,7 +68,9 @@ def hull(a: range, b: range) -> range:
 
 
 def _cut_operands(op: Op, axis: int) -> dict[int, int] | None:
-    if not op.plain or op.graphs or not all(value.is_static for value in (*op.inputs, op.output)):
+    # A stripe reads a layer's weights and bias as they are, however oddly the file describes them.
+    is_layer = op.has(Trait.LINEAR) and not (op.defect or op.ordered or op.input.exotic or op.output.exotic)
+    if not (op.plain or is_layer) or op.graphs or not all(value.is_static for value in (*op.inputs, op.output)):
         return None
     if op.has(Trait.SLICES) or op.kind in _HOLD_THEIR_SIZES:
         return None

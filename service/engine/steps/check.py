@@ -7,7 +7,9 @@ from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Dropped
 from service.errors import InvalidOption
+from service.rewrite import Rule
 from service.rewrite.context import EVERYWHERE
+from service.rules.schedule.stripes import compute_in_stripes
 from service.verify.checks.checker import Checker
 from service.verify.comparison import Check
 
@@ -59,8 +61,12 @@ def _completed(found: Check, request: Request, candidate: Candidate, checker: Ch
 def _with_back_end(candidate: Candidate, found: Check) -> list[bool]:
     """A rewrite that LiteRT on the CPU ignores is checked only if the target's back end gave the right numbers."""
     agreed = candidate.diagnosis is not None and candidate.diagnosis.answer.has_right_numbers
-    flags = zip(candidate.journal.rewrites, found.rewrites_checked, strict=True)
-    return [agreed if rewrite.rule.is_ignored_by_litert else checked for rewrite, checked in flags]
+
+    def is_checked(rule: Rule, on_litert: bool) -> bool:
+        # Stripes are held against the same model without them on the back end too, which may run what LiteRT does not.
+        return agreed if rule.is_ignored_by_litert else on_litert or (agreed and rule is compute_in_stripes)
+
+    return list(map(is_checked, (rewrite.rule for rewrite in candidate.journal.rewrites), found.rewrites_checked))
 
 
 def _without_culprit(failing: Candidate, mismatch: str, checker: Checker) -> Candidate:

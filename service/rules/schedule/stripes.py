@@ -15,7 +15,7 @@ def setting_for(stage: Stage) -> str:
     return ":".join(map(str, stage))
 
 
-@lowering(Trait.PURE)
+@lowering(Trait.PURE, only_plain=False)
 def compute_in_stripes(op: Op, build: RuleBuilder) -> Outcome:
     """With `arena`, the ops with the largest tensors run on one stripe of rows after another, with the same results."""
     if not build.context.setting:
