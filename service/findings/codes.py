@@ -25,6 +25,7 @@ Code = Literal[
     "limit-hit",
     "quantization-error",
     "quantization-unmeasured",
+    "float-ops-left",
     "made-up-inputs",
     "budget-missed",
     "too-few-samples",

@@ -6,7 +6,7 @@ from api_schemas import Finding, Result
 from service.engine.build import Candidate
 from service.engine.request import Request
 from service.engine.source import Source
-from service.findings import accelerator, checking, grading, interface, quantization, speed
+from service.findings import accelerator, checking, grading, interface, micro, quantization, speed
 from service.findings.codes import finding
 from service.report import timing
 from service.report.bundle import Part
@@ -16,6 +16,7 @@ def of_run(result: Result, request: Request, source: Source, candidate: Candidat
     """Call this after the request's last native run."""
     yield from interface.of_run(result, request, source, candidate)
     yield from checking.of_run(result, request, candidate)
+    yield from micro.of_run(request, candidate)
     yield from of_result(result)
     yield from checking.of_limits(request.runner)
 

@@ -25,6 +25,7 @@ _NOT_FULL: set[Code] = {
     "accelerator-partial",
     "accelerator-unjudged",
     "fp16-unsafe",
+    "float-ops-left",
 }
 
 

@@ -92,7 +92,9 @@ class Activations:
     ranges: Ranges
     difficulties: Mapping[Value, Difficulty] = field(default_factory=dict)
     is_forced: bool = False
-    """Whether every op that can goes on integers, however hard that is, since the target has no floats."""
+    """Whether every op that can goes on integers, however hard that is."""
+    kept_float: Collection[Difficulty] = ()
+    """The exceptions to that."""
 
     @staticmethod
     def of(
@@ -126,8 +128,10 @@ class Activations:
         return ranges.step(self.ranges[value], self.dtype) ** 2 / 12 if value in self.ranges else 0
 
     def is_safe(self, op: Op) -> bool:
+        if self.is_forced:
+            return not any(self.difficulties.get(value) in self.kept_float for value in _floats(op))
         # Old releases lack a SUM on integers, or let it wrap around.
-        return self.is_forced or not (op.kind is Kind.SUM or any(value in self.difficulties for value in _floats(op)))
+        return not (op.kind is Kind.SUM or any(value in self.difficulties for value in _floats(op)))
 
     def following(self, model: Model, products: Collection[Op], pins: Mapping[Op, bool], from_inputs: bool) -> set[Op]:
         """The ops without weights that go on integers beside these products. `pins` has the last word on an op.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from service.analysis import arenas
 from service.formats.tflite import ModelFile
 from service.ir.cost import multiply_adds
 from service.ir.form import form
@@ -12,7 +13,7 @@ from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.releases import Release, oldest_runtime
 from service.quantization.layers import Layer, Plan, Reader
-from service.quantization.precision import FLOAT_ARITHMETIC, SEARCHED, STATIC, Device, Precision, ladder
+from service.quantization.precision import FLOAT_ARITHMETIC, RAM_OVER_FLASH, SEARCHED, STATIC, Device, Precision, ladder
 from service.quantization.quantizer import Quantizer
 from service.runtimes.litert import XNNPACK
 from service.runtimes.timing import Speed
@@ -113,7 +114,7 @@ class LayerCosts:
     def of_the_mode(self, layer: Layer) -> list[Precision]:
         """The layer's precisions, without integer activations if one scale proves too coarse for what follows."""
         own = self.precisions[layer]
-        if len(own) > 1 and own[0] in STATIC and self._device.has_floats and not self._quantizer.trained:
+        if len(own) > 1 and own[0] in STATIC and not self._device.wants_only_integers and not self._quantizer.trained:
             error, otherwise = (self.squared_error(layer, each) ** 0.5 for each in own[:2])
             if error > max(_UNSUITED_ERROR, _UNSUITED_FACTOR * otherwise):
                 return own[1:]
@@ -134,7 +135,14 @@ class LayerCosts:
 
     def _choice(self, layer: Layer, precision: Precision) -> LayerCost:
         size = max(self._build(layer, reader, precision).file.size for reader in layer.readers)
+        if self._device.aims_at_arena and precision not in STATIC:
+            size += RAM_OVER_FLASH * max(0, max(map(_float_bytes, layer.products), default=0) - self._peak_in_int8)
         return LayerCost(precision, size, self.squared_error(layer, precision))
+
+    @cached_property
+    def _peak_in_int8(self) -> int:
+        graph = self._quantizer.model.graphs[0]
+        return arenas.peak(graph, graph.schedule(), shares=True) // 4
 
     def _form(self, layer: Layer, reader: Reader, precision: Precision) -> _Form:
         return _Form(
@@ -180,6 +188,10 @@ class LayerCosts:
             for precision, key in forms.items():
                 found[precision] += self._seconds.get(key, 0)
         return found
+
+
+def _float_bytes(op: Op) -> int:
+    return sum(map(arenas.room, op.inputs + op.outputs))
 
 
 def _is_a_border(op: Op) -> bool:

@@ -126,8 +126,9 @@ def _notes(quantizer: Quantizer, plan: Plan, costs: LayerCosts | None) -> Iterat
     if not quantizer.has_ranges or not (quantizer.mode in STATIC or any(each in STATIC for each in plan.values())):
         return
     found = quantizer.unclipped
-    done = "They are on integers all the same, as the target has no floats" if found.is_forced else "They stay float"
     for difficulty, count in Counter(found.difficulties.values()).items():
+        is_forced = found.is_forced and difficulty not in found.kept_float
+        done = "They are on integers all the same, as the target needs" if is_forced else "They stay float"
         yield f"Tensors that {difficulty}: {count:,}. {done}."
     if Difficulty.PARTS in found.difficulties.values() and "quantize" in quantizer.options.io:
         yield "io=quantize gives each output one scale, also one that joins parts of different ranges."

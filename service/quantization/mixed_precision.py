@@ -207,14 +207,18 @@ class MixedPrecision:
         if not self._is_auto:
             return min(trials, key=lambda trial: sum(choice.bytes for choice in self._choices_in(trial)))
         # Timing is dear, so it is spared for a trial that would lose even at the highest likely speed.
-        best, *others = sorted(trials, key=lambda trial: trial.file.size)
+        best, *others = sorted(trials, key=lambda trial: self._device.size_of(trial.file))
         for trial in others:
-            if self._cost(trial.file.size, self._float_seconds / _MOST_SPEEDUP) < self._cost_of_trial(best):
+            if self._cost(self._device.size_of(trial.file), self._float_seconds / _MOST_SPEEDUP) < self._cost_of_trial(
+                best
+            ):
                 best = min(best, trial, key=self._cost_of_trial)
         return best
 
     def _cost_of_trial(self, trial: Trial) -> float:
-        return self._cost(trial.file.size, self._float_seconds / (trial.speed.ratio if trial.speed else 1))
+        return self._cost(
+            self._device.size_of(trial.file), self._float_seconds / (trial.speed.ratio if trial.speed else 1)
+        )
 
     @cached_property
     def _float_seconds(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from service.analysis import arenas
 from service.formats.tflite import ModelFile
 from service.ir.graph import Model
 from service.ir.releases import Release
@@ -33,6 +34,8 @@ FLOAT_ARITHMETIC = (Precision.WEIGHTS, Precision.FP16, Precision.FLOAT)
 SEARCHED = tuple(precision for precision in Precision if precision is not Precision.INT16X8)
 """What `auto` chooses from. A graph has one type of integer activations."""
 
+RAM_OVER_FLASH = 100
+"""The bytes of flash that one byte of arena is worth."""
 BLOCK = 32
 """How many weights share a scale in int4. XNNPACK takes multiples of this."""
 
@@ -53,7 +56,18 @@ class Device:
     precisions: Collection[str]
     """Those that are worth having there. A mode that the caller names is used in any case."""
     has_floats: bool
+    aims_at_arena: bool
+    """Whether RAM is what it lacks, so that a float tensor costs far more than float weights."""
     runtime: Release
     """The oldest LiteRT that the result must load on."""
     baseline: ModelFile | None
     """The caller's model, if times on this processor say something about the target."""
+
+    @property
+    def wants_only_integers(self) -> bool:
+        return self.aims_at_arena or not self.has_floats
+
+    def size_of(self, file: ModelFile) -> float:
+        """What a search makes as small as it can."""
+        graph = file.model.graphs[0]
+        return file.size + (RAM_OVER_FLASH * arenas.peak(graph, graph.schedule(), True) if self.aims_at_arena else 0)

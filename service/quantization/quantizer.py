@@ -18,12 +18,12 @@ from service.ir.text import printable, type_text
 from service.ir.types import DType
 from service.quantization import layers, sensitivity
 from service.quantization.accuracy import FloatReference, Measures, worst
-from service.quantization.activations import Activations
+from service.quantization.activations import Activations, Difficulty
 from service.quantization.assembly import Assembled, Assembly
 from service.quantization.calibration import Feeds, Observations, SampleSplit, observe
 from service.quantization.compression import Compressed, Compressor
 from service.quantization.layers import Layer, Plan, Reader, Role, layer_names, pins_of
-from service.quantization.precision import FLOAT_ARITHMETIC, STATIC, Precision, ladder
+from service.quantization.precision import FLOAT_ARITHMETIC, STATIC, Device, Precision, ladder
 from service.quantization.ranges import strip_trained_ranges
 from service.quantization.sensitivity import Probe
 from service.sandbox import Failed
@@ -61,10 +61,10 @@ def require_quantizable(model: Model, mode: str, samples: SampleFile | None) -> 
 
 
 class Quantizer:
-    """It quantizes the harness's original. `has_floats` is false for a target that computes on integers alone."""
+    """It quantizes the harness's original."""
 
-    def __init__(self, harness: Harness, options: OptimizeOptions, has_floats: bool) -> None:
-        self.harness, self.options, self._has_floats = harness, options, has_floats
+    def __init__(self, harness: Harness, options: OptimizeOptions, device: Device) -> None:
+        self.harness, self.options, self._device = harness, options, device
         self.mode = None if options.quantize == "auto" else Precision(str(options.quantize))
         """None for `auto`."""
         self.model = tflite.copy(harness.original.model)
@@ -133,7 +133,12 @@ class Quantizer:
 
     def _activations(self, clips: bool) -> Activations:
         histograms = self._observations.histograms if self.samples.fitting else {}
-        return Activations.of(self.model, histograms, self.trained, STATIC[self.static], not self._has_floats, clips)
+        found = Activations.of(
+            self.model, histograms, self.trained, STATIC[self.static], self._device.wants_only_integers, clips
+        )
+        # Integers ruin these whatever the layers' precisions are, so a search could not meet its budget.
+        is_free = self.mode is None and self._device.has_floats
+        return replace(found, kept_float=(Difficulty.NORM, Difficulty.MASK)) if is_free else found
 
     @cached_property
     def unclipped(self) -> Activations:

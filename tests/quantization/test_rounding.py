@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from api_schemas import OptimizeOptions
 from service.formats.tflite import ModelFile, read
+from service.ir.releases import LATEST
 from service.quantization import sensitivity
 from service.quantization.calibration import Histogram
 from service.quantization.compression import Feedback, Grid, rounded, scales_for
 from service.quantization.costs import LayerCost
-from service.quantization.precision import Precision
+from service.quantization.precision import Device, Precision
 from service.quantization.quantizer import Quantizer
 from service.runtimes.runner import Runner
 from service.search.knapsack import cheapest_within
@@ -82,7 +83,11 @@ def test_many_sensitivities_come_from_few_runs(g, saved, tmp_path):
     total = g.add_n(*(g.mul(layer(g, x, 64), float(weight)) for weight in weights))
     path, runner = saved(g.file(total)), Runner(MEMORY_BYTES)
     harness = Harness.of(runner, ModelFile(read(path), path), tmp_path)
-    quantizer = Quantizer(harness, OptimizeOptions(quantize="weights"), has_floats=True)
+    quantizer = Quantizer(
+        harness,
+        OptimizeOptions(quantize="weights"),
+        Device(lambda model: model, lambda op: None, (), True, False, LATEST, None),
+    )
     gains = quantizer.gains(dict.fromkeys(quantizer.layers, Precision.WEIGHTS))
     assert len(runner.record) <= sensitivity.RUNS + 2
     assert np.corrcoef(list(gains.values()), weights**2)[0, 1] > 0.8

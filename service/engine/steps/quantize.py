@@ -72,7 +72,7 @@ class _Step:
     @cached_property
     def quantizer(self) -> Quantizer:
         harness = self.request.harness_of(self.in_float.file, MOST_SAMPLES)
-        return Quantizer(harness, self.request.options, self.device.has_floats)
+        return Quantizer(harness, self.request.options, self.device)
 
     @cached_property
     def device(self) -> Device:
@@ -82,6 +82,7 @@ class _Step:
             lower=self._lowered,
             rejects=self._rejects,
             precisions=target.precisions,
+            aims_at_arena=target.is_host and bool(target.arena_rules),
             has_floats=not target.refuses(_float_sum()),
             runtime=runtime_for(options.runtime, self.given.model) if keeps_the_default else LATEST,
             baseline=None if target.is_accelerator or options.devices else self.given.file,
