@@ -244,7 +244,8 @@ class Graph:
         found = {}
         last_effect: list[Op] = []
         for op in sorted(self.ops, key=lambda op: (op.position, op.id)):
-            found[op] = [v.producer for v in op.inputs if v.producer and v.producer in self.ops and not v.variable]
+            read = (value for value in op.inputs if not (value.variable and op.ordered))
+            found[op] = [value.producer for value in read if value.producer and value.producer in self.ops]
             if op.ordered:
                 found[op] += last_effect
                 last_effect = [op]

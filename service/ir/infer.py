@@ -3,7 +3,7 @@
 from collections import Counter
 
 from service.errors import InvalidModel
-from service.ir import dims, fold
+from service.ir import dims, fold, lstm
 from service.ir.dims import Shape
 from service.ir.graph import ABSENT, Graph, Model, Op, Value
 from service.ir.kinds import Kind
@@ -192,7 +192,7 @@ class _Inference:
 
     def _op(self, op: Op) -> None:
         stateful = any(value.variable or value.dtype is DType.RESOURCE for value in op.inputs + op.outputs)
-        op.ordered = op.ordered or stateful or not op.has(Trait.PURE)
+        op.ordered = (op.ordered or stateful or not op.has(Trait.PURE)) and not lstm.starts_from_zeros(op)
         if not op.graphs:
             infer_op(op, self.may_be_resized)
             return

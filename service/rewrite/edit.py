@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from service.ir import dims
+from service.ir import dims, lstm
 from service.ir.builder import Builder, CannotBuild, new_ops
 from service.ir.graph import ABSENT, Declared, Graph, Model, Op, Value, reachable, redirect_producer, redirect_users
 from service.ir.table import Trait
@@ -65,7 +65,7 @@ class Edit:
         stack = [self.root, *(old.producer for old in self.replacements)]
         while stack:
             op = stack.pop()
-            if op is None or op in dying or (op.ordered and op is not self.root):
+            if op is None or op in dying or (op.ordered and op is not self.root and not lstm.is_a_reset(op)):
                 continue
             if all(value in self.replacements or unread(value) for value in op.outputs):
                 dying[op] = None
@@ -80,9 +80,12 @@ class Edit:
         offered = [*self.replacements.values(), *(value for op in self.added for value in op.inputs)]
         kept = {value.buffer for value in offered if value.buffer is not None}
         old = {value.buffer for op in self.removed for value in op.inputs}
-        old.update(value.buffer for graph in self._callees(self.removed) for value in graph.values())
+        inner = [value for graph in self._callees(self.removed) for value in graph.values()]
+        old.update(value.buffer for value in inner)
         new = {value.buffer for value in offered if _is_fresh(value) and value.buffer is not None} - old
-        freed = {value.buffer for value in self._unread if value.buffer is not None and not value.buffer.shared}
+        freed = {
+            value.buffer for value in (*self._unread, *inner) if value.buffer is not None and not value.buffer.shared
+        }
         return sum(map(len, new)) - sum(map(len, freed - kept))
 
     @staticmethod

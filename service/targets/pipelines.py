@@ -1,6 +1,6 @@
 """The lists of rules that targets share. Earlier rules get the first try at an op."""
 
-from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, old_kernels, spell, tables
+from service.rules.lower import flex, flex_lists, flex_windows, gather, kernels, lstm, old_kernels, spell, tables
 from service.rules.schedule import aliasing
 from service.rules.simplify import (
     activation,
@@ -148,6 +148,8 @@ FOR_OLD_RUNTIMES = [
     old_kernels.sum_by_mean,
     control.inline_composite,
 ]
+
+FUSED_LSTMS = [lstm.fuse_lstm_loop, lstm.fuse_unrolled_lstm]
 
 LAST = [aliasing.copy_before_overwrite]
 

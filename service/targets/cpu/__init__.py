@@ -5,12 +5,13 @@ They decide for every processor at once. With `tune`, each of their choices is t
 
 from api_schemas import DeviceCosts
 from api_schemas.options import PRECISIONS
-from service.ir import dims
+from service.ir import dims, lstm
 from service.ir.graph import Op
 from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.types import DType
 from service.rules.lower import copies, gather, kernels, products, spell, volumes, winograd
+from service.rules.lower.lstm import fuse_lstm_loop
 from service.rules.simplify import quantization
 from service.targets.cpu import xnnpack
 from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
@@ -20,10 +21,12 @@ from service.targets.target import Target
 _SMALL = 256
 _CHEAP_TO_COPY = 4096
 _MANY_ROWS = 512
+_SMALL_STATE = 32
 _SLOW_ANYWHERE = (Kind.BROADCAST_TO, Kind.CONV_3D, Kind.TRANSPOSE_CONV, Kind.PADV2, Kind.LOG_SOFTMAX, Kind.SOFTMAX)
 _ONLY_WHEN_SMALL = (Kind.LOG_SOFTMAX, Kind.L2_NORMALIZATION)
 
 FASTER_FORMS = [
+    fuse_lstm_loop,
     quantization.int32_accumulator,
     kernels.depthwise_of_one_channel,
     kernels.depthwise_in_pieces,
@@ -91,6 +94,11 @@ def _is_slow(op: Op) -> str | None:
 
 
 def _is_undelegated(op: Op) -> str | None:
+    if lstm.is_a_reset(op):
+        return None
+    if lstm.starts_from_zeros(op):
+        is_small = op.inputs[lstm.STATES][0].size <= _SMALL_STATE
+        return None if is_small else "for so many units, a loop over XNNPACK's kernels is faster"
     if op.graphs or (op.kind in _ONLY_WHEN_SMALL and op.output.size < _SMALL) or xnnpack.takes(op):
         return None
     # XNNPACK takes nothing of other types, so there is no partition to split.

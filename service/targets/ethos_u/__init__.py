@@ -11,7 +11,7 @@ from service.rules.lower import copies, gather, kernels, rank, substitutes
 from service.rules.schedule import stripes
 from service.rules.simplify import cleanup, fold
 from service.targets.ethos_u.backend import Vela
-from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
+from service.targets.pipelines import FOR_OLD_RUNTIMES, FUSED_LSTMS, LAST, SIMPLIFY
 from service.targets.target import Advice, Target
 
 _ON_EVERY_NPU = """
@@ -28,6 +28,7 @@ REDUCE_ANY SCATTER_ND SELECT SELECT_V2
 _RESIZE_FACTORS = (2, 4, 8)
 
 LOWERINGS = [
+    *FUSED_LSTMS,
     cleanup.settled_sizes,
     fold.store_densely,
     fold.fold_at_any_size,

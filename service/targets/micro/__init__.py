@@ -22,7 +22,7 @@ from service.rules.lower import (
 from service.rules.schedule import memory, stripes
 from service.rules.simplify import cleanup, fold
 from service.targets.micro.backend import CUSTOM_KERNELS, MicroBackend
-from service.targets.pipelines import FOR_OLD_RUNTIMES, LAST, SIMPLIFY
+from service.targets.pipelines import FOR_OLD_RUNTIMES, FUSED_LSTMS, LAST, SIMPLIFY
 from service.targets.target import Advice, Target
 
 _NAMES = """
@@ -42,6 +42,7 @@ _CAST_FROM = (DType.INT8, DType.INT16, DType.INT32, DType.UINT32, DType.FLOAT32,
 _HIGHEST_RANK = 5
 
 LOWERINGS = [
+    *FUSED_LSTMS,
     cleanup.settled_sizes,
     fold.store_densely,
     fold.fold_at_any_size,

@@ -84,6 +84,9 @@ class MicroBackend(Backend):
 
 def _run(harness: Harness, file: ModelFile, calls: Sequence[Call]) -> Answer:
     model = file.model
+    if any(op.kind is Kind.SLICE and not op.output.is_static for graph in model.graphs[1:] for op in graph.ops):
+        # It resizes no tensor, and so writes past their ends. Such a loop may never return.
+        return Answer(State.UNASKED, "a loop or a branch has a SLICE whose size changes")
     computed = sum(value.nbytes for graph in model.graphs for value in graph.values() if value.buffer is None)
     runtime = Micro(
         min(2 * computed + file.size + _SPARE_ARENA_BYTES, _LARGEST_ARENA_BYTES), len(model.graphs[0].outputs)
