@@ -21,7 +21,7 @@ from service.errors import InvalidOption
 from service.interface import steps
 from service.ir.releases import release_text
 from service.quantization.quantizer import require_quantizable
-from service.targets.pipelines import BEFORE_QUANTIZING
+from service.targets.pipelines import BEFORE_QUANTIZING, FUSED_LSTMS
 
 
 def optimized(request: Request, given: Source, original: Original | None = None) -> Candidate:
@@ -61,7 +61,8 @@ def _quantized(request: Request, given: Source, source: Source) -> Candidate:
         request = request.with_options(runtime=release_text(runtime_for("keep", source.model)))
     # What an accelerator has against float ops says nothing about their quantized forms.
     lowering = "none" if request.target.is_accelerator else "all"
-    stages = stage_names([BEFORE_QUANTIZING])
+    fusions = FUSED_LSTMS if request.target.arena_rules and not request.options.stream else []
+    stages = stage_names([BEFORE_QUANTIZING, *([[*fusions, *BEFORE_QUANTIZING]] if fusions else [])])
     recipe = Recipe.first(request, source).changed(stages=stages, lowering=lowering, suits_companion=False)
     rewritten = check(request, fit_size(request, build(source, recipe)))
     return quantize(request, given, rewritten, _finished)

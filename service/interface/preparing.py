@@ -11,8 +11,8 @@ from service.ir.kinds import Kind
 from service.ir.releases import Release
 from service.ir.table import Trait
 from service.rewrite import Context, Rule, driver
-from service.rules.lower import gather, old_kernels
-from service.rules.simplify import cleanup, control, convolution, fold, norms, reductions
+from service.rules.lower import gather, lstm, old_kernels
+from service.rules.simplify import cleanup, control, convolution, fold, joins, matmul, movement, norms, pack, reductions
 
 
 def _run(model: Model, rules: Sequence[Rule], is_in_the_way: Callable[[Op], bool]) -> None:
@@ -40,6 +40,16 @@ def to_follow_axes(model: Model) -> None:
 def to_stream(model: Model) -> None:
     """All sizes are fixed by now, so none need be computed."""
     _run(model, [fold.fold_constants, cleanup.settled_sizes, cleanup.no_op], lambda op: op.kind is Kind.SHAPE)
+    # An LSTM is followed as one op, whose outputs must be joined again.
+    fusing = [control.update_in_place, matmul.constant_matmul, lstm.fuse_lstm_loop, lstm.fuse_unrolled_lstm]
+    joining = [
+        cleanup.no_op,
+        movement.movement_chain,
+        joins.adjacent_slices,
+        pack.pack_of_unpack,
+        pack.concatenation_of_unpack,
+    ]
+    _run(model, [*fusing, *joining], lambda op: False)
     to_follow_axes(model)
 
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from service.analysis.matching import is_float, squared
+from service.ir import lstm
 from service.ir.graph import Graph, Model, Op, Value
 from service.ir.kinds import Kind
 from service.ir.table import Trait
@@ -94,7 +95,7 @@ class Activations:
     is_forced: bool = False
     """Whether every op that can goes on integers, however hard that is."""
     kept_float: Collection[Difficulty] = ()
-    """The exceptions to that."""
+    """The exceptions to that. With any, an op without weights goes on integers only beside others."""
 
     @staticmethod
     def of(
@@ -138,7 +139,7 @@ class Activations:
 
         With `from_inputs`, the model's inputs count as integers.
         """
-        chosen = set(products)
+        chosen, takes_all = set(products), self.is_forced and not self.kept_float
 
         def is_integer(value: Value) -> bool:
             return value.producer in chosen if value.producer else from_inputs
@@ -148,7 +149,7 @@ class Activations:
             for op in able:
                 sources = [is_integer(value) for value in _computed(op)]
                 is_fed = any(sources) if ranges.keeps_scale(op) else all(sources)
-                if is_fed or op in pins or (self.is_forced and (products or from_inputs)):
+                if is_fed or op in pins or (takes_all and (products or from_inputs)):
                     chosen.add(op)
             for op in reversed(able):
                 readers = {user for value in op.outputs for user in value.users}
@@ -157,6 +158,8 @@ class Activations:
         return chosen.difference(products)
 
     def _can_follow(self, op: Op) -> bool:
+        if lstm.starts_from_zeros(op):
+            return self.dtype is DType.INT8 and is_float(op.output) and op.inputs[0] in self.ranges
         if not (op.plain and op.inputs and not op.graphs and _computed(op) and self.has_ranges(op)):
             return False
         if op.kind is Kind.BATCH_MATMUL:

@@ -9,8 +9,10 @@ import numpy as np
 from service.analysis import linear_layers
 from service.analysis.matching import Interval, is_float
 from service.formats import tflite
-from service.formats.tflite.extras import BlockScales, blockwise
+from service.formats.tflite.extras import BlockScales, OpExtras, blockwise
+from service.formats.tflite.schema import options_table_of
 from service.interface.forms import quantized
+from service.ir import dims, lstm
 from service.ir.builder import Builder, new_ops
 from service.ir.graph import ABSENT, Graph, Model, Op, Value, redirect_producer, redirect_users
 from service.ir.kinds import Kind
@@ -27,6 +29,7 @@ from service.rewrite.journal import Rewrite
 
 _FLOAT = Value(DType.FLOAT32)
 _HUGE = 1e30
+_LARGEST_CELL = 32
 # A bias of more steps could overflow together with the sum of products.
 _MOST_BIAS_STEPS = 2.0**30
 _build = Builder()
@@ -52,6 +55,24 @@ class OnIntegers:
         operands.append(_build.constant(np.round(bias / scales), wide, Quant.of(scales)))
         return self._results(op, op.kind, operands, self.type_of(op.output))
 
+    def recurrent(self, op: Op) -> list[Value]:
+        """The results of a fused LSTM, whose cell has 16 bits."""
+        source = self.integer(op.inputs[0])
+        weights = [_symmetric(value) for value in op.inputs[lstm.WEIGHTS]]
+        biases = []
+        for bias, of_input in zip(op.inputs[lstm.BIASES], weights, strict=False):
+            assert source.quant and of_input.quant and bias.data is not None
+            scale = source.quant.scales[0] * of_input.quant.scales[0]
+            steps = np.round(bias.data / scale).clip(-_MOST_BIAS_STEPS, _MOST_BIAS_STEPS)
+            biases.append(_build.constant(steps, DType.INT32, Quant.of(scale)))
+        # Each step adds at most 1 to the cell, and the kernels need a power of two.
+        time_major = bool(op.options["time_major"])
+        largest_cell = min(1 << dims.example(source.shape)[not time_major].bit_length(), _LARGEST_CELL)
+        made = lstm.fused(source, weights, biases, Value(DType.INT16, quant=Quant.of(largest_cell / 2**15)), time_major)
+        inner = [*(Value(DType.FLOAT32, (0,)) for _ in range(4)), Value(DType.INT8, (0,), lstm.HIDDEN)]
+        made.extras = OpExtras(made.kind, options_table_of(made.kind), intermediates=tuple(inner))
+        return [dequantized(made.output)]
+
     def other(self, op: Op) -> list[Value]:
         """The results of an op without weights, or of a BATCH_MATMUL."""
         like, options = self.type_of(op.output), {}
@@ -65,10 +86,9 @@ class OnIntegers:
         shared = like if ranges.keeps_scale(op) else None
         integers = {value: self.integer(value, shared) for value in op.inputs if is_float(value)}
         operands = [integers.get(value, value) for value in op.inputs]
-        if op.kind is Kind.BATCH_MATMUL and (weights := op.inputs[1].data) is not None:
+        if op.kind is Kind.BATCH_MATMUL and op.inputs[1].data is not None:
             # Its kernel reads one scale and no zero point.
-            symmetric = Value(DType.INT8, quant=Quant.of(max(np.abs(weights).max(), 1e-9) / 127))
-            operands[1] = _constant(weights, symmetric) if self._dtype is DType.INT8 else operands[1]
+            operands[1] = _symmetric(op.inputs[1]) if self._dtype is DType.INT8 else operands[1]
         if op.kind is Kind.SQUARE:
             return self._results(op, Kind.MUL, operands * 2, like)
         return self._results(op, op.kind, operands, like, **options)
@@ -96,6 +116,11 @@ class OnIntegers:
 
 def dequantized(value: Value) -> Value:
     return _build.op(Kind.DEQUANTIZE, value, like=_FLOAT)
+
+
+def _symmetric(weights: Value) -> Value:
+    assert weights.data is not None
+    return _constant(weights.data, Value(DType.INT8, quant=Quant.of(max(largest(weights), 1e-9) / 127)))
 
 
 def _constant(data: Array, like: Value) -> Value:
@@ -227,6 +252,8 @@ class Assembly:
                 layer = layers[original]
                 shift = self._compressed(layer, plan[layer]).bias_shifts.get(original)
                 results = integers.layer(op, self._stored(layer, plan[layer]).tensor(), shift)
+            elif lstm.starts_from_zeros(op):
+                results = integers.recurrent(op)
             else:
                 results = integers.other(op)
             steps = [result.producer.input for result in results if result.producer]

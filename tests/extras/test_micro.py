@@ -1,8 +1,14 @@
+import re
+
 import pytest
 
+from service.errors import RequirementNotMet
 from tests.conftest import need_extra
 from tests.graphs import int8, kinds
+from tests.interface.calls import normal
 from tests.interface.sources import decoder, exported
+from tests.rules.test_lstm import looped, stacked
+from tests.rules.test_stripes import bottleneck
 
 
 @pytest.fixture(autouse=True)
@@ -81,3 +87,41 @@ def test_a_shared_model_that_cannot_run_is_told_why(shared, result_of):
 def test_a_streamed_decoder_runs(result_of):
     result = result_of(exported(decoder, 1, 12, 4, 2), target="micro", stream="input_ids:1", require="full")
     assert result.accelerator.verdict == "right"
+
+
+def test_the_least_arena_has_the_same_bits_for_a_little_more_work(g, result_of):
+    plain = result_of(data := g.file(bottleneck(g)), target="micro")
+    assert "arena=least" in [hint.option for hint in plain.hints]
+    least = result_of(data, target="micro", arena="least", require="full,verified").arena
+    assert least.bytes < 0.7 * plain.arena.bytes == 0.7 * least.without_stripes
+    assert least.bytes == least.tensor_bytes + least.persistent_bytes
+    assert 0 < least.extra_multiply_adds <= 0.15
+    assert max(least.in_use) <= least.tensor_bytes
+
+
+def test_a_budget_is_met_with_the_least_work_or_refused_with_the_least_that_can_be(g, result_of):
+    data = g.file(bottleneck(g))
+    with pytest.raises(RequirementNotMet, match="The least that can is") as refusal:
+        result_of(data, target="micro", arena="2KB")
+    least = int(re.findall(r"arena=(\d+)", str(refusal.value))[-1])
+    tight, loose, ample = (result_of(data, target="micro", arena=size).arena for size in (least, least * 5 // 4, "1MB"))
+    assert tight.bytes <= least
+    assert loose.bytes <= least * 5 // 4
+    assert 0 == ample.extra_multiply_adds < loose.extra_multiply_adds <= tight.extra_multiply_adds
+
+
+def test_int8_leaves_no_floats_and_other_modes_say_that_they_are_of_no_use(g, result_of):
+    x = g.input(1, 16, 16, 3)
+    data, samples = g.file(g.conv(g.relu(g.conv(x, 16)), 4)), {x.name: normal(16, *x.shape)}
+    for mode in ("int8", "auto"):
+        assert result_of(data, samples, target="micro", quantize=mode, require="full").arena.tensor_bytes < 8000
+    with pytest.raises(RequirementNotMet, match="fp16 is of no use"):
+        result_of(data, target="micro", quantize="fp16", require="full")
+
+
+@pytest.mark.parametrize("options", [{}, {"quantize": "int8"}])
+def test_fused_lstms_run(g, options, result_of):
+    data = g.file(stacked(g, looped))
+    result = result_of(data, {g.inputs[0].name: normal(16, *g.inputs[0].shape)}, target="micro", **options)
+    assert result.accelerator.verdict == "right"
+    assert "AddUnidirectionalSequenceLSTM()" in result.accelerator.op_resolver

@@ -7,7 +7,7 @@ import onnx
 from api_schemas import InspectOptions
 from service import targets
 from service.analysis.subgraphs import assembled
-from service.convert.onnx import control
+from service.convert.onnx import control, loading
 from service.convert.onnx.emit import FLOAT, cast
 from service.convert.onnx.node import element_type
 from service.convert.onnx.walk import Scope, Walk, graph_inputs
@@ -26,6 +26,7 @@ from service.rules.lower.flex import flex_function, flex_gelu
 from service.rules.lower.old_kernels import within_old_ranks
 from service.rules.simplify.cleanup import dead_code
 
+_MOST_UNROLLED, _ALWAYS_UNROLLED, _BYTES_OF_A_STEP = 128, 4, 1500
 _STORED_SIZES = (1, 64, 1024, 16384)
 _NO_NAMES = ("?", "*", "-1", "none", "unk", "unknown", "dynamic")
 
@@ -83,9 +84,20 @@ def _advice_on_sizes(inputs: list[Value]) -> str:
     return ""
 
 
+def _most_unrolled(source: onnx.ModelProto, options: InspectOptions) -> int:
+    """No GPU or NPU runs a loop, and on a microcontroller each op takes RAM. For a CPU the file may grow a little."""
+    target = targets.devices_for(options)[0]
+    if options.unroll or not target.is_host:
+        return _MOST_UNROLLED
+    if target.is_accelerator:
+        return 1
+    count = sum(node.op_type in ("RNN", "GRU", "LSTM", "Scan") for node in loading.nodes(source.graph))
+    return min(max(source.ByteSize() // (10 * _BYTES_OF_A_STEP * max(count, 1)), _ALWAYS_UNROLLED), _MOST_UNROLLED)
+
+
 def to_model(source: onnx.ModelProto, folder: Path, options: InspectOptions, every_tensor: bool = False) -> Model:
     """`folder` has its external data. With `every_tensor`, the outputs are all that the main graph's nodes compute."""
-    walk, graph = Walk(source, folder), source.graph
+    walk, graph = Walk(source, folder, _most_unrolled(source, options)), source.graph
     inputs = _inputs(graph, options)
     widened = [cast(value, FLOAT) if value.dtype is DType.FLOAT16 else value for value in inputs]
     scope = walk.scope_after(graph, {}, widened)

@@ -52,6 +52,8 @@ class Node:
     """For each result of a QuantizeLinear, the tensor that LiteRT's integer kernels read in its place."""
     follows_selection: bool
     """Whether an input comes from an op that selects by the data, so that it may be empty on ordinary inputs."""
+    most_unrolled: int
+    """A recurrence of more steps becomes a loop."""
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)

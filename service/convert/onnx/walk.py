@@ -41,8 +41,8 @@ def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 
 class Walk:
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self._opset, self._folder = loading.opset_of(model), folder
+    def __init__(self, model: onnx.ModelProto, folder: Path, most_unrolled: int) -> None:
+        self._opset, self._folder, self._most_unrolled = loading.opset_of(model), folder, most_unrolled
         self._on_integers: dict[Value, Value] = {}
         self._selected: set[Value] = set()
         self.refused: dict[tuple[str, str], dict[str, None]] = {}
@@ -112,7 +112,9 @@ class Walk:
             inputs = [self._read(scope, name) if name else None for name in node.input]
             follows_selection = not self._selected.isdisjoint(inputs)
             attributes = self._attributes(node, scope)
-            given = Node(inputs, attributes, node.output, self._opset, self._on_integers, follows_selection)
+            given = Node(
+                inputs, attributes, node.output, self._opset, self._on_integers, follows_selection, self._most_unrolled
+            )
             count = len(self._selected)
             made = TRANSLATIONS[node.op_type](given)
             results = [made] if isinstance(made, Value) else made

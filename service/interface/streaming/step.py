@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from service.analysis import axes, timeline
-from service.analysis.extents import Undetermined
+from service.analysis.extents import SEQUENCE_OPS, Undetermined
 from service.analysis.matching import stored
 from service.analysis.subgraphs import Copier
 from service.analysis.timeline import Pace, TimeAxis, Timeline
@@ -18,7 +18,7 @@ from service.interface import recurrent
 from service.interface.editor import Editor
 from service.interface.streaming import names
 from service.interface.streaming.repeats import repeats
-from service.ir import dims, shapes
+from service.ir import dims, lstm, shapes
 from service.ir.builder import CannotBuild
 from service.ir.graph import Op, Value
 from service.ir.kinds import Kind
@@ -230,7 +230,7 @@ class Step:
             return self._carried_sum(op, operands, time.axis)
         if kind is Kind.TRANSPOSE_CONV:
             return self._overlapped(op, operands, time, shape)
-        if op.ordered:
+        if op.kind in SEQUENCE_OPS:
             return self._recurrent(op, new, shape)
         return (edit.resized(op, operands, [shape]) or edit.repeat(op, operands, [shape]))[0]
 
@@ -267,7 +267,8 @@ class Step:
         shorter = self.edit.repeat(op, operands, [shape])[0].producer
         if shorter is None or not recurrent.can_unroll(shorter, instead_of=op):
             raise CannotBuild(f"only a float one gives up its state, for {recurrent.MOST_STEPS} positions at most")
-        states = {value: self._state("cell", value, value.shape) for value in op.inputs if value.variable}
+        kind = "carry" if lstm.starts_from_zeros(op) else "cell"
+        states = {value: self._state(kind, value, value.shape) for value in op.inputs if value.variable}
         [result], kept = recurrent.unrolled(shorter, {value: state.given for value, state in states.items()})
         for value, state in states.items():
             state.passed_on = self.edit.reshape(kept[value], value.shape)

@@ -22,7 +22,7 @@ from service.interface.pin import named_inputs
 from service.interface.streaming import names
 from service.interface.streaming.driver import Driver, sums_of
 from service.interface.streaming.step import State, Step
-from service.ir import dims
+from service.ir import dims, lstm
 from service.ir.graph import Declared, Graph, Model, Signature, Value
 from service.ir.kinds import Kind
 from service.ir.text import printable, type_text
@@ -131,7 +131,7 @@ def _require_free_names(model: Model, graph: Graph, own: Sequence[str]) -> None:
 
 def _steps(model: Model, line: Timeline, wanted: Streaming) -> list[Step]:
     graph, chunks = line.graph, sorted(set(wanted.chunks))
-    for op in (op for op in graph.ops if op.ordered and op not in line.along):
+    for op in (op for op in graph.ops if op.ordered and op not in line.along and not lstm.is_a_reset(op)):
         raise Undetermined(op, "has state or effects of its own")
     for chunk in (chunk for chunk in chunks if chunk % line.least_chunk):
         raise InvalidOption(f"The model has strides, so chunk must be a multiple of {line.least_chunk}, not {chunk}.")

@@ -10,7 +10,6 @@ from service.ir.builder import CannotBuild
 from service.ir.graph import Value
 from service.ir.kinds import Kind
 
-_MOST_UNROLLED = 128
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 """From the state and one item of each sequence, it makes the next state and one item of each result."""
 
@@ -50,10 +49,10 @@ def loop(node: Node) -> list[Value]:
     return [*results[:count], *(cut(rows, 0, 1) for rows in results[count:])]
 
 
-def scanned(step: Step, state: list[Value], sequences: list[Value]) -> tuple[list[Value], list[Value]]:
-    """The last state and the results, along the first axis. A short loop is unrolled, since no GPU runs one."""
+def scanned(node: Node, step: Step, state: list[Value], sequences: list[Value]) -> tuple[list[Value], list[Value]]:
+    """The last state and the results, along the first axis."""
     length = shaping.size(sequences[0], 0)
-    if isinstance(length, int) and 0 < length <= _MOST_UNROLLED:
+    if isinstance(length, int) and 0 < length <= node.most_unrolled:
         collected: list[Sequence[Value]] = []
         for items in zip(*(shaping.split(each, 0, [1] * length) for each in sequences), strict=True):
             following, results = step(state, [squeeze(item, [0]) for item in items])
@@ -95,6 +94,6 @@ def scan(node: Node) -> list[Value]:
 
     sequences = [move_axis(each, setting("scan_input_axes", at), 0) for at, each in enumerate(operands[count:])]
     sequences = [backwards(each) if setting("scan_input_directions", at) else each for at, each in enumerate(sequences)]
-    state, results = scanned(step, operands[:count], sequences)
+    state, results = scanned(node, step, operands[:count], sequences)
     results = [backwards(each) if setting("scan_output_directions", at) else each for at, each in enumerate(results)]
     return [*state, *(move_axis(each, 0, setting("scan_output_axes", at)) for at, each in enumerate(results))]

@@ -98,7 +98,7 @@ def _direction(node: Node, cell: _Cell, usual: list[str], x: Value, index: int) 
         return list(map(partial(where, is_live), following, state)), [where(is_live, following[0], 0)]
 
     is_reversed = index == 1 or node["direction"] == "reverse"
-    state, [outputs] = scanned(step, initial, list(map(backwards, sequences)) if is_reversed else sequences)
+    state, [outputs] = scanned(node, step, initial, list(map(backwards, sequences)) if is_reversed else sequences)
     # ONNX leaves the last state of an empty sequence open, and ONNX Runtime gives zeros.
     has_steps = less(0, lengths or shaping.vector([shaping.size(x, 0)]))
     if (node.optional(5) or node.optional(6)) and (has_steps.data is None or not has_steps.data.all()):
