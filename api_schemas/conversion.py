@@ -12,6 +12,7 @@ class Conversion(Schema):
     compared: bool = Field(description="Whether results were compared with those of the source's own framework.")
     largest_error: float | None = None
     tolerance: float | None = None
+    notes: list[str] = Field(default=[], description="In what the result is narrower than your model.")
     gap: str | None = Field(
         default=None,
         description="An unusual input that the framework takes, and that the result fails on or gets wrong.",

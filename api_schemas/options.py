@@ -62,6 +62,13 @@ def _check_arena(given: Any) -> Any:
         raise ValueError(f"{given!r} should be least, or a size such as 200KB, 256KiB or 1.5MB") from None
 
 
+def _check_fix(given: str) -> str:
+    number = r" *(-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?|true|false) *"
+    if not re.fullmatch(rf".+:({number}|\[{number}(,{number})*\])", given, re.DOTALL):
+        raise ValueError(f"{given!r} should look like sr:16000, or scales:[0.6,1,0.8]")
+    return given
+
+
 PRECISIONS = ("int4_channels", "int4", "int8", "int16x8", "dynamic", "weights", "fp16", "float")
 
 
@@ -181,6 +188,13 @@ class InspectOptions(Schema):
         examples=[["embedding"]],
         max_length=200,
         description="Cut the model so that it ends at these tensors. Name an old output too, to keep it.",
+    )
+    fix: list[Annotated[str, Field(max_length=1000), AfterValidator(_check_fix)]] = Field(
+        default=[],
+        examples=[["sr:16000"]],
+        max_length=200,
+        description="Make an input a constant, so that the branches which it chooses fold: `sr:16000`, or "
+        "`scales:[0.6,1,0.8]`.",
     )
     static: bool = Field(
         default=False, examples=[True], description="Pin all other dynamic dimensions to the sizes stored in the file."

@@ -49,7 +49,7 @@ def _opened(
         profile = profiles.read(profile_file) if profile_file else None
         request = Request(OptimizeOptions(**dict(options)), Path(folder), Runner(memory_bytes), profile=profile)
         imported = table.as_tflite(path, request.sized_options, request.folder, request.runner)
-        request = request.with_options(inputs=[], outputs=[]) if imported.is_cut else request
+        request = request.with_options(inputs=[], outputs=[], fix=[]) if imported.is_cut else request
         yield request, request.source(imported.path), table.bytes_of(path, imported)
 
 

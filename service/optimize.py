@@ -33,7 +33,7 @@ from service.verify.inputs.samples import SampleFile
 
 _FOR_ONE_MODEL = (
     *("samples", "shape", "io", "take", "drop", "quantize", "tune", "devices"),
-    *("format", "pipeline", "input_format", "inputs", "outputs", "pool", "normalize", "stream", "arena"),
+    *("format", "pipeline", "input_format", "inputs", "outputs", "pool", "normalize", "stream", "arena", "fix"),
 )
 
 
@@ -54,7 +54,11 @@ def optimize(
         profile = profiles.read(profile_file) if profile_file else None
         recipe = tuning.read(recipe_file) if recipe_file else None
         options = tuning.options_with(recipe, options) if recipe else options
-        samples = SampleFile(samples_file, "nhwc" in options.io) if samples_file else None
+        samples = (
+            SampleFile(samples_file, "nhwc" in options.io, left_out=[each.rpartition(":")[0] for each in options.fix])
+            if samples_file
+            else None
+        )
         request = Request(options, Path(folder), Runner(memory_bytes), samples, profile, progress, recipe)
         result = (_of_bundle if recognize.is_bundle(source) else _of_graph)(request, source, destination)
     sent = {"samples": samples_file, "profile": profile_file, "recipe": recipe_file}

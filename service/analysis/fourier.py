@@ -1,6 +1,5 @@
 """The discrete Fourier transform as products with constant matrices."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +49,7 @@ def _turned(build: Builder, parts: Parts, factors: Array) -> Parts:
 
 def _in_two_stages(build: Builder, rows: Value, length: int) -> Parts:
     """Cooley and Tukey's split of a row into a matrix: transform its columns, turn, and transform its rows."""
-    count, short = rows.size // length, 1 << (length.bit_length() - 1) // 2
+    count, short = dims.product(rows.shape[:3]), 1 << (length.bit_length() - 1) // 2
     long = length // short
     columns = build.transpose(build.reshape(rows, (1, count, short, long)), (0, 1, 3, 2))
     first = _turned(build, _of_real(build, columns, _roots(short, short, short)), _roots(long, short, length))
@@ -62,8 +61,8 @@ def _in_two_stages(build: Builder, rows: Value, length: int) -> Parts:
 
 def real_transform(build: Builder, signal: Value, height: int, width: int) -> Parts:
     """The transform of the last two axes, cut or filled with zeros to these lengths, at rank 4."""
-    *batch, rows, columns = dims.example(signal.shape)
-    x = build.reshape(signal, (1, math.prod(batch), rows, columns))
+    rows, columns = dims.example(signal.shape[-2:])
+    x = build.reshape(signal, (1, dims.product(signal.shape[:-2]), rows, columns))
     rows, columns = min(rows, height), min(columns, width)
     x = build.slice(x, {2: range(rows), 3: range(columns)})
     if width > _LONGEST_AT_ONCE:

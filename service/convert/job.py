@@ -41,4 +41,6 @@ class Imported:
     explain: Explain | None = None
     original: Original | None = None
     is_cut: bool = False
-    """Whether the importer has carried out `inputs` and `outputs`, so that what they cut off needed no conversion."""
+    """Whether the importer has carried out `inputs`, `outputs` and `fix`, so that what they remove needed no form."""
+    notes: Sequence[str] = ()
+    """Each says in what the conversion is narrower than its source."""

@@ -82,11 +82,11 @@ def calls_for(
 ) -> list[Call] | NotCompared:
     """Calls of every signature on realistic inputs, the last of them with a larger batch.
 
-    `may_fail` is for a framework that leaves out calls which fail or are random. It gets the edges too.
+    `may_fail` is for a framework that leaves out calls which fail, and can fix its noise. It gets the edges too.
     """
     model = tflite.read(path)
     pin(model, of_its_inputs(model, shapes), static)
-    if reason := (feeds.why_not_fed if may_fail else feeds.why_not_compared)(model):
+    if reason := feeds.why_not_compared(model, fixes_noise=may_fail):
         return NotCompared(reason)
     inputs = Inputs(model, samples.fitted(model, choice.EARLY_SAMPLES) if samples and samples.fits(model) else {})
     values = [value for graph in model.entries() for value in graph.inputs]

@@ -87,7 +87,7 @@ def conversion(imported: Imported, harness: Harness, tolerance: float | None) ->
     found = reference.agreement(imported.expected, harness, tolerance, imported.explain)
     input_format = imported.input_format
     came_as = f"It came as {FORMATS[input_format].label}"
-    report = partial(Conversion, input_format=input_format, tool=tool_for(input_format))
+    report = partial(Conversion, input_format=input_format, tool=tool_for(input_format), notes=list(imported.notes))
     if isinstance(found, NotCompared):
         sentence = f"{came_as}. The conversion's results were not compared: {found.reason.rstrip('.')}."
         return report(sentence=sentence, compared=False)

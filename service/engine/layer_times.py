@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from service.engine.alternatives import Alike, alike_ops
 from service.formats.tflite import ModelFile
-from service.ir.graph import ABSENT, Graph, Model, Op, Signature
+from service.ir.graph import ABSENT, Graph, Model, Op, Signature, reachable
+from service.ir.kinds import Kind
 from service.runtimes.litert import XNNPACK
 from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
@@ -36,7 +37,7 @@ def layer_times(harness: Harness, model: Model) -> dict[Op, float]:
         )
         for turn, graph in enumerate(graphs)
     ]
-    if not graphs or feeds.why_not_fed(layers := Model(graphs, signatures, edited=True)):
+    if not graphs or feeds.why_not_fed(layers := Model(reachable(graphs), signatures, edited=True)):
         return {}
     file = ModelFile.temporary(layers, harness.scratch)
     calls = feeds.Inputs(model).calls(layers, [Feed()], by_signature=True)
@@ -52,9 +53,11 @@ def _can_run_alone(op: Op) -> bool:
 
 def _alone(alike: Alike) -> Graph:
     op = alike.ops[0]
+    # A computed size comes from a tensor's shape, which needs nothing of how that tensor is made.
+    measured = (each.input for each in alike.graph.ops if each.kind is Kind.SHAPE)
     fed = {
         value.id
-        for value in op.inputs
+        for value in (*op.inputs, *measured)
         if value is not ABSENT and value.producer and not value.is_weight and value.known is None
     }
     return replace(regions.region(alike.graph, op.outputs, fed).graphs[0], name="")

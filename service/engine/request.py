@@ -163,7 +163,7 @@ class Request:
         return replace(self, options=self.options.model_copy(update=changes))
 
     def after_import(self, imported: Imported) -> "Request":
-        request = self.with_options(inputs=[], outputs=[]) if imported.is_cut else self
+        request = self.with_options(inputs=[], outputs=[], fix=[]) if imported.is_cut else self
         return request.with_pins(imported.pins)
 
     def with_pins(self, pins: Sequence[str]) -> "Request":

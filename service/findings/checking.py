@@ -53,6 +53,8 @@ def of_result(result: Result) -> Iterator[Finding]:
     # The tfl dialect is a .tflite model as text, so nothing is converted.
     if conversion and not conversion.compared and conversion.input_format != "tfl":
         yield finding("conversion-uncompared", "caution", conversion.sentence)
+    for note in conversion.notes if conversion else ():
+        yield finding("conversion-narrower", "notice", note)
     if conversion and conversion.gap:
         sentence = f"The result differs from the file that it was converted from: {conversion.gap.rstrip('.')}."
         yield finding("conversion-gap", "caution", sentence, "Keep such inputs from it.")

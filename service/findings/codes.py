@@ -21,6 +21,7 @@ Code = Literal[
     "large-error-allowed",
     "conversion-uncompared",
     "conversion-gap",
+    "conversion-narrower",
     "export-uncompared",
     "limit-hit",
     "quantization-error",

@@ -8,6 +8,7 @@ from api_schemas import InspectOptions
 from service.interface import embeddings, forms, take
 from service.interface.change import Change
 from service.interface.channels_last import channels_last
+from service.interface.fix import fix
 from service.interface.pin import shape_variants
 from service.interface.pixels import pixels
 from service.interface.sizes.resize import resize
@@ -27,6 +28,7 @@ def before_rewriting(options: InspectOptions) -> list[Step]:
     variants = shape_variants(options.shape)
     resizing = partial(resize, variants[0]) if len(variants) == 1 else partial(in_each_size, variants)
     offered = [
+        (options.fix, Step("fix", partial(fix, options.fix))),
         (options.drop, Step("drop", partial(take.drop, options.drop))),
         (options.shape, Step("shape", resizing)),
         (options.pool, Step("pool", partial(embeddings.pool, options.pool or "", options.mask))),

@@ -95,7 +95,7 @@ class KitMaker:
         for value in ends:
             if value.dtype.numpy is None or (self._for_browser and value.dtype not in browser.TYPES):
                 raise CannotMeasure(f"Its input or output {printable(value.name)!r} is {value.dtype.label}.")
-        if reason := feeds.why_not_compared(model):
+        if reason := feeds.why_not_compared(model, fixes_noise=False):
             raise CannotMeasure(f"{reason.capitalize()}.")
         return ModelFile.temporary(model, self._folder, read_from=source.path)
 

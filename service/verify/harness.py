@@ -1,5 +1,6 @@
 """What it takes to run a model and its rewritten versions side by side."""
 
+import hashlib
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from api_schemas.options import DEFAULT_BUDGET
+from service.formats import tflite
 from service.formats.tflite import ModelFile
 from service.interface.change import Samples
 from service.ir.cost import multiply_adds
@@ -15,6 +17,7 @@ from service.runtimes.protocol import Call, Runtime
 from service.runtimes.runner import Execution, Runner
 from service.runtimes.timing import Entrant, Timing
 from service.sandbox import Failed
+from service.verify import noise
 from service.verify.budget import Work, affordable
 from service.verify.inputs.feeds import Feed, Inputs, why_not_fed
 from service.verify.subjects import Subject, time_limit
@@ -55,8 +58,17 @@ class Harness:
 
     def subject(self, runtime: Runtime, file: ModelFile, twins: Sequence[Runtime] = ()) -> Subject:
         """The file on that runtime. The same file on each of `twins` tells how much of a difference is rounding."""
-        own = Subject.of_file(runtime, file.path, self.runner, self.seconds)
+        own = Subject.of_file(runtime, self._steady(file), self.runner, self.seconds)
         return replace(own, twins=[self.subject(twin, file) for twin in twins])
+
+    def _steady(self, file: ModelFile) -> Path:
+        """A form of the file that gives the same for the same inputs."""
+        if not any(map(noise.can_stand_in_for, file.model.ops())):
+            return file.path
+        path = self.scratch / f"steady-{hashlib.sha256(bytes(file.path)).hexdigest()[:16]}.tflite"
+        if not path.exists():
+            tflite.write(noise.with_fixed_noise(file.model), path)
+        return path
 
     def affordable(self, wanted: list[_T], share: float, least: int) -> list[_T]:
         """The first inputs, as far as that share of the budget pays for one run of each under XNNPACK."""
@@ -67,7 +79,7 @@ class Harness:
         return affordable(wanted, allowance, self.work.plain, least=0)
 
     def run(self, runtime: Runtime, file: ModelFile, calls: Sequence[Call]) -> Execution | Failed:
-        return self.runner.run(runtime, file.path, calls, self.seconds_for(calls))
+        return self.runner.run(runtime, self._steady(file), calls, self.seconds_for(calls))
 
     def time(
         self, runtime: Runtime, files: Sequence[ModelFile], duration: float = 1, warm: bool = True

@@ -21,7 +21,8 @@ def normal(*shape, seed=0):
 
 def model(text, opset=18, **constants):
     """`text` is a graph without its name. Numbers in lists become int64, and others float32."""
-    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> test {text}')
+    others = "".join(f', "{domain}": 1' for domain in ("com.microsoft", "ai.onnx.ml") if domain in text)
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{others}]> test {text}')
     for name, given in constants.items():
         array = np.float32(given) if isinstance(given, float) else np.asarray(given)
         parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))

@@ -44,7 +44,7 @@ def _subgraph(name: str, inputs: Sequence[Value], results: Sequence[Value]) -> G
     return assembled(Graph(name), stand_ins.values(), outputs)
 
 
-def _covering(first: Value, second: Value) -> Shape:
+def covering(first: Value, second: Value) -> Shape:
     if first.rank != second.rank:
         raise CannotBuild("a result's rank depends on the data")
     return tuple(a if a == b else dims.unknown() for a, b in zip(first.shape, second.shape, strict=True))
@@ -59,17 +59,14 @@ def _of_unequal_shapes() -> tuple[Value, Value]:
     return build.ints([0] * 2), build.ints([0] * 3)
 
 
-def branch(condition: Value, yes: Body, no: Body) -> Sequence[Value]:
-    if condition.data is not None:
-        return (yes if condition.data.item() else no)([])
-    since = now()
-    first, second = yes([]), no([])
+def branch(condition: Value, first: Sequence[Value], second: Sequence[Value], since: int) -> Sequence[Value]:
+    """The first results or else the second, which were made after the moment `since`."""
     count = len(first)
     if any(a.shape != b.shape and dims.may_be_equal(a.shape, b.shape) for a, b in zip(first, second, strict=True)):
         shorter, longer = _of_unequal_shapes()
         first, second = [*first, shorter], [*second, longer]
     operands = _captured([*first, *second], [], since)
-    like = [Value(a.dtype, _covering(a, b)) for a, b in zip(first, second, strict=True)]
+    like = [Value(a.dtype, covering(a, b)) for a, b in zip(first, second, strict=True)]
     graphs = _subgraph("then", operands, first), _subgraph("else", operands, second)
     return build.several(Kind.IF, [condition, *operands], like, {}, graphs).outputs[:count]
 
@@ -83,24 +80,24 @@ def loop(goes_on: Body, body: Body, initial: Sequence[Value], keeps_sizes: bool 
     while True:
         since = now()
         results = body(carried)
-        covering = [_covering(given, result) for given, result in zip(carried, results, strict=True)]
+        shapes = [covering(given, result) for given, result in zip(carried, results, strict=True)]
         changed = {
             (slot, axis)
-            for slot, shape in enumerate(covering)
+            for slot, shape in enumerate(shapes)
             for axis, dim in enumerate(carried[slot].shape)
             if dim != shape[axis] and isinstance(dim, int)
         }
         if changed <= loose:
             break
-        carried, loose = [Value(a.dtype, shape) for a, shape in zip(carried, covering, strict=True)], loose | changed
+        carried, loose = [Value(a.dtype, shape) for a, shape in zip(carried, shapes, strict=True)], loose | changed
     going, count = goes_on(carried), len(initial)
     if not keeps_sizes and any(given.shape != result.shape for given, result in zip(carried, results, strict=True)):
         shorter, longer = _of_unequal_shapes()
         initial, results = [*initial, shorter], [*results, longer]
-        covering.append(_covering(shorter, longer))
-        carried.append(Value(shorter.dtype, covering[-1]))
+        shapes.append(covering(shorter, longer))
+        carried.append(Value(shorter.dtype, shapes[-1]))
     outside = _captured([*going, *results], carried, since)
     inputs = [*carried, *outside]
     graphs = _subgraph("condition", inputs, going), _subgraph("body", inputs, [*results, *outside])
-    like = [*(Value(value.dtype, shape) for value, shape in zip(carried, covering, strict=True)), *outside]
+    like = [*(Value(value.dtype, shape) for value, shape in zip(carried, shapes, strict=True)), *outside]
     return build.several(Kind.WHILE, [*initial, *outside], like, {}, graphs).outputs[:count]

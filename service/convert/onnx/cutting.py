@@ -6,8 +6,11 @@ from pathlib import Path
 import onnx
 
 from service.convert.onnx import loading
+from service.convert.onnx.node import element_type
 from service.errors import InvalidOption
+from service.interface import fix
 from service.interface.names import no_such_tensor
+from service.ir import dims
 
 
 def cut_file(path: Path, inputs: Sequence[str], outputs: Sequence[str]) -> Path:
@@ -47,3 +50,23 @@ def _read_by(node: onnx.NodeProto) -> Iterator[str]:
     for body in (each.g for each in node.attribute if each.HasField("g")):
         yield from (name for inner in body.node for name in _read_by(inner))
         yield from (each.name for each in body.output)
+
+
+def with_fixed_inputs(path: Path, entries: Sequence[str]) -> Path:
+    """The model with these inputs as weights, beside the file."""
+    model = loading.parse(path)
+    inputs = {each.name: each for each in model.graph.input}
+    for entry in entries:
+        if (name := entry.rpartition(":")[0]) not in inputs:
+            raise no_such_tensor("fix", name, list(inputs))
+        described = inputs[name].type.tensor_type
+        shape = [dim.dim_value if dim.HasField("dim_value") else dims.unknown() for dim in described.shape.dim]
+        data = fix.contents(entry, shape, element_type(described.elem_type).numpy)
+        for earlier in [each for each in model.graph.initializer if each.name == name]:
+            model.graph.initializer.remove(earlier)
+        model.graph.input.remove(inputs.pop(name))
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(data))
+        )
+    onnx.save_model(model, made := path.with_name(f"{path.name}.fixed.onnx"))
+    return made

@@ -9,7 +9,7 @@ from service import targets
 from service.analysis.subgraphs import assembled
 from service.convert.onnx import control, loading
 from service.convert.onnx.emit import FLOAT, cast
-from service.convert.onnx.node import element_type
+from service.convert.onnx.node import Shared, Tensors, element_type
 from service.convert.onnx.walk import Scope, Walk, graph_inputs
 from service.errors import CannotConvert, InvalidModel, InvalidOption
 from service.formats.tflite.metadata import DIMENSION_NAMES
@@ -27,7 +27,8 @@ from service.rules.lower.old_kernels import within_old_ranks
 from service.rules.simplify.cleanup import dead_code
 
 _MOST_UNROLLED, _ALWAYS_UNROLLED, _BYTES_OF_A_STEP = 128, 4, 1500
-_STORED_SIZES = (1, 64, 1024, 16384)
+_MOST_NAMED = 5
+_STORED_SIZES = (1, 64, 256, 1024, 16384)
 _NO_NAMES = ("?", "*", "-1", "none", "unk", "unknown", "dynamic")
 
 
@@ -96,13 +97,12 @@ def _most_unrolled(source: onnx.ModelProto, options: InspectOptions) -> int:
 
 
 def to_model(source: onnx.ModelProto, folder: Path, options: InspectOptions, every_tensor: bool = False) -> Model:
-    """`folder` has its external data. With `every_tensor`, the outputs are all that the main graph's nodes compute."""
-    walk, graph = Walk(source, folder, _most_unrolled(source, options)), source.graph
-    inputs = _inputs(graph, options)
-    widened = [cast(value, FLOAT) if value.dtype is DType.FLOAT16 else value for value in inputs]
-    scope = walk.scope_after(graph, {}, widened)
-    if walk.refused:
-        raise CannotConvert(walk.refusal() + _advice_on_sizes(inputs) * any(reason for _, reason in walk.refused))
+    """`folder` has its external data. The model's warnings say in what it is narrower than the source.
+
+    With `every_tensor`, the outputs are all that the main graph's nodes compute.
+    """
+    graph, inputs = source.graph, _inputs(source.graph, options)
+    scope, notes = _translated(source, folder, options, inputs)
     if every_tensor:
         names = [name for node in graph.node for name in node.output if name]
         named = {name: value for name in names if (value := scope[name]) and value.producer}
@@ -110,13 +110,43 @@ def to_model(source: onnx.ModelProto, folder: Path, options: InspectOptions, eve
         named = {each.name: _output(each, scope) for each in graph.output}
         if any(0 in value.shape for value in named.values()) and (advice := _advice_on_sizes(inputs)):
             raise InvalidOption(f"An output would be empty.{advice}")
-    return _finished(inputs, named)
+    model = _finished(inputs, named)
+    model.warnings = [*_frozen_inputs(graph), *dict.fromkeys(notes)]
+    return model
+
+
+def _translated(
+    source: onnx.ModelProto, folder: Path, options: InspectOptions, inputs: list[Value]
+) -> tuple[Scope, list[str]]:
+    """Where branches differ in rank, the lower one stays, unless the rest of the model then has no form."""
+    widened = [cast(value, FLOAT) if value.dtype is DType.FLOAT16 else value for value in inputs]
+    is_for_a_cpu, walks = not targets.devices_for(options)[0].is_accelerator, []
+    for takes_higher_rank in (False, True):
+        shared = Shared(_most_unrolled(source, options), is_for_a_cpu, takes_higher_rank)
+        walks.append(walk := Walk(source, folder, shared))
+        scope = walk.scope_after(source.graph, {}, widened)
+        if not walk.refused:
+            return scope, shared.notes
+        if not shared.notes:
+            break
+    raise CannotConvert(walks[0].refusal() + _advice_on_sizes(inputs) * any(reason for _, reason in walks[0].refused))
+
+
+def _frozen_inputs(graph: onnx.GraphProto) -> list[str]:
+    weights = {each.name for each in graph.initializer}
+    names = [repr(printable(each.name)) for each in graph.input if each.name in weights]
+    listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return [f"Inputs that have an initializer are frozen at its value: {listed}."] * bool(names)
 
 
 def _output(info: onnx.ValueInfoProto, scope: Scope) -> Value:
     value = scope.get(info.name)
     if value is None:
         raise InvalidModel(f"No node of the ONNX graph makes its output {printable(info.name)!r}.")
+    if isinstance(value, Tensors):
+        raise CannotConvert(
+            f"The output {printable(info.name)!r} is a sequence, which LiteRT lacks. Name its tensors in outputs=."
+        )
     return cast(value, DType.FLOAT16) if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 else value
 
 

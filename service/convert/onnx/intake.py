@@ -9,6 +9,7 @@ from service.convert.job import Imported, ImportJob, Original
 from service.convert.onnx import external
 from service.errors import InvalidModel
 from service.formats import tflite
+from service.interface import fix
 from service.runtimes.onnx_runtime import OnnxRuntime
 
 
@@ -36,12 +37,24 @@ def from_onnx(job: ImportJob) -> Imported:
         cut = partial(cutting.cut_file, path, options.inputs, options.outputs)
         path = isolation.run(job.runner, "The ONNX importer", cut, job.source, fresh=False)
 
-    def translate() -> tuple[loading.Traits, Path]:
-        source = loading.load(path)
-        tflite.write(importer.to_model(source, path.parent, job.options), job.destination)
-        return loading.Traits.of(source), oracle.reference_file(source, path)
+    if options.fix:
+        fixing = partial(cutting.with_fixed_inputs, path, options.fix)
+        path = isolation.run(job.runner, "The ONNX importer", fixing, job.source, fresh=False)
 
-    traits, reference = isolation.run(job.runner, "The ONNX importer", translate, job.source, fresh=False)
+    def translate() -> tuple[list[str], loading.Traits, Path]:
+        source = loading.load(path)
+        tflite.write(model := importer.to_model(source, path.parent, job.options), job.destination)
+        return model.warnings, loading.Traits.of(source), oracle.reference_file(source, path)
+
+    notes, traits, reference = isolation.run(job.runner, "The ONNX importer", translate, job.source, fresh=False)
     explain, original = partial(oracle.cause, job, path), Original(OnnxRuntime(optimizes=True), path)
     expected = oracle.expected(job, reference, traits)
-    return Imported(job.destination, job.input_format, expected, explain=explain, original=original, is_cut=True)
+    return Imported(
+        job.destination,
+        job.input_format,
+        expected,
+        explain=explain,
+        original=original,
+        is_cut=True,
+        notes=[*map(fix.sentence, options.fix), *notes],
+    )

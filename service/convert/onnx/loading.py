@@ -1,5 +1,6 @@
 """Reading an ONNX file into the form that the translations know, with ONNX's own tools."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ STANDARD = ("", "ai.onnx")
 OLDEST_TRANSLATED = 13
 """Before this opset, Softmax and several others meant something else."""
 _DEEPEST_FUNCTION = 8
-_ROUNDING_OPS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
+_ROUNDING_OPS = re.compile("^(QuantizeLinear|QLinear|QGemm|QAttention|DynamicQuantize|MatMulNBits)")
 _TOOL_ERRORS = (
     RuntimeError,
     onnx.version_converter.ConvertError,
@@ -37,6 +38,27 @@ def opset_of(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in STANDARD), default=OLDEST_TRANSLATED)
 
 
+def kind_of(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
+
+
+def draws(node: onnx.NodeProto) -> bool:
+    return kind_of(node).startswith("Random")
+
+
+def schema_of(node: onnx.NodeProto, opset: int) -> Any:
+    """ONNX Runtime writes some ops into files of an opset that does not have them yet."""
+    domain = "" if node.domain in STANDARD else node.domain
+    if not domain and onnx.defs.has(node.op_type, opset):
+        return onnx.defs.get_schema(node.op_type, opset)
+    return onnx.defs.get_schema(node.op_type, domain=domain) if onnx.defs.has(node.op_type, domain) else None
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    yield from (each.g for node in nodes(graph) for each in node.attribute if each.HasField("g"))
+
+
 class Traits(NamedTuple):
     rounds: bool
     """Whether the model rounds to integers or to float16 on its way, so that small differences grow."""
@@ -47,7 +69,7 @@ class Traits(NamedTuple):
         kinds = {node.op_type for node in nodes(model.graph)}
         types = [each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)]
         has_halves = onnx.TensorProto.FLOAT16 in (*types, *(each.data_type for each in model.graph.initializer))
-        return Traits(has_halves or bool(kinds & _ROUNDING_OPS), any(kind.startswith("Random") for kind in kinds))
+        return Traits(has_halves or any(map(_ROUNDING_OPS.search, kinds)), any(map(draws, nodes(model.graph))))
 
 
 def parse(path: Path) -> onnx.ModelProto:

@@ -1,7 +1,7 @@
 """An ONNX node as its translation sees it, and the table of translations."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from onnx import TensorProto
@@ -40,6 +40,37 @@ def working_type(number: int) -> DType:
     return DType.FLOAT32 if element_type(number) is DType.FLOAT16 else element_type(number)
 
 
+class Misfit(CannotBuild):
+    """A part of the model that would fail on ONNX Runtime too, if it ran."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Tensors(Value):
+    """A sequence whose length is known before the model runs. It never becomes a tensor."""
+
+    items: Sequence[Value] = ()
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all translations of one model share."""
+
+    most_unrolled: int
+    """A recurrence of more steps becomes a loop."""
+    is_for_a_cpu: bool
+    """Only there LiteRT has hybrid kernels."""
+    takes_higher_rank: bool = False
+    """Which branch of an If stays, if their ranks differ."""
+    on_integers: dict[Value, Value] = field(default_factory=dict)
+    """For each result of a QuantizeLinear, the tensor that LiteRT's integer kernels read in its place."""
+    as_floats: dict[Value, Value] = field(default_factory=dict)
+    """For integers that were computed as floats, those floats. A CAST there and back would split XNNPACK's work."""
+    open_branches: list[str] = field(default_factory=list)
+    """The Ifs around the node that is being translated."""
+    notes: list[str] = field(default_factory=list)
+    """Each says in what the result is narrower than the model."""
+
+
 @dataclass(frozen=True)
 class Node:
     inputs: Sequence[Value | None]
@@ -48,12 +79,10 @@ class Node:
     outputs: Sequence[str]
     """One that is left out has no name."""
     opset: int
-    on_integers: dict[Value, Value]
-    """For each result of a QuantizeLinear, the tensor that LiteRT's integer kernels read in its place."""
+    shared: Shared
     follows_selection: bool
     """Whether an input comes from an op that selects by the data, so that it may be empty on ordinary inputs."""
-    most_unrolled: int
-    """A recurrence of more steps becomes a loop."""
+    title: str = ""
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)
@@ -93,6 +122,10 @@ class Node:
     def numbers(self, index: int, name: str) -> list[int] | None:
         """As `listed`, for a list that must be constant."""
         return self[name] if self.optional(index) is None else self.constant(index, name).ravel().tolist()
+
+    def setting(self, name: str, default: Any) -> Any:
+        """For an op outside ONNX's own domains, whose defaults no schema gives."""
+        return self.attributes.get(name, default)
 
     def wants(self, output: int) -> bool:
         return any(self.outputs[output : output + 1])

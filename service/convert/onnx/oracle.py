@@ -10,11 +10,12 @@ import onnx
 
 from service.convert import isolation
 from service.convert.job import ImportJob
-from service.convert.onnx import importer, loading, unsigned
+from service.convert.onnx import importer, loading, noise, unsigned
 from service.convert.onnx.walk import title
 from service.convert.reference import Cause, FrameworkRun, NotCompared
 from service.formats import tflite
 from service.formats.tflite import ModelFile
+from service.ir.dims import Shape
 from service.ir.types import Array
 from service.runtimes.litert import PLAIN
 from service.runtimes.onnx_runtime import OnnxRuntime
@@ -25,19 +26,27 @@ from service.verify.compare import compare
 from service.verify.harness import Harness
 from service.verify.metrics.differences import Differences
 from service.verify.metrics.measure import Band
-from service.verify.subjects import Function, Subject
+from service.verify.subjects import Subject
 
 _RUNTIME = OnnxRuntime(optimizes=False)
-_DRAWS = "it draws random numbers, so send samples that turn its noise off"
 
 
 def reference_file(source: onnx.ModelProto, path: Path) -> Path:
-    """`path`, or a copy that ONNX Runtime computes rightly on any processor. It may edit `source`."""
-    if not unsigned.has_products(source):
+    """`path`, or a copy that ONNX Runtime computes rightly and alike each time. It may edit `source`."""
+    if not _made_steady(source):
         return path
-    unsigned.make_unsigned(source)
-    onnx.save_model(source, copy := path.with_name(f"{path.name}.unsigned.onnx"))
+    onnx.save_model(source, copy := path.with_name(f"{path.name}.reference.onnx"))
     return copy
+
+
+def _made_steady(source: onnx.ModelProto) -> bool:
+    """Whether that changed it."""
+    has_products, is_random = unsigned.has_products(source), loading.Traits.of(source).is_random
+    if has_products:
+        unsigned.make_unsigned(source)
+    if is_random:
+        noise.fix_noise(source)
+    return has_products or is_random
 
 
 def _subject(job: ImportJob, path: Path) -> Subject:
@@ -51,23 +60,20 @@ def expected(job: ImportJob, path: Path, traits: loading.Traits) -> FrameworkRun
     calls = job.make_calls(job.destination, may_fail=True)
     if isinstance(calls, NotCompared):
         return calls
-    subject = _subject(job, path)
-    found = (subject.adapted(_twice) if traits.is_random else subject).recorded_where_it_runs(calls)
-    if not isinstance(found, Failed):
-        return FrameworkRun(_RUNTIME.name, list(found.calls), found.outputs, traits.rounds)
-    if found.reason == _DRAWS:
-        return NotCompared(_DRAWS)
-    return NotCompared(f"{_RUNTIME.name} runs it on none of the inputs, so send samples: {found.reason}")
+    found = _subject(job, path).recorded_where_it_runs(calls)
+    if isinstance(found, Failed):
+        return NotCompared(f"{_RUNTIME.name} runs it on none of the inputs, so send samples: {found.reason}")
+    shapes = [value.shape for value in tflite.read(job.destination).graphs[0].outputs]
+    outputs = [list(map(_with_dynamic_axes, arrays, shapes)) for arrays in found.outputs]
+    return FrameworkRun(_RUNTIME.name, list(found.calls), outputs, traits.rounds)
 
 
-def _twice(function: Function) -> Function:
-    def run(call: Call) -> list[Array]:
-        first = function(call)
-        if not all(map(np.array_equal, first, function(call))):
-            raise ValueError(_DRAWS)
-        return first
-
-    return run
+def _with_dynamic_axes(array: Array, shape: Shape) -> Array:
+    """A Squeeze without axes drops a dynamic axis of size 1, and its translation keeps it."""
+    for axis, dim in enumerate(shape):
+        if array.ndim < len(shape) and not isinstance(dim, int) and axis <= array.ndim:
+            array = np.expand_dims(array, axis)
+    return array
 
 
 def cause(job: ImportJob, path: Path, calls: Sequence[Call], band: Band) -> Cause:
@@ -99,7 +105,7 @@ def _expose(job: ImportJob, path: Path, theirs: Path, ours: Path) -> list[str]:
     tflite.write(model, ours)
     names = [name for name, _ in model.signatures[0].outputs]
     makers = {name: f"{node.op_type} {title(node)}" for node in source.graph.node for name in node.output}
-    unsigned.make_unsigned(source)
+    _made_steady(source)
     del source.graph.output[:]
     source.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     onnx.save_model(source, theirs)

@@ -29,19 +29,14 @@ def has_products(model: onnx.ModelProto) -> bool:
 
 def make_unsigned(model: onnx.ModelProto) -> None:
     signed = set()
-    for graph in _graphs(onnx.shape_inference.infer_shapes(model).graph):
+    for graph in loading.graphs(onnx.shape_inference.infer_shapes(model).graph):
         typed = (*graph.input, *graph.value_info, *graph.output)
         signed |= {each.name for each in typed if each.type.tensor_type.elem_type == TensorProto.INT8}
         signed |= {each.name for each in graph.initializer if each.data_type == TensorProto.INT8}
-    for graph in reversed(list(_graphs(model.graph))):
+    for graph in reversed(list(loading.graphs(model.graph))):
         nodes = [each for node in graph.node for each in _unsigned(node, signed)]
         del graph.node[:]
         graph.node.extend(nodes)
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    yield from (each.g for node in loading.nodes(graph) for each in node.attribute if each.HasField("g"))
 
 
 def _unsigned(node: onnx.NodeProto, signed: Collection[str]) -> Iterator[onnx.NodeProto]:

@@ -11,7 +11,7 @@ import onnx
 
 from service.convert.onnx import loading, selections
 from service.convert.onnx.emit import FLOAT, build
-from service.convert.onnx.node import Node, working_type
+from service.convert.onnx.node import Misfit, Node, Shared, Tensors, working_type
 from service.convert.onnx.ops import TRANSLATIONS
 from service.errors import InvalidModel, UnsafeGraph
 from service.ir.builder import CannotBuild
@@ -24,6 +24,12 @@ Scope = MutableMapping[str, Value | None]
 """A name stands for None if the node that makes it, or one before that, could not be translated."""
 _LEAST_KEPT_HALF = 256
 _MOST_NAMED = 5
+_CUT = "If the app can do that step itself, cut the model there with outputs= or inputs=."
+_CURES = {
+    "com.microsoft.nchwc": "Have ONNX Runtime save the model with ORT_ENABLE_EXTENDED, which suits any processor.",
+    "ai.onnx.ml.ZipMap": "Name the label and the probabilities before it in outputs=, or export with zipmap=False.",
+    "If": "If an input chooses the branch, give it a value with fix=NAME:VALUE.",
+}
 
 
 class _Skipped(Exception):
@@ -41,14 +47,12 @@ def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 
 class Walk:
-    def __init__(self, model: onnx.ModelProto, folder: Path, most_unrolled: int) -> None:
-        self._opset, self._folder, self._most_unrolled = loading.opset_of(model), folder, most_unrolled
-        self._on_integers: dict[Value, Value] = {}
+    def __init__(self, model: onnx.ModelProto, folder: Path, shared: Shared) -> None:
+        self._opset, self._folder, self._shared = loading.opset_of(model), folder, shared
+        self._misfits: set[str] = set()
         self._selected: set[Value] = set()
         self.refused: dict[tuple[str, str], dict[str, None]] = {}
         """The names of the nodes that were not translated, by op type and reason."""
-        for node in (node for node in loading.nodes(model.graph) if not _is_known(node, self._opset)):
-            self._refuse(node, "")
 
     def refusal(self) -> str:
         def line(kind: str, reason: str, names: list[str]) -> str:
@@ -56,11 +60,11 @@ class Walk:
             return f"{kind} ({', '.join(names[:_MOST_NAMED])}{more}){reason and f': {reason}'}"
 
         listed = "; ".join(line(*key, list(names)) for key, names in self.refused.items())
-        return f"These parts of the ONNX model have no faithful form in LiteRT: {listed}."
+        cures = dict.fromkeys(_CURES.get(kind.rpartition(".")[0], _CURES.get(kind, _CUT)) for kind, _ in self.refused)
+        return f"These parts of the ONNX model have no faithful form in LiteRT: {listed}. {' '.join(cures)}"
 
     def _refuse(self, node: onnx.NodeProto, reason: str) -> None:
-        kind = node.op_type if node.domain in loading.STANDARD else f"{node.domain}.{node.op_type}"
-        self.refused.setdefault((printable(kind), reason), {})[title(node)] = None
+        self.refused.setdefault((printable(loading.kind_of(node)), reason), {})[title(node)] = None
 
     def _constant(self, tensor: onnx.TensorProto) -> Value:
         name, dtype = printable(tensor.name), working_type(tensor.data_type)
@@ -75,7 +79,17 @@ class Walk:
         return build.constant(array, dtype)
 
     def _subgraph(self, graph: onnx.GraphProto, outer: Scope, inputs: Sequence[Value]) -> list[Value]:
-        scope = self.scope_after(graph, outer, inputs)
+        """Raises `Misfit` if all that is wrong with it would be so on ONNX Runtime. Its caller may do without it."""
+        earlier, self.refused = self.refused, {}
+        try:
+            scope = self.scope_after(graph, outer, inputs)
+        finally:
+            own, self.refused = self.refused, earlier
+        if own and all(reason in self._misfits for _, reason in own):
+            (kind, reason), names = next(iter(own.items()))
+            raise Misfit(f"in its {kind} {next(iter(names))}, {reason}")
+        for key, names in own.items():
+            self.refused.setdefault(key, {}).update(names)
         return [self._read(scope, each.name) for each in graph.output]
 
     def scope_after(self, graph: onnx.GraphProto, outer: Scope, inputs: Sequence[Value]) -> Scope:
@@ -106,17 +120,18 @@ class Walk:
 
     def _translated(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Value]:
         """A node that is refused, or reads one that is, has no results."""
-        if not _is_known(node, self._opset):
+        if loading.kind_of(node) not in TRANSLATIONS:
+            self._refuse(node, "")
             return ()
         try:
             inputs = [self._read(scope, name) if name else None for name in node.input]
             follows_selection = not self._selected.isdisjoint(inputs)
             attributes = self._attributes(node, scope)
-            given = Node(
-                inputs, attributes, node.output, self._opset, self._on_integers, follows_selection, self._most_unrolled
-            )
+            if any(isinstance(each, Tensors) for each in inputs) and not _takes_sequences(node.op_type):
+                raise CannotBuild("it reads a sequence")
+            given = Node(inputs, attributes, node.output, self._opset, self._shared, follows_selection, title(node))
             count = len(self._selected)
-            made = TRANSLATIONS[node.op_type](given)
+            made = TRANSLATIONS[loading.kind_of(node)](given)
             results = [made] if isinstance(made, Value) else made
             selects_inside = len(self._selected) > count
             if follows_selection or selects_inside or node.op_type in selections.SELECTING:
@@ -126,13 +141,19 @@ class Walk:
             pass
         except CannotBuild as error:
             self._refuse(node, error.reason)
+            self._misfits |= (
+                {error.reason} if isinstance(error, Misfit) or "would be invalid" in error.reason else set()
+            )
         except (ShapeError, Unknown, ArithmeticError, LookupError, TypeError, ValueError) as error:
-            self._refuse(node, f"its inputs and attributes do not fit together: {error}")
+            self._refuse(node, reason := f"its inputs and attributes do not fit together: {error}")
+            self._misfits.add(reason)
         return ()
 
     def _attributes(self, node: onnx.NodeProto, scope: Scope) -> dict[str, Any]:
-        schema = onnx.defs.get_schema(node.op_type, self._opset)
-        defaults = [each.default_value for each in schema.attributes.values() if each.default_value.name]
+        schema = loading.schema_of(node, self._opset)
+        defaults = (
+            [each.default_value for each in schema.attributes.values() if each.default_value.name] if schema else []
+        )
 
         def plain(given: Any) -> Any:
             if isinstance(given, onnx.GraphProto):
@@ -146,5 +167,5 @@ class Walk:
         return {each.name: plain(onnx.helper.get_attribute_value(each)) for each in (*defaults, *node.attribute)}
 
 
-def _is_known(node: onnx.NodeProto, opset: int) -> bool:
-    return node.domain in loading.STANDARD and node.op_type in TRANSLATIONS and onnx.defs.has(node.op_type, opset)
+def _takes_sequences(op_type: str) -> bool:
+    return "Sequence" in op_type or op_type in ("Identity", "Loop")

@@ -33,6 +33,7 @@ LABELS = {
     "drop": "Outputs to leave out",
     "inputs": "Start at these tensors",
     "outputs": "End at these tensors",
+    "fix": "Give an input one value",
     "static": "Fix all sizes",
     "custom_ops": "Custom ops",
     "precision": "Precision of layers",

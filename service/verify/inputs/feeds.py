@@ -10,6 +10,7 @@ from service.ir.graph import Model, Value
 from service.ir.table import RANDOM
 from service.ir.types import Array, DType
 from service.runtimes.protocol import Call
+from service.verify import noise
 from service.verify.inputs.seeded import SeededInput, Style
 
 _MAX_INPUT_BYTES = 512 << 20
@@ -94,6 +95,10 @@ def why_not_fed(model: Model) -> str | None:
     return "its inputs are too large, or of a type that cannot be made up"
 
 
-def why_not_compared(model: Model) -> str | None:
-    """The reason why the outputs of two runs of the model cannot be compared, if there is one."""
-    return "it draws random numbers" if any(op.kind in RANDOM for op in model.ops()) else why_not_fed(model)
+def why_not_compared(model: Model, fixes_noise: bool = True) -> str | None:
+    """The reason why the outputs of two runs of the model cannot be compared, if there is one.
+
+    A harness fixes the noise of the usual random ops. Another framework or a device does not.
+    """
+    drawing = (op for op in model.ops() if op.kind in RANDOM and not (fixes_noise and noise.can_stand_in_for(op)))
+    return "it draws random numbers" if any(drawing) else why_not_fed(model)

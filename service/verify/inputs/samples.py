@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +32,8 @@ class SampleFile:
     """With io=nhwc, images are fitted both to the model as it came and to the result."""
     converted: dict[str, Array] | None = None
     """What a change of interface has made of the file's arrays."""
+    left_out: Collection[str] = ()
+    """The names of inputs that have become constants."""
 
     @staticmethod
     def of(model: Model, samples: Samples, like: "SampleFile") -> "SampleFile":
@@ -40,7 +43,7 @@ class SampleFile:
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        return self.converted or _arrays(self.path)
+        return self.converted or {name: each for name, each in _arrays(self.path).items() if name not in self.left_out}
 
     def fits(self, model: Model) -> bool:
         try:

@@ -2,10 +2,15 @@
 
 from service.convert.onnx.node import TRANSLATIONS
 from service.convert.onnx.ops import (
+    attention,
+    bitwise,
+    classical,
     convolutions,
     detection,
     elementwise,
     flow,
+    fourier,
+    fused,
     indexing,
     movement,
     pools,
@@ -14,14 +19,21 @@ from service.convert.onnx.ops import (
     recurrent,
     reductions,
     resize,
+    sampling,
+    sequences,
 )
 
 __all__ = [
     "TRANSLATIONS",
+    "attention",
+    "bitwise",
+    "classical",
     "convolutions",
     "detection",
     "elementwise",
     "flow",
+    "fourier",
+    "fused",
     "indexing",
     "movement",
     "pools",
@@ -30,4 +42,6 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "sampling",
+    "sequences",
 ]

@@ -1,14 +1,15 @@
-"""Convolutions in one to three dimensions, and the STFT, which is one."""
+"""Convolutions in one to three dimensions."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from service.analysis.matching import real
 from service.convert.onnx import selections, shaping, windows
-from service.convert.onnx.emit import FLOAT, LARGEST_INT32, add, mul, several, tensor
+from service.convert.onnx.emit import FLOAT, LARGEST_INT32, add, floor_div, mul, several, tensor
 from service.convert.onnx.node import Node, translates
-from service.convert.onnx.shaping import cut, move_axis, transpose
+from service.convert.onnx.shaping import cut, transpose
 from service.convert.onnx.windows import Window
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
@@ -126,15 +127,18 @@ def transposed_convolution(node: Node) -> Value:
     return windows.channels_last(node.x, _cropping(node, taps), compute)
 
 
-@translates("STFT")
-def short_time_fourier_transform(node: Node) -> Value:
-    signal = node.x if node.x.rank == 3 else shaping.unsqueeze(node.x, [-1])
-    if signal.shape[-1] != 1:
-        raise CannotBuild("its signal is complex")
-    window = node.constant(2, "window") if node.optional(2) else np.ones(node.constant(3, "frame_length").item())
-    bins = len(window) // 2 + 1 if node["onesided"] else len(window)
-    waves = np.fft.fft(np.diag(window), axis=0)[:bins]
-    filters = tensor(np.stack([waves.real, waves.imag], 1).reshape(2 * bins, 1, -1), FLOAT)
-    attributes = {"group": 1, "strides": [node.constant(1, "frame_step").item()], "auto_pad": "NOTSET"}
-    frames = move_axis(convolution(node.like([move_axis(signal, -1, 1), filters], attributes)), 1, -1)
-    return shaping.reshape(frames, [*shaping.sizes(frames)[:2], bins, 2])
+@translates("Col2Im")
+def fold(node: Node) -> Value:
+    """Each block is added to the image where it lies, which a transposed convolution does with one weight a tap."""
+    image, taps = shaping.entries(node.input(1)), node.constant(2, "block_shape").tolist()
+    spans, count = windows.given(node, taps), math.prod(taps)
+    batch, [rows] = shaping.size(node.x, 0), shaping.fixed([node.x.shape[1]], "its channels")
+    pairs = list(zip(image, spans, strict=True))
+    blocks = [add(floor_div(add(size, each.before + each.after - each.extent), each.stride), 1) for size, each in pairs]
+    columns = shaping.reshape(node.x, [mul(batch, rows // count), count, *blocks])
+    attributes = {"group": 1, "auto_pad": "NOTSET", "strides": node["strides"], "dilations": node["dilations"]}
+    y = transposed_convolution(node.like([columns, tensor(np.eye(count).reshape(count, 1, *taps), FLOAT)], attributes))
+    y = shaping.pad(y, [(0, 0), (0, 0), *((0, each.stride - 1) for each in spans)])
+    for axis, (size, each) in enumerate(pairs, 2):
+        y = cut(y, axis, each.before, add(size, each.before))
+    return shaping.reshape(y, [batch, rows // count, *image])

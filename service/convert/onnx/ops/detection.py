@@ -1,4 +1,4 @@
-"""Choosing boxes, and sampling at computed places."""
+"""Choosing boxes."""
 
 import itertools
 
@@ -9,16 +9,12 @@ from service.convert.onnx.emit import (
     FLOAT,
     INT32,
     INT64,
-    absolute,
     add,
     cast,
-    clip,
-    equal,
     maximum,
     minimum,
     mul,
     op,
-    product,
     several,
     sub,
     tensor,
@@ -60,40 +56,3 @@ def non_max_suppression(node: Node) -> Value:
         row = add(mul(shaping.unsqueeze(chosen, [1]), tensor([0, 0, 1])), tensor([image, label, 0]))
         rows.append(op(Kind.SLICE, row, [0, 0], shaping.vector([reshape(count, [1]), 3]), shape=(dims.unknown(), 3)))
     return cast(shaping.concatenate(rows, 0), INT64)
-
-
-def _neighbours(node: Node, grid: Value, size: shaping.Size) -> list[tuple[Value, Value | int]]:
-    """Along one axis: the index and the weight of each element that a sample reads."""
-    length, aligned = cast(scalar(size), FLOAT), node["align_corners"]
-    span, low = sub(length, aligned), 0 if aligned else -0.5
-    places = add(mul(add(grid, 1), mul(span, 0.5)), low)
-    if node["padding_mode"] == "reflection":
-        turn = op(Kind.FLOOR_MOD, absolute(sub(places, low)), maximum(mul(span, 2), 1e-30))
-        places = add(minimum(turn, sub(mul(span, 2), turn)), low)
-    if node["padding_mode"] != "zeros":
-        places = clip(places, 0, sub(length, 1))
-    below = op(Kind.FLOOR, places)
-    taps: list[tuple[Value, Value | int]] = [(below, sub(add(below, 1), places)), (add(below, 1), sub(places, below))]
-    found = []
-    for index, weight in [(op(Kind.ROUND, places), 1)] if node["mode"] == "nearest" else taps:
-        inside = clip(index, 0, sub(length, 1))
-        found.append((cast(inside, INT32), mul(cast(equal(index, inside), FLOAT), weight)))
-    return found
-
-
-@translates("GridSample")
-def grid_sample(node: Node) -> Value:
-    if "cubic" in node["mode"]:
-        raise CannotBuild("it samples cubically")
-    x, grid = shaping.move_axis(node.x, 1, -1), node.input(1)
-    (batch, *space, channels), count = shaping.sizes(x), x.rank - 2
-    coordinates = shaping.split(shaping.merged(grid, 1, count, 1), -1, [1] * count)[::-1]
-    table, total = shaping.merged(x, count + 1, 1), None
-    for corner in itertools.product(*map(lambda own, size: _neighbours(node, own, size), coordinates, space)):
-        rows = shaping.along(shaping.iota(batch), 0, 3)
-        for (index, _), size in zip(corner, space, strict=True):
-            rows = add(mul(rows, size), index)
-        term = mul(shaping.gather(table, squeeze(rows, [2]), 0), product([weight for _, weight in corner]))
-        total = term if total is None else add(total, term)
-    assert total is not None
-    return shaping.move_axis(reshape(total, [*shaping.sizes(grid)[:-1], channels]), -1, 1)

@@ -252,7 +252,7 @@ def convert(node: Node) -> Value:
             return build.constant(node.x.data.astype(dtype.numpy))
     if DType.UINT64 in (dtype, node.x.dtype) and dtype is not node.x.dtype:
         raise CannotBuild("LiteRT has no CAST for uint64")
-    return cast(node.x, dtype)
+    return node.shared.as_floats[node.x] if dtype is FLOAT and node.x in node.shared.as_floats else cast(node.x, dtype)
 
 
 @translates("Clip")

@@ -2,21 +2,61 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from service.convert.onnx import control, selections, shaping
-from service.convert.onnx.emit import BOOL, INT64, add, less, maximum, op, several, tensor
-from service.convert.onnx.node import Node, translates
+from service.convert.onnx.emit import BOOL, FLOAT, INT32, INT64, add, cast, less, maximum, now, op, several, sub, tensor
+from service.convert.onnx.node import Misfit, Node, Tensors, translates
 from service.convert.onnx.shaping import backwards, cut, move_axis, reshape, squeeze, unsqueeze
+from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Value
 from service.ir.kinds import Kind
 
+_MOST_TURNS_WITH_A_SEQUENCE = 1024
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 """From the state and one item of each sequence, it makes the next state and one item of each result."""
 
 
 @translates("If")
 def branch(node: Node) -> Sequence[Value]:
-    return control.branch(node.x, node["then_branch"], node["else_branch"])
+    """LiteRT needs one rank for each result, and two branches that it can prepare. Otherwise only one branch stays."""
+    if node.x.data is not None:
+        return list(node["then_branch" if node.x.data.item() else "else_branch"]([]))
+    since, sides, misfits = now(), {}, []
+    for truth, name in ((True, "then_branch"), (False, "else_branch")):
+        node.shared.open_branches.append(node.title)
+        try:
+            sides[truth] = node[name]([])
+        except Misfit as error:
+            misfits.append(error)
+        finally:
+            node.shared.open_branches.pop()
+    if not sides:
+        raise misfits[0]
+    if any(isinstance(value, Tensors) for results in sides.values() for value in results):
+        raise CannotBuild("it gives a sequence")
+    ranks = {truth: [value.rank for value in results] for truth, results in sides.items()}
+    if not misfits and ranks[True] == ranks[False]:
+        return control.branch(node.x, sides[True], sides[False], since)
+    kept = (max if node.shared.takes_higher_rank else min)(ranks, key=ranks.__getitem__)
+    cause = f"the other is invalid: {misfits[0].reason}" if misfits else "the other gives another rank"
+    node.shared.notes.append(
+        f"The If {node.title} keeps only its {'then' if kept else 'else'} branch, as {cause}. LiteRT fails on an "
+        "input that would take that one."
+    )
+    return _only_if(node.x if kept else op(Kind.LOGICAL_NOT, node.x), sides[kept])
+
+
+def _only_if(condition: Value, results: Sequence[Value]) -> list[Value]:
+    """LiteRT has no op that asserts, but it fails on an index beyond a table."""
+    index = sub(1, cast(reshape(condition, [1]), INT32))
+
+    def checked(value: Value) -> Value:
+        zero = reshape(cast(shaping.gather(tensor([0], FLOAT), index, 0), value.dtype), [])
+        return op(Kind.LOGICAL_OR if value.dtype is BOOL else Kind.ADD, value, zero)
+
+    return [value if value.known is not None and at else checked(value) for at, value in enumerate(results)]
 
 
 def _empty_rows(item: Value, count: shaping.Size, outside: Sequence[Value]) -> Value:
@@ -30,10 +70,17 @@ def _empty_rows(item: Value, count: shaping.Size, outside: Sequence[Value]) -> V
 
 @translates("Loop")
 def loop(node: Node) -> list[Value]:
-    """What each turn gives is joined to the rows so far, which begin with a spare one."""
+    """What each turn gives is joined to the rows so far, which begin with a spare one.
+
+    An item whose size is dynamic is joined flat. Its shape is carried along, since only a turn can tell it.
+    """
     limit, initial = node.optional(0), list(filter(None, node.inputs[2:]))
     start, count = [tensor(0, INT64), reshape(node.optional(1) or tensor(True, BOOL), []), *initial], len(initial)
-    items = node["body"]([Value(value.dtype, value.shape) for value in start])[1 + count :]
+    if any(isinstance(value, Tensors) for value in initial):
+        return _unrolled(node, start)
+    has_items = len(node.outputs) > count
+    items = node["body"](_at_any_turn(node, start))[1 + count :] if has_items else []
+    flat = [at for at, item in enumerate(items) if not item.is_static]
 
     def goes_on(carried: list[Value]) -> list[Value]:
         in_time = limit and less(carried[0], reshape(limit, []))
@@ -41,18 +88,58 @@ def loop(node: Node) -> list[Value]:
 
     def body(carried: list[Value]) -> list[Value]:
         going, *results = node["body"](carried[: 2 + count])
-        pairs = zip(carried[2 + count :], results[count:], strict=True)
-        rows = [shaping.concatenate([so_far, unsqueeze(item, [0])], 0) for so_far, item in pairs]
-        return [add(carried[0], 1), reshape(going, []), *results[:count], *rows]
+        rows = [
+            shaping.concatenate([so_far, shaping.merged(item, item.rank) if at in flat else unsqueeze(item, [0])], 0)
+            for at, (so_far, item) in enumerate(zip(carried[2 + count :], results[count:], strict=False))
+        ]
+        shapes = [shaping.vector(shaping.sizes(results[count + at])) for at in flat]
+        return [add(carried[0], 1), reshape(going, []), *results[:count], *rows, *shapes]
 
-    results = control.loop(goes_on, body, [*start, *(_empty_rows(item, 1, initial) for item in items)])[2:]
-    return [*results[:count], *(cut(rows, 0, 1) for rows in results[count:])]
+    spare = [
+        tensor(np.zeros(1 if at in flat else (1, *dims.example(item.shape))), item.dtype)
+        for at, item in enumerate(items)
+    ]
+    no_shapes = [tensor([dim if isinstance(dim, int) else 0 for dim in items[at].shape]) for at in flat]
+    turns, _, *results = control.loop(goes_on, body, [*start, *spare, *no_shapes])
+    collected = [cut(rows, 0, 1) for rows in results[count : count + len(items)]]
+    for at, shape in zip(flat, results[count + len(items) :], strict=True):
+        own = zip(items[at].shape, shaping.entries(shape), strict=True)
+        sizes = [dim if isinstance(dim, int) else size for dim, size in own]
+        collected[at] = reshape(collected[at], [*shaping.entries(cast(turns, INT32)), *sizes])
+    return [*results[:count], *collected]
+
+
+def _at_any_turn(node: Node, start: list[Value]) -> list[Value]:
+    """Stand-ins for what the loop carries, in which each size that a turn changes is dynamic."""
+    carried = [Value(value.dtype, value.shape) for value in start]
+    for _ in start:
+        results = node["body"](carried)[: len(start) - 1]
+        shapes = [(), (), *map(control.covering, carried[2:], results[1:])]
+        if all(a.is_static == (dims.static(b) is not None) for a, b in zip(carried[2:], shapes[2:], strict=True)):
+            break
+        carried = [Value(value.dtype, shape) for value, shape in zip(start, shapes, strict=True)]
+    return carried
+
+
+def _unrolled(node: Node, start: list[Value]) -> list[Value]:
+    """A loop that builds a sequence must say beforehand how long that gets."""
+    going, carried, rows = start[1], start[2:], []
+    count = int(node.constant(0, "number of turns, with a sequence,").item())
+    if count > _MOST_TURNS_WITH_A_SEQUENCE:
+        raise CannotBuild(f"with a sequence, it may take {_MOST_TURNS_WITH_A_SEQUENCE} turns at most")
+    for turn in range(count):
+        if going.data is None or not going.data.item():
+            raise CannotBuild("with a sequence, it must not end early")
+        going, *results = node["body"]([tensor(turn, INT64), going, *carried])
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return [*carried, *(shaping.stack(column, 0) for column in zip(*rows, strict=True))]
 
 
 def scanned(node: Node, step: Step, state: list[Value], sequences: list[Value]) -> tuple[list[Value], list[Value]]:
     """The last state and the results, along the first axis."""
     length = shaping.size(sequences[0], 0)
-    if isinstance(length, int) and 0 < length <= node.most_unrolled:
+    if isinstance(length, int) and 0 < length <= node.shared.most_unrolled:
         collected: list[Sequence[Value]] = []
         for items in zip(*(shaping.split(each, 0, [1] * length) for each in sequences), strict=True):
             following, results = step(state, [squeeze(item, [0]) for item in items])

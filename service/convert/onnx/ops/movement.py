@@ -129,8 +129,14 @@ def flatten(node: Node) -> Value:
 def squeeze(node: Node) -> Value:
     axes = node.numbers(1, "axes")
     if axes is None:
-        axes = [axis for axis, dim in enumerate(shaping.fixed(node.x.shape, "without axes, its sizes")) if dim == 1]
-    return shaping.squeeze(node.x, axes)
+        axes = [axis for axis, dim in enumerate(node.x.shape) if dim == 1]
+        if not node.x.is_static:
+            node.shared.notes.append(f"The Squeeze {node.title} keeps its dynamic axes, also where they have size 1.")
+    x = node.x
+    for axis in (axis for axis in axes if node.shared.open_branches and not isinstance(x.shape[axis], int)):
+        # LiteRT prepares both branches, so the one that is not taken must fit any size.
+        x = shaping.gather(x, [0], axis)
+    return shaping.squeeze(x, axes)
 
 
 @translates("Unsqueeze")

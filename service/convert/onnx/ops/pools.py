@@ -6,7 +6,22 @@ from functools import partial, reduce
 import numpy as np
 
 from service.convert.onnx import selections, shaping, windows
-from service.convert.onnx.emit import FLOAT, LARGEST_INT32, absolute, cast, mul, op, tensor
+from service.convert.onnx.emit import (
+    FLOAT,
+    LARGEST_INT32,
+    absolute,
+    add,
+    cast,
+    clip,
+    div,
+    equal,
+    maximum,
+    mul,
+    op,
+    reduced,
+    sub,
+    tensor,
+)
 from service.convert.onnx.node import Node, translates
 from service.convert.onnx.windows import Window
 from service.ir.builder import CannotBuild
@@ -22,7 +37,7 @@ def _windows(node: Node) -> list[Window]:
         if not node["ceil_mode"] or window.stride == 1 or node["auto_pad"] != "NOTSET":
             return window
         if not isinstance(size, int):
-            raise CannotBuild("with ceil_mode, its sizes must be fixed, which shape= may do")
+            return window._replace(after=min(window.after + window.stride, window.extent) - 1, is_same=False)
         steps = -(-(size + window.before + window.after - window.extent) // window.stride)
         steps -= steps * window.stride >= size + window.before
         after = max(steps * window.stride + window.extent - size - window.before, 0)
@@ -88,11 +103,13 @@ def average_pool(node: Node) -> Value:
         y = _mean_with_zeros(x, spans)
         for axis, (span, own) in enumerate(zip(spans, counted, strict=True), 1):
             if span.before > own.before or span.after > own.after:
-                [size] = shaping.fixed([x.shape[axis]], "unless its padding counts, its sizes")
-                starts = np.arange(-span.before, size + span.after - span.extent + 1, span.stride)
-                places = starts[:, None] + np.arange(0, span.extent, span.dilation)
-                inside = ((places >= -own.before) & (places < size + own.after)).sum(1)
-                y = mul(y, shaping.along(tensor(span.taps / np.maximum(inside, 1), FLOAT), axis, y.rank))
+                starts = shaping.along(sub(mul(shaping.iota(shaping.size(y, axis)), span.stride), span.before), 0, 2)
+                places = cast(add(starts, np.arange(0, span.extent, span.dilation)), FLOAT)
+                inside = equal(
+                    places, clip(places, -own.before, cast(tensor(add(shaping.size(x, axis), own.after - 1)), FLOAT))
+                )
+                count = maximum(reduced(Kind.SUM, cast(inside, FLOAT), [1], keep_dims=False), 1)
+                y = mul(y, shaping.along(div(span.taps, count), axis, y.rank))
         return y
 
     return windows.channels_last(node.x, _windows(node), compute)

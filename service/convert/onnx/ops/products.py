@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from service.convert.onnx import selections, shaping
 from service.convert.onnx.emit import FLOAT, add, mul, op, reduced, several
-from service.convert.onnx.node import Node, translates
+from service.convert.onnx.node import Misfit, Node, translates
 from service.convert.onnx.shaping import reshape, sizes, squeeze, transpose, unsqueeze
 from service.ir.builder import CannotBuild
 from service.ir.graph import ABSENT, Value
@@ -43,6 +43,8 @@ translates("MatMul")(lambda node: matmul(node.x, node.input(1), node.follows_sel
 @translates("Gemm")
 def gemm(node: Node) -> Value:
     a, b, c = shaping.move_axis(node.x, -1, -2) if node["transA"] else node.x, node.input(1), node.optional(2)
+    if (a.rank, b.rank) != (2, 2):
+        raise Misfit("its operands are no matrices")
     if a.dtype is not FLOAT:
         raise CannotBuild(f"LiteRT has no matrix product for {a.dtype.label}")
     weights, shift = b if node["transB"] else shaping.move_axis(b, -1, -2), c and mul(c, node["beta"])

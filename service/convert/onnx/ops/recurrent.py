@@ -8,7 +8,7 @@ import numpy as np
 
 from service.convert.onnx import shaping
 from service.convert.onnx.emit import FLOAT, INT32, add, cast, clip, less, mul, op, sub, tensor, where
-from service.convert.onnx.node import Node, translates
+from service.convert.onnx.node import Misfit, Node, translates
 from service.convert.onnx.ops.flow import scanned
 from service.convert.onnx.ops.products import dense
 from service.convert.onnx.shaping import backwards, cut, move_axis, split, squeeze
@@ -107,6 +107,8 @@ def _direction(node: Node, cell: _Cell, usual: list[str], x: Value, index: int) 
 
 
 def _recurrent(cell: _Cell, usual: list[str], node: Node) -> list[Value]:
+    if node.x.rank != 3:
+        raise Misfit("its input does not have three axes")
     is_batch_first, count = bool(node["layout"]), 1 + (node["direction"] == "bidirectional")
     x = move_axis(node.x, 1, 0) if is_batch_first else node.x
     outputs, *states = zip(*(_direction(node, cell, usual, x, index) for index in range(count)), strict=True)
