@@ -43,7 +43,10 @@ FEATURES = {"x": ("N, 3", np.vstack([normal(20, 3), F([[np.nan, 0.5, 1], [np.nan
 
 
 def leaves(prefix, ids, weights):
-    return f"{prefix}_treeids = [0, 0, 0, 1, 1], {prefix}_nodeids = [1, 3, 4, 1, 2], {prefix}_ids = {ids}, {prefix}_weights = {weights}"
+    return (
+        f"{prefix}_treeids = [0, 0, 0, 1, 1], {prefix}_nodeids = [1, 3, 4, 1, 2], {prefix}_ids = {ids}, "
+        f"{prefix}_weights = {weights}"
+    )
 
 
 def classifier(ids, weights, transform="NONE"):
@@ -63,7 +66,8 @@ def grouped_attention(length, past, **settings):
     inputs |= {name: ("1, 2, P, 16", normal(1, 2, past, 16, seed=len(name))) for name in ("keys", "values")}
     inputs |= {"last": ("1", I32([past + length - 1])), "total": ("1", I32([past + length]))}
     tables = ", cos, sin" if settings.get("do_rotary") else ""
-    call = f"y, a, b = {M}GroupQueryAttention <num_heads = 4, kv_num_heads = 2{listed}> (q, k, v, keys, values, last, total{tables})"
+    call = f"y, a, b = {M}GroupQueryAttention <num_heads = 4, kv_num_heads = 2{listed}> "
+    call += f"(q, k, v, keys, values, last, total{tables})"
     return one_node(call, inputs, "float y, float a, float b", **ANGLES if tables else {})
 
 
@@ -75,14 +79,16 @@ CASES = {
         "y = AveragePool <kernel_shape = [3, 4], strides = [2, 3], ceil_mode = 1, pads = [1, 2, 1, 0]> (x)", IMAGE
     ),
     "average with padding": one_node(
-        "y = AveragePool <kernel_shape = [4, 4], strides = [3, 3], ceil_mode = 1, count_include_pad = 1, pads = [1, 1, 1, 1]> (x)",
+        "y = AveragePool <kernel_shape = [4, 4], strides = [3, 3], ceil_mode = 1, count_include_pad = 1, "
+        "pads = [1, 1, 1, 1]> (x)",
         IMAGE,
         opset=19,
     ),
     "squeeze": one_node("y = Squeeze (x)", {"x": ("N, 1, 3", normal(2, 1, 3))}),
     **{
         f"RoiAlign {mode} {ratio}": one_node(
-            f'y = RoiAlign <mode = "{mode}", sampling_ratio = {ratio}, output_height = 2, output_width = 3> (x, boxes, at)',
+            f'y = RoiAlign <mode = "{mode}", sampling_ratio = {ratio}, output_height = 2, output_width = 3> '
+            "(x, boxes, at)",
             IMAGE | BOXES,
             opset=16,
         )
@@ -136,7 +142,8 @@ CASES = {
         n=U8([0, 1, 2, 3, 5, 7]),
     ),
     "sequences": one_node(
-        "a = SplitToSequence <axis = 2> (x, three) b = SequenceErase (a, one) t = SequenceAt (a, one) c = SequenceInsert (b, t) y = ConcatFromSequence <axis = 2> (c)",
+        "a = SplitToSequence <axis = 2> (x, three) b = SequenceErase (a, one) t = SequenceAt (a, one) c = "
+        "SequenceInsert (b, t) y = ConcatFromSequence <axis = 2> (c)",
         ROWS,
         three=np.int64(3),
         one=np.int64(1),
@@ -176,7 +183,8 @@ CASES = {
         f"a = {M}Gelu (x) c = {M}BiasGelu (a, b) d = {M}FastGelu (c, b) y = {M}QuickGelu (d)", ROWS, b=normal(8)
     ),
     "norms": one_node(
-        f'a, "", "", sum = {M}SkipLayerNormalization (x, x, g, b, b) c = {M}SkipSimplifiedLayerNormalization (a, sum, g) y = SimplifiedLayerNormalization (c, g)',
+        f'a, "", "", sum = {M}SkipLayerNormalization (x, x, g, b, b) c = {M}SkipSimplifiedLayerNormalization '
+        "(a, sum, g) y = SimplifiedLayerNormalization (c, g)",
         ROWS,
         opset=14,
         g=normal(8),
@@ -230,7 +238,8 @@ CASES = {
     "scalers and a regression": one_node(
         f"""a = {ML}Imputer <imputed_value_floats = [0.5], replaced_value_float = nan> (x)
         b = {ML}Scaler <offset = [1.0, 2.0, 3.0], scale = [0.5, 2.0, 1.0]> (a) c = {ML}Normalizer <norm = "L2"> (b)
-        y = {ML}LinearRegressor <targets = 2, coefficients = [1.0, 2.0, 3.0, -1.0, 0.5, 2.0], intercepts = [1.0, 0.0]> (c)""",
+        y = {ML}LinearRegressor <targets = 2, coefficients = [1.0, 2.0, 3.0, -1.0, 0.5, 2.0],
+            intercepts = [1.0, 0.0]> (c)""",
         FEATURES,
     ),
     "LinearClassifier": one_node(
@@ -240,7 +249,8 @@ CASES = {
         "int64 label, float y",
     ),
     "trees": one_node(
-        f"y = {ML}TreeEnsembleRegressor <{TREES}, {leaves('target', [0] * 5, [1.0, 2.0, 4.0, 8.0, 16.0])}, n_targets = 1, base_values = [0.5]> (x)",
+        f"y = {ML}TreeEnsembleRegressor <{TREES}, {leaves('target', [0] * 5, [1.0, 2.0, 4.0, 8.0, 16.0])}, "
+        "n_targets = 1, base_values = [0.5]> (x)",
         FEATURES,
     ),
     "trees of three classes": classifier([0, 1, 2, 1, 0], [0.6, 0.5, 0.7, 0.2, 0.3], "SOFTMAX"),
@@ -326,7 +336,8 @@ def by_rate():
     return model(
         """(float[N] x, int64 sr, float gain) => (float[N] y) {
             is_wide = Equal (sr, wide)
-            t = If (is_wide) <then_branch = a () => (float[] r) { r = Neg (x) }, else_branch = b () => (float[] s) { s = Unique (x) }>
+            t = If (is_wide) <then_branch = a () => (float[] r) { r = Neg (x) },
+                else_branch = b () => (float[] s) { s = Unique (x) }>
             y = Mul (t, gain)
         }""",
         wide=np.int64(16000),

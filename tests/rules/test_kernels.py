@@ -8,6 +8,7 @@ from service.rules.lower.kernels import (
     dense_as_convolution,
     depthwise_in_pieces,
     depthwise_of_one_channel,
+    one_channel_by_depthwise,
     repeat_channels_first,
     separate_groups,
     taps_into_channels,
@@ -150,3 +151,13 @@ def test_a_new_runtime_needs_no_convolution(g):
 def test_channel_scales_by_convolution_with_a_dynamic_batch(g):
     y = g.fully_connected(g.input(None, 8), g.int8_weights(6, 8, axis=0), g.weights(6), asymmetric_quantize_inputs=True)
     assert "CONV_2D" in g.ops_after(channel_scales_by_convolution, y, runtime=(2, 9, 0))
+
+
+def test_one_channel_by_depthwise(g):
+    y = g.conv(g.input(1, 9, 8, 16), 1, stride_h=2, dilation_w_factor=2, fused_activation_function=1)
+    assert g.ops_after(one_channel_by_depthwise, y) == ["DEPTHWISE_CONV_2D", "CONV_2D"]
+
+
+def test_a_convolution_with_two_channels_stays(g):
+    x = g.input(1, 4, 4, 16)
+    g.assert_stays(one_channel_by_depthwise, g.conv(x, 2), unlike=lambda g: g.conv(g.input(*x.shape), 1))

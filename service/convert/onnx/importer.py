@@ -175,9 +175,9 @@ def _store_sizes_that_work(model: Model) -> None:
     """A file stores a size for each dynamic dimension. That is 1, unless strides then leave nothing of a tensor."""
     given = {value: value.shape for value in model.graphs[0].inputs}
 
-    def empty_tensors(size: int) -> int:
+    def empty_tensors(sizes: dict[Value, int]) -> int:
         for value, shape in given.items():
-            stored = [1 if axis == 0 and len(shape) > 1 else size for axis in range(len(shape))]
+            stored = [1 if axis == 0 and len(shape) > 1 else sizes[value] for axis in range(len(shape))]
             model.assumed[value] = tuple(
                 dim if isinstance(dim, int) else dims.unknown(own) for dim, own in zip(shape, stored, strict=True)
             )
@@ -185,10 +185,17 @@ def _store_sizes_that_work(model: Model) -> None:
         values = (value for graph in model.graphs for value in graph.values() if not value.is_static)
         return sum(min(dims.example(value.shape), default=1) < 1 for value in values)
 
-    if empty_tensors(1):
-        empty_tensors(min(_STORED_SIZES, key=empty_tensors))
-        for value in (value for value in given if not value.is_static):
-            _resize(value, value.shape)
+    if not empty_tensors(dict.fromkeys(given, 1)):
+        return
+    best = min((dict.fromkeys(given, size) for size in _STORED_SIZES), key=empty_tensors)
+    # A recurrent state has its batch on a later axis, which must stay 1 as the other inputs' first axis does.
+    for value in (
+        value for value in given if value.rank == 3 and isinstance(given[value][0], int) and given[value][0] > 1
+    ):
+        best = min(best | {value: 1}, best, key=empty_tensors)
+    empty_tensors(best)
+    for value in (value for value in given if not value.is_static):
+        _resize(value, value.shape)
 
 
 def _made_up_name(value: Value) -> str:

@@ -252,3 +252,25 @@ def separate_groups(op: Op, build: RuleBuilder) -> Outcome:
     return build.concatenate(
         [build.copy(op, [x, share(op.inputs[1], n), share(bias, n)]) for n, x in enumerate(inputs)], 3
     )
+
+
+@lowering(Kind.CONV_2D)
+def one_channel_by_depthwise(op: Op, build: RuleBuilder) -> Outcome:
+    """A float convolution with one output channel filters each input channel, and then sums the channels."""
+    weights = op.inputs[1]
+    if (
+        weights.data is None
+        or not is_float(weights)
+        or op.output.shape[3] != 1
+        or op.input.shape[3] != weights.shape[3]
+    ):
+        return None
+    channels = weights.data.shape[3]
+    if weights.size == channels:
+        return None
+    steps = dict.fromkeys(("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"), 1)
+    window = {name: op.options[name] for name in ("padding", *steps)}
+    zeros = build.constant(np.zeros(channels, np.float32))
+    filtered = build.op(Kind.DEPTHWISE_CONV_2D, op.input, weights, zeros, depth_multiplier=1, **window)
+    ones = build.constant(np.ones((1, 1, 1, channels), np.float32))
+    return build.copy(op, [filtered, ones, *op.inputs[2:]], **steps)

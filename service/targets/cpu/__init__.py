@@ -20,7 +20,7 @@ from service.targets.target import Target
 # Below this many elements, the plain kernel costs less than the ops that would replace it.
 _SMALL = 256
 _CHEAP_TO_COPY = 4096
-_MANY_ROWS = 512
+_MANY_ROWS, _MANY_TAPS, _MANY_CHANNELS = 512, 9, 16
 _SMALL_STATE = 32
 _SLOW_ANYWHERE = (Kind.BROADCAST_TO, Kind.CONV_3D, Kind.TRANSPOSE_CONV, Kind.PADV2, Kind.LOG_SOFTMAX, Kind.SOFTMAX)
 _ONLY_WHEN_SMALL = (Kind.LOG_SOFTMAX, Kind.L2_NORMALIZATION)
@@ -31,6 +31,7 @@ FASTER_FORMS = [
     kernels.depthwise_of_one_channel,
     kernels.depthwise_in_pieces,
     kernels.taps_into_channels,
+    kernels.one_channel_by_depthwise,
     kernels.upsample_by_depth,
     volumes.frames_into_channels,
     spell.spell_softmax,
@@ -73,6 +74,10 @@ def _slow_in_xnnpack(op: Op) -> str | None:
             return "XNNPACK has no depthwise kernel for so many taps"
     if op.kind is Kind.CONV_2D and kernels.axis_to_gather(op):
         return "integer kernels waste most of their work on so few channels"
+    if op.kind is Kind.CONV_2D and op.output.shape[3] == 1 and op.inputs[1].dtype is DType.FLOAT32:
+        _, height, width, channels = dims.example(op.inputs[1].shape)
+        if _MANY_TAPS <= height * width <= kernels.MOST_DEPTHWISE_TAPS and channels >= _MANY_CHANNELS:
+            return "XNNPACK computes 8 to 32 output channels at once, and would discard all but one"
     if op.kind is Kind.SOFTMAX and op.input.rank:
         depth = op.input.shape[-1]
         if isinstance(depth, int) and 0 < depth <= spell.SHORT_ROW and op.input.size // depth >= _MANY_ROWS:
@@ -84,7 +89,7 @@ def _is_slow(op: Op) -> str | None:
     if not op.plain or op.graphs or not (op.output.dtype is DType.FLOAT32 or xnnpack.is_eight_bit(op.output)):
         return None
     if xnnpack.takes(op):
-        return _slow_in_xnnpack(op) if op.output.size >= _SMALL else None
+        return _slow_in_xnnpack(op) if op.output.size >= _SMALL or not op.output.is_static else None
     computes_integers = op.output.quant is not None and not op.has(Trait.MOVES)
     if op.output.size >= _SMALL and (computes_integers or op.kind in _SLOW_ANYWHERE):
         return "XNNPACK does not take it, and the plain kernel is slow"
