@@ -5,12 +5,16 @@ MODELS ?=
 LOWEST_TESTS := $(addprefix tests/,test_service.py test_settings.py test_cli.py test_diffs.py test_devices.py test_format.py \
 	test_fleet.py onnx/test_comparison.py)
 
-.PHONY: install litertjs demo test test-extras test-lowest lint benchmark benchmark-forms benchmark-onnx
+.PHONY: install litertjs tpu demo test test-extras test-lowest lint benchmark benchmark-forms benchmark-onnx
 
 install: .venv/installed
 
 # LiteRT.js, with which the page measures a result in a browser. It needs npm.
 litertjs: node_modules/installed
+
+# The TensorFlow that has the TPU passes. It needs Python 3.11: make tpu PYTHON=python3.11
+tpu: .cache/tpu/installed
+	@echo "export GRAPHOPT_TPU_PYTHON=$(CURDIR)/.cache/tpu/bin/python"
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -73,6 +77,11 @@ node_modules/installed: package.json
 	$(PYTHON) -m venv .cache/extras
 	.cache/extras/bin/python -m pip install -q -c constraints-extras.txt \
 		-e '.[micro,ethos-u,mlir,tensorflow]' ai-edge-quantizer hypothesis jax psutil pytest pytest-xdist
+	touch $@
+
+.cache/tpu/installed:
+	$(PYTHON) -m venv --clear .cache/tpu
+	.cache/tpu/bin/python -m pip install -q tensorflow-cpu==2.15.1
 	touch $@
 
 .cache/lowest/installed: pyproject.toml

@@ -1,6 +1,9 @@
 """What needs no extra: telling formats apart, and refusing early."""
 
 import io
+import os
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -90,3 +93,13 @@ def test_a_saved_model_is_found_at_any_depth(saved, tmp_path):
     assert (found.as_posix(), (tmp_path / "to/a/1/variables/x").is_file()) == ("a/1/saved_model.pb", True)
     with pytest.raises(InvalidModel, match="2 models"):
         unpacked(saved(zipped("1/saved_model.pb", "2/saved_model.pb")), tmp_path / "two")
+
+
+@pytest.mark.parametrize("interpreter", ["", "/no/such/python"])
+def test_the_tpu_passes_say_how_to_get_their_tensorflow(tmp_path, interpreter):
+    example = ROOT / "examples/tensorflow/tpu_cores.mlir"
+    command = [sys.executable, "-m", "service", "optimize", example, "-o", tmp_path / "out.mlir", "--pipeline", "tpu"]
+    environment = os.environ | {"GRAPHOPT_TPU_PYTHON": interpreter}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert ended.returncode
+    assert "make tpu" in ended.stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from api_schemas import InspectOptions, OptimizeOptions
 from service.convert import table
+from service.convert.tensorflow import passes
 from service.jobs.keys import GPU, Environment
 from service.jobs.store import Store
 
@@ -24,9 +25,10 @@ class WrongWorker(Exception):
 def needs_of(options: InspectOptions, model: Path | None = None) -> set[str]:
     """The extras and the adapter that a request uses. Without the model, those that its options show."""
     needs = {_BY_TARGET[name] for name in (options.target, *options.devices) if name in _BY_TARGET}
-    if isinstance(options, OptimizeOptions):
-        needs |= {"tensorflow"} if options.pipeline else {"mlir"} if options.format == "mlir" else set()
-    return needs | (table.extras_for(model, options) if model else set())
+    needs |= table.extras_for(model, options) if model else set()
+    if isinstance(options, OptimizeOptions) and options.pipeline:
+        return needs - {"tensorflow"} | {passes.extra_for(options.pipeline)}
+    return needs | ({"mlir"} if isinstance(options, OptimizeOptions) and options.format == "mlir" else set())
 
 
 def best_for(needs: set[str], environments: Collection[Environment]) -> list[Environment]:

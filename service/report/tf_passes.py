@@ -6,7 +6,6 @@ from pathlib import Path
 
 from api_schemas import Change, Conversion, Diff, OptimizeOptions, Result, Totals, Verification
 from service import __version__
-from service.convert import table
 from service.convert.tensorflow.passes import TfPass, op_counts
 from service.convert.tensorflow.pipelines import ONLY_VERIFIED, PipelineRun
 from service.files import file_info
@@ -15,7 +14,7 @@ _MOST_DIFF_LINES, _LONGEST_LINE = 5000, 400
 
 
 def of_run(source: Path, input_format: str, options: OptimizeOptions, run: PipelineRun) -> Result:
-    tool, texts = table.tool_for(input_format), (path.read_text("utf-8") for path in run.texts)
+    tool, texts = run.tool, (path.read_text("utf-8") for path in run.texts)
     changes = [_change(each, *pair) for each, pair in zip(run.passes, pairwise(texts), strict=True)]
     return Result(
         key="",

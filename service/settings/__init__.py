@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    FilePath,
     HttpUrl,
     SecretStr,
     UrlConstraints,
@@ -42,6 +43,8 @@ class Settings(BaseSettings):
     redis_url: Annotated[str, AfterValidator(redis_urls.checked)] | None = None
     blob_url: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["s3"], host_required=True)] | None = None
     litertjs_dir: values.Folder = Path(__file__).parents[2] / "node_modules" / "@litertjs"
+    tpu_python: FilePath | None = None
+    """`extras` reads the variable itself, since the command needs it too."""
     cache_bytes: Size = ByteSize(20 << 30)
     cache_grace_seconds: values.Seconds = 300
 

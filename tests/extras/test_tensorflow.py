@@ -144,7 +144,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize("name", [name for name in PIPELINES if name != "tpu"])
 def test_each_pipeline_on_its_example(result_of, out, name):
     result = result_of((EXAMPLES / f"{name}.mlir").read_bytes(), pipeline=name)
     assert EXPECTED[name](out().decode()), out().decode()
@@ -160,7 +160,7 @@ def test_the_wheel_has_every_allowed_pass():
     program = (
         "import sys, tensorflow as tf; [tf.mlir.experimental.run_pass_pipeline('module {}', p) for p in sys.argv[1:]]"
     )
-    spellings = [each.spelling for each in PASSES.values() if each.name != "tf-promote-resources-to-args"]
+    spellings = [each.spelling for each in PASSES.values() if not each.for_tpu and "promote" not in each.name]
     done = subprocess.run([sys.executable, "-c", program, *spellings], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 

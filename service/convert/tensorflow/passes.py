@@ -3,13 +3,14 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from service.convert.isolation import diagnostic
 from service.convert.recognize import BYTE_ORDER_MARK
-from service.convert.tensorflow import importer, safety
+from service.convert.tensorflow import importer, pass_server, safety, tpu
 from service.errors import CannotConvert, InvalidModel, InvalidOption
 
 
@@ -18,6 +19,8 @@ class TfPass(NamedTuple):
     sentence: str
     on_functions: bool = False
     options: str = ""
+    for_tpu: bool = False
+    """Only the TensorFlow of the extra `tpu` has it."""
 
     @property
     def spelling(self) -> str:
@@ -25,6 +28,8 @@ class TfPass(NamedTuple):
 
 
 _CANONICALIZE = TfPass("canonicalize", "Constants are folded, and ops take their simplest form.")
+_OUTLINE = TfPass("tf-device-cluster-outlining", "A cluster becomes a function.")
+_TPU_REWRITE = TfPass("tf-tpu-rewrite", "A TPU cluster becomes ops that compile it and execute it.", for_tpu=True)
 _FUNCTIONAL = [
     TfPass("tf-executor-graph-pruning", "Islands that no result needs are removed.", True),
     TfPass("tf-executor-island-coarsening", "Islands merge, and their control edges become their order.", True),
@@ -61,6 +66,12 @@ PIPELINES = {
         TfPass("tf-tpu-reorder-replicate-partitioned-inputs", "A TPU input is replicated core by core.", True),
         TfPass("tf-tpu-resource-partition", "A variable that is split over cores is read and written in parts.", True),
     ],
+    "tpu": [
+        TfPass("tf-tpu-cluster-formation", "The ops of one TPU computation form a cluster.", for_tpu=True),
+        _OUTLINE,
+        TfPass("tf-tpu-sharding-identification", "Each argument and result is given its cores.", for_tpu=True),
+        _TPU_REWRITE,
+    ],
 }
 _ON_THEIR_OWN = [
     TfPass("cse", "Repeated ops are merged."),
@@ -75,7 +86,6 @@ _ON_THEIR_OWN = [
     TfPass("tf-replica-id-to-device-ordinal", "A replica's number becomes its TPU's.", True),
     TfPass("tf-resource-op-lifting", "Reads and writes of variables stand outside clusters."),
     TfPass("tf-device-constant-sinking", "Constants move into the clusters that read them.", True),
-    TfPass("tf-device-cluster-outlining", "A cluster becomes a function."),
     TfPass("tf-tpu-cleanup-cluster-attributes", "Ops in a TPU cluster lose the marks that formed it."),
     TfPass("tf-tpu-dynamic-layout-pass", "A TPU's inputs are copied in the layout that it was compiled for."),
     TfPass("tf-tpu-space-to-depth-pass", "A TPU cluster's first convolution gets more channels and a smaller image."),
@@ -95,6 +105,12 @@ def named(names: Sequence[str]) -> list[TfPass]:
     return [each for name in names for each in PIPELINES.get(name) or [PASSES[name]]]
 
 
+def extra_for(names: Sequence[str]) -> str:
+    """The extra whose TensorFlow runs these pipelines and passes."""
+    known = named([name for name in names if name in PIPELINES or name in PASSES])
+    return "tpu" if any(each.for_tpu for each in known) else "tensorflow"
+
+
 def op_counts(text: str) -> Counter[str]:
     """Of MLIR as TensorFlow prints it, which is an op to a line."""
     return Counter(name for names in _OP.findall(text) for name in names if name and not _STRUCTURE.fullmatch(name))
@@ -104,31 +120,45 @@ def run(
     source: Path, graph_ends: tuple[Sequence[str], Sequence[str]] | None, passes: Sequence[TfPass], folder: Path
 ) -> list[Path]:
     """The module as it came, and after each pass. TensorFlow verifies it each time."""
-    import tensorflow as tf
-
-    try:
-        if graph_ends is None:
-            given = source.read_bytes().removeprefix(BYTE_ORDER_MARK).decode(errors="replace")
-            text = tf.mlir.experimental.run_pass_pipeline(given, "")
-        else:
-            text = _imported(*importer.read_graph(source, *graph_ends))
-    except tf.errors.OpError as error:
-        raise InvalidModel(f"TensorFlow cannot read the graph: {diagnostic(error.message)}.") from error
-    safety.check_mlir(re.findall(r'"(tf\.[^"]+)"\(', text))
-    paths = [folder / f"{index}.mlir" for index in range(len(passes) + 1)]
-    paths[0].write_text(text, "utf-8")
-    for each, path in zip(passes, paths[1:], strict=True):
-        try:
-            text = tf.mlir.experimental.run_pass_pipeline(text, each.spelling)
-        except tf.errors.OpError as error:
-            # Its places count in the text between two passes, which the caller does not have.
-            cause = re.sub(r"line \d+, column \d+: ", "", diagnostic(error.message))
-            raise CannotConvert(f"The pass {each.name} fails: {cause}.") from error
-        path.write_text(text, "utf-8")
+    is_for_tpu = any(each.for_tpu for each in passes)
+    with tpu.pass_runner() if is_for_tpu else nullcontext(pass_server.run_pass) as run_pass:
+        text = _parsed(source, run_pass) if graph_ends is None else _imported(source, *graph_ends)
+        safety.check_mlir(re.findall(r'"(tf\.[^"]+)"\(', text))
+        if _TPU_REWRITE in passes:
+            tpu.require_placement(text)
+        paths = [folder / f"{index}.mlir" for index in range(len(passes) + 1)]
+        paths[0].write_text(text, "utf-8")
+        for each, path in zip(passes, paths[1:], strict=True):
+            succeeded, text = run_pass(text, each.spelling)
+            if not succeeded:
+                # Its places count in the text between two passes, which the caller does not have.
+                cause = re.sub(r"line \d+, column \d+: ", "", diagnostic(text))
+                raise CannotConvert(f"The pass {each.name} fails: {cause}.")
+            path.write_text(text, "utf-8")
     return paths
 
 
-def _imported(graph: Any, inputs: Sequence[str], outputs: Sequence[str]) -> str:
+def _unreadable(message: str) -> InvalidModel:
+    return InvalidModel(f"TensorFlow cannot read the graph: {diagnostic(message)}.")
+
+
+def _parsed(source: Path, run_pass: Callable[[str, str], tuple[bool, str]]) -> str:
+    succeeded, text = run_pass(source.read_bytes().removeprefix(BYTE_ORDER_MARK).decode(errors="replace"), "")
+    if not succeeded:
+        raise _unreadable(text)
+    return text
+
+
+def _imported(source: Path, inputs: Sequence[str], outputs: Sequence[str]) -> str:
+    import tensorflow as tf
+
+    try:
+        return _as_mlir(*importer.read_graph(source, inputs, outputs))
+    except tf.errors.OpError as error:
+        raise _unreadable(error.message) from error
+
+
+def _as_mlir(graph: Any, inputs: Sequence[str], outputs: Sequence[str]) -> str:
     from tensorflow.core.framework import types_pb2
     from tensorflow.python import pywrap_mlir
 

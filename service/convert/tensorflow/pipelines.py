@@ -17,6 +17,7 @@ _APPLICABLE = {"pipeline", "format", "input_format", "inputs", "outputs", "verif
 
 
 class PipelineRun(NamedTuple):
+    tool: str
     passes: list[TfPass]
     texts: list[Path]
     """The MLIR before the first pass, and after each."""
@@ -31,8 +32,11 @@ def run(source: Path, input_format: str, options: OptimizeOptions, folder: Path,
         raise InvalidOption(f"TensorFlow's passes return tf-dialect MLIR, to which this does not apply: {named}.")
     if options.require:
         raise RequirementNotMet(f"require={options.require[0]} cannot be met. {ONLY_VERIFIED}")
-    extras.require("tensorflow", "Running TensorFlow's passes")
+    extra = passes.extra_for(options.pipeline)
+    if extra == "tpu" and input_format == "graphdef":
+        raise InvalidOption("The TPU passes take tf-dialect MLIR, since a GraphDef cannot hold tf.devices.")
+    extras.require(extra, "Running these passes of TensorFlow's")
     ends = (options.inputs, options.outputs) if input_format == "graphdef" else None
-    return PipelineRun(
-        chosen, isolation.run(runner, "TensorFlow", partial(passes.run, source, ends, chosen, folder), source)
-    )
+    work = partial(passes.run, source, ends, chosen, folder)
+    texts = isolation.run(runner, "TensorFlow", work, source, fresh=extra != "tpu")
+    return PipelineRun(str(extras.release(extra)), chosen, texts)
