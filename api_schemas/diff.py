@@ -72,6 +72,7 @@ class GraphNode(Schema):
     was: str | None = Field(default=None, description="For an op that was changed: its id in the graph before.")
     kind: str
     name: str = Field(description="Its first result's.")
+    tensor: int | None = Field(default=None, description="For an op with one result: that tensor's id.")
     options: str = ""
     subgraph: int
     position: int = Field(description="Sorting by it gives about the order of execution.")

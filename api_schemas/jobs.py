@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -23,6 +23,7 @@ class Job(Schema):
     id: str
     kind: str = Field(description="`optimize`, or the hook that started it: `mlflow` or `generic`.")
     name: str | None = Field(default=None, description="The model's, if the request gave one.")
+    options: dict[str, Any] = Field(default={}, description="For a posted model: those that are not at their default.")
     status: JobStatus
     place: int | None = Field(default=None, description="For a queued job: 1 if it is the next to run.")
     stage: str | None = Field(default=None, description="What a running job is doing, in words.")

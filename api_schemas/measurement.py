@@ -21,7 +21,7 @@ class Trial(Schema):
     latency_ms: Annotated[_Amount, Field(ge=1e-6)] | None = Field(
         default=None, description="The median run, up to having its outputs on the CPU."
     )
-    noise: _Amount | None = Field(default=None, description="Half the runs' interquartile range, over their median.")
+    noise: _Amount | None = Field(default=None, description="Half the spread of the runs, over their median.")
     fully_accelerated: bool | None = Field(default=None, description="On the GPU: whether no op was left to the CPU.")
     error: _Amount | None = Field(
         default=None,

@@ -124,6 +124,7 @@ class Result(Schema):
     latency: Latency | None = Field(
         default=None, description="On the worker's CPU, if the check ran the whole model or with benchmark=true."
     )
+    tuning: Latency | None = Field(default=None, description="If `tune` kept anything: without and with that.")
     layer_times: list[LayerTime] = Field(default=[], description="The result's, with `latency`. The slowest first.")
     measurements: list[Measurement] = Field(
         default=[], description="What devices reported, newest first. Only GET /v1/results/{key} fills it."

@@ -52,6 +52,8 @@ class Candidate:
     """The precision that quantizing gave each layer, by name."""
     speed: Speed | Failed | None = None
     """How its time compares with that of the caller's model."""
+    tuning_speed: Speed | None = None
+    """How its time compares with that of the same request without tuning."""
     layer_times: Mapping[Op, float] = field(default_factory=dict)
     """In seconds."""
     step_times: Mapping[int, float] = field(default_factory=dict)

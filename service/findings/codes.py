@@ -37,6 +37,7 @@ Code = Literal[
     "empty-input-lost",
     "flex-ops",
     "newer-runtime",
+    "recipe-unfit",
     "slower",
     "device-fails",
     "device-wrong",

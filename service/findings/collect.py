@@ -14,6 +14,7 @@ from service.report.bundle import Part
 
 def of_run(result: Result, request: Request, source: Source, candidate: Candidate) -> Iterator[Finding]:
     """Call this after the request's last native run."""
+    yield from speed.of_run(request, candidate)
     yield from interface.of_run(result, request, source, candidate)
     yield from checking.of_run(result, request, candidate)
     yield from micro.of_run(request, candidate)

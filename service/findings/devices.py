@@ -7,8 +7,6 @@ from service.findings import grading
 from service.findings.codes import finding
 from service.report import measurements
 
-_GROSS_ERROR = 0.15
-
 
 def measured(result: Result, reported: list[Measurement]) -> Result:
     """The result with the measurements, the newest first, and graded by each device's newest too."""
@@ -31,7 +29,7 @@ def _of_device(found: Measurement, processor: str) -> Iterator[Finding]:
             yield finding("device-fails", "error", f"{there} does not run, although the original does.", subject=name)
     elif after.error is None:
         yield finding("device-wrong", "caution", f"{there} gives numbers that are not finite.", subject=name)
-    elif after.error > _GROSS_ERROR:
+    elif after.error > measurements.GROSS_ERROR:
         yield finding("device-wrong", "caution", f"{there} is off by {after.error:.2g}.", subject=name)
     elif speed and speed.is_slower and not measurements.is_software(found, processor):
         sentence = f"{there} takes {1 / speed.ratio - 1:.0%} longer than the original."

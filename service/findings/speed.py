@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 
 from api_schemas import Finding, Result
+from service.engine.build import Candidate
+from service.engine.request import Request
 from service.findings.codes import finding
 from service.report import timing
 
 # A gate must not hang on less: where a model's memory lands moves its time by about so much.
 _MUCH_LONGER, _LEAST_MILLISECONDS = 0.1, 0.01
+
+
+def of_run(request: Request, candidate: Candidate) -> Iterator[Finding]:
+    applied = {rewrite.rule.name for rewrite in candidate.journal.rewrites}
+    if request.tuning and (unused := sorted({choice.rule for choice in candidate.recipe.choices} - applied)):
+        sentence = f"The recipe chooses {', '.join(unused)} for ops that this model lacks."
+        yield finding("recipe-unfit", "caution", sentence, "Tune it again.")
 
 
 def of_result(result: Result) -> Iterator[Finding]:

@@ -98,6 +98,9 @@ class Ticket(Stored):
             id=self.id,
             kind=run.task.kind,
             name=self.name,
+            options=run.task.options.model_dump(mode="json", exclude_defaults=True)
+            if run.task.kind == "optimize"
+            else {},
             status=run.status,
             place=place if run.status == "queued" else None,
             stage=run.stage,

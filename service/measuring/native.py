@@ -4,7 +4,7 @@ import math
 import platform
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +21,8 @@ from service.sandbox import Failed
 from service.verify.metrics.measure import relative_norm
 
 _RUNTIMES: dict[Literal["cpu", "gpu"], Runtime] = {"cpu": XNNPACK, "gpu": gpu.GPU_FP16}
-_WARM_SECONDS, _TIMED_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.2, 1, 5, 10_000
+_WARM_SECONDS, _TIMED_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.1, 0.35, 5, 10_000
+_ROUNDS = 3
 _TRIAL_SECONDS = 600
 _LONGEST_LINE, _LONGEST_NAME = 400, 120
 
@@ -30,9 +31,8 @@ def measure(kit: Kit, folder: Path, device: str | None, progress: Callable[[str]
     """`folder` holds the kit's files."""
     trials = []
     for processor, runtime in _RUNTIMES.items():
-        for model in kit.models:
-            progress(f"the {model.model} on the {processor.upper()}")
-            found = _figures(runtime, model, folder)
+        progress(f"both models on the {processor.upper()}")
+        for model, found in zip(kit.models, _in_turns(runtime, kit.models, folder), strict=True):
             figures = {"failure": found.reason[:_LONGEST_LINE]} if isinstance(found, Failed) else found
             trials.append(Trial.model_validate({"model": model.model, "processor": processor, **figures}))
     return Measurement(
@@ -43,6 +43,28 @@ def measure(kit: Kit, folder: Path, device: str | None, progress: Callable[[str]
         trials=trials,
         notes=[note[:_LONGEST_LINE] for note in kit.notes],
     )
+
+
+def _in_turns(runtime: Runtime, models: Sequence[KitModel], folder: Path) -> list[dict[str, Any] | Failed]:
+    """A device's speed drifts as it warms up, so the models take turns. Identical files are timed as one."""
+    distinct = {model.sha256 or model.model: model for model in models}
+    turns: dict[str, list[dict[str, Any]]] = {key: [] for key in distinct}
+    failures: dict[str, Failed] = {}
+    for turn in range(_ROUNDS):
+        for key in (key for key in list(distinct)[:: -1 if turn % 2 else 1] if key not in failures):
+            if isinstance(found := _figures(runtime, distinct[key], folder), Failed):
+                failures[key] = found
+            else:
+                turns[key].append(found)
+    keys = (model.sha256 or model.model for model in models)
+    return [failures.get(key) or of_turns(turns[key]) for key in keys]
+
+
+def of_turns(turns: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The median of each figure. What the turns' times disagree by is noise too."""
+    found = {name: statistics.median(turn[name] for turn in turns) for name in ("load_ms", "latency_ms", "noise")}
+    times = [turn["latency_ms"] for turn in turns]
+    return turns[0] | found | {"noise": max(found["noise"], (max(times) - min(times)) / 2 / found["latency_ms"])}
 
 
 def _figures(runtime: Runtime, model: KitModel, folder: Path) -> dict[str, Any] | Failed:

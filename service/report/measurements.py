@@ -11,6 +11,11 @@ from service.runtimes.timing import Speed, Timing
 _SOFTWARE = re.compile("swiftshader|llvmpipe|lavapipe|basic render", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 COLUMNS = ("On", "Model", "Load", "Latency", "All on GPU", "Error")
+GROSS_ERROR = 0.15
+ABOUT_ERRORS = (
+    "Error is how far a model's outputs on the device lie from the same model's on the server, as a share of their "
+    f"size. Up to about 0.01 is usual for a GPU that computes in fp16. Above {GROSS_ERROR} the numbers are wrong."
+)
 
 
 class Row(NamedTuple):
@@ -57,7 +62,11 @@ def sentences(found: Measurement) -> Iterator[str]:
 
 def facts(found: Measurement) -> list[str]:
     day = [f"{found.received_at:%Y-%m-%d %H:%M} UTC"] if found.received_at else []
-    return [", ".join([found.runtime, *([f"GPU: {found.adapter}"] if found.adapter else []), *day]) + ".", *found.notes]
+    return [
+        ", ".join([found.runtime, *([f"GPU: {found.adapter}"] if found.adapter else []), *day]) + ".",
+        *found.notes,
+        ABOUT_ERRORS,
+    ]
 
 
 def rows(found: Measurement) -> list[Row]:
@@ -69,7 +78,7 @@ def rows(found: Measurement) -> list[Row]:
             "" if trial.load_ms is None else timing.milliseconds(trial.load_ms),
             timing.milliseconds(trial.latency_ms) + (f" ± {trial.noise:.0%}" if trial.noise else ""),
             {None: "", True: "yes", False: "no"}[trial.fully_accelerated],
-            "not finite" if trial.error is None else f"{trial.error:.2g}",
+            "not finite" if trial.error is None else f"{trial.error:.2g}" + " (wrong)" * (trial.error > GROSS_ERROR),
         )
         return Row(subject + figures, None)
 

@@ -61,6 +61,7 @@ def of_candidate(request: Request, source: Source, candidate: Candidate, given_b
         warnings=list(dict.fromkeys([*_warnings(source, candidate, diff), *on_a_gpu])),
         hints=hints.of_candidate(request, source, candidate),
         latency=_latency(request, source, candidate, baseline),
+        tuning=timing.latency(candidate.tuning_speed, True) if candidate.tuning_speed else None,
         layer_times=layers.of_times(candidate.layer_times),
         recipe=_recipe(request, candidate) if request.options.tune or request.options.quantize else None,
         reproducible=not request.runner.limits_hit,
@@ -132,9 +133,6 @@ def _warnings(source: Source, candidate: Candidate, diff: Diff) -> list[str]:
         found.append("The offline memory plan no longer fits the graph, so it now leaves every tensor to the runtime.")
     if isinstance(candidate.speed, Failed):
         found.append(f"The model could not be timed: {candidate.speed.reason.rstrip('.')}.")
-    applied = {rewrite.rule.name for rewrite in candidate.journal.rewrites}
-    if unused := sorted({choice.rule for choice in candidate.recipe.choices} - applied):
-        found.append(f"The recipe chooses {', '.join(unused)} for ops that this model lacks. Tune it again.")
     more = len(model.warnings) - _MAX_WARNINGS
     return found + model.warnings[:_MAX_WARNINGS] + ([f"And {more} more defects."] if more > 0 else [])
 

@@ -15,7 +15,7 @@ from api_schemas import (
     TensorInfo,
     Verification,
 )
-from service.report import layers, measurements, quantization
+from service.report import layers, measurements, quantization, timing
 from service.report.diff.render import totals_lines
 
 _MOST_KINDS, _MOST_PARTITIONS = 4, 12
@@ -122,14 +122,15 @@ def destination(result: Result) -> str:
 
 def step_sentences(result: Result) -> list[str]:
     """What the steps that were asked for did."""
-    return unsaid(
-        result,
-        (
-            step.sentence
-            for step in (result.conversion, result.stream, result.quantization, result.arena, result.placement)
-            if step
-        ),
-    )
+    steps = result.conversion, result.stream, result.quantization, result.arena, result.placement
+    return unsaid(result, [*(step.sentence for step in steps if step), *_tuning_sentences(result)])
+
+
+def _tuning_sentences(result: Result) -> list[str]:
+    if result.tuning:
+        return [f"Tuning alone made it {timing.comparison(result.tuning)}."]
+    recipe = result.recipe if result.options.tune and "recipe" not in result.files else None
+    return ["Tuning found nothing that is faster here."] if recipe and not (recipe.choices or recipe.banned) else []
 
 
 def _partition_lines(plan: Placement) -> list[str]:

@@ -43,8 +43,8 @@ def create_app(settings: Settings, host: str) -> FastAPI:
         summary="Post a .tflite model, get back a faster one, checked on LiteRT, with its diff.",
         version=__version__,
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     app.state.metrics = metrics
     once_each = Depends(parameters.once_each)

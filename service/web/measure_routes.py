@@ -20,6 +20,9 @@ from service.web.result_routes import Found, present
 from service.web.state import caller_of, gate_of, jobs_of, settings_of
 
 _ERRORS = (*access.ERRORS, errors.NotFound, errors.InvalidOption)
+# A longer name would make the QR code too dense to scan.
+_LONGEST_NAME = 60
+
 router = APIRouter(tags=["Devices"], prefix="/v1/results/{key}", responses=problems.documented(*_ERRORS))
 
 _BY_KEY_OR_TOKEN = [Depends(access.Admission("measure"))]
@@ -44,12 +47,16 @@ async def link(
         HttpUrl | None,
         Query(description="This server's address, as the device reaches it.", examples=["https://graphopt.example/"]),
     ] = None,
+    name: Annotated[
+        str, Query(max_length=1024, description="The model's, for the page to show.", examples=["model.tflite"])
+    ] = "",
 ) -> MeasureLink:
     """A link and a QR code that measure the result on the phone or laptop that opens them."""
     token = gate_of(request).token_for(caller_of(request), "measure", record.key)
     expires_at = now() + timedelta(seconds=settings_of(request).link_seconds) if token else None
     # Browsers keep what follows # to themselves, so the token reaches no log.
-    address = urlencode({"result": record.key} | ({"token": token} if token else {}))
+    parts = {"result": record.key, "name": name[:_LONGEST_NAME], "token": token}
+    address = urlencode({key: part for key, part in parts.items() if part})
     url = f"{str(base or request.base_url).rstrip('/')}/measure#{address}"
     picture = segno.make_qr(url).svg_data_uri(light="white", omitsize=True)
     missing = None if litertjs.release(settings_of(request).litertjs_dir) else litertjs.MISSING

@@ -5,6 +5,7 @@ def test_the_openapi_page_optimizes_a_model_as_it_opens(page, embedded, wasteful
     page.goto(f"{embedded.base_url}/docs")
     page.locator(".opblock-summary", has_text="/v1/optimize").click()
     choose(page, wasteful, field="tr[data-property-name=model] input[type=file]")
+    assert page.locator("tr[data-property-name=model]").bounding_box()["y"] < 1000
     with page.expect_response("**/v1/optimize*") as answer:
         page.get_by_role("button", name="Execute").click()
     assert answer.value.status == 200, answer.value.url

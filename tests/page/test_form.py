@@ -1,6 +1,7 @@
 import io
 import os
 import subprocess
+import zipfile
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from tests.calls import endless_model, unique_model
 from tests.page.steps import HOSTILE, choose, download, give_key, hostile_model, mood, verdict_after_optimizing, words
 from tests.servers import serving, wait_until
 
-DROP = """([selector, name]) => {
+DROP = """([selector, ...names]) => {
   const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File(["x"], name));
+  for (const name of names) dataTransfer.items.add(new File(["x"], name));
   document.querySelector(selector).dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
 
@@ -243,3 +244,54 @@ def test_it_asks_for_a_key(page, tmp_path):
         choose(page, unique_model(1))
         verdict_after_optimizing(page)
         assert "$GRAPHOPT_API_KEY" in page.inner_text("#curl")
+
+
+def test_a_model_of_the_same_name_does_not_inherit_samples_or_options(home, wasteful):
+    choose(home, wasteful)
+    choose(home, b"x", "real.npz", "#samples")
+    home.get_by_label("Tune it").check()
+    choose(home, unique_model(41))
+    assert not home.locator("#in-force button").count()
+
+
+def test_files_that_are_dropped_together_each_find_their_place(home):
+    home.evaluate(DROP, ["h1", "real.npz", "a.tflite", "b.tflite", "more.npz"])
+    assert home.inner_text("[data-slot=model] [data-chosen]") == "a.tflite"
+    assert home.locator("#in-force button").all_inner_texts() == [
+        "Real inputs: real.npz \N{MULTIPLICATION SIGN}",
+        "Also optimize b.tflite \N{MULTIPLICATION SIGN}",
+    ]
+    assert "left out: more.npz" in words(home, "#view-error")
+    home.click("#start")
+    for name in ("a.tflite", "b.tflite"):
+        job_row(home, name).get_by_text("Why").wait_for()
+
+
+def test_a_bundle_shows_no_error(home, wasteful):
+    with zipfile.ZipFile(bundle := io.BytesIO(), "w") as archive:
+        archive.writestr("model.tflite", wasteful)
+    choose(home, bundle.getvalue(), "both.task")
+    home.get_by_text("A bundle. Each of its models").wait_for()
+    assert not home.inner_text("#model-error")
+
+
+def test_a_double_click_starts_one_job_which_shows_its_options_and_stays_in_view(page, serve):
+    with serve() as client:
+        page.set_viewport_size({"width": 360, "height": 600})
+        page.goto(str(client.base_url))
+        choose(page, endless_model(), "slow.tflite")
+        page.get_by_label("Tune it").check()
+        page.dblclick("#start")
+        page.wait_for_url("**/#job=*")
+        assert page.is_disabled("#start")
+        assert len(client.get("/v1/jobs").json()["jobs"]) == 1
+        page.reload()
+        assert "Tune it for this CPU" in job_row(page, "slow.tflite").inner_text()
+        wait_until(lambda: in_view(page, "#jobs li"))
+
+
+def test_rules_are_found_by_words_in_any_order(home):
+    home.get_by_role("link", name="Rules").click()
+    home.wait_for_selector("#rule-list li")
+    home.fill("#rule-words", "same pad")
+    assert "pad_into_same" in home.inner_text("#rule-list")

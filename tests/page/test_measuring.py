@@ -8,7 +8,7 @@ from tests.conftest import need
 from tests.graphs import BOOL, FLOAT, int8, typed
 from tests.page.conftest import PLAIN_HOST
 from tests.page.steps import HOSTILE, download, give_key, mood, open_result, words
-from tests.servers import serving
+from tests.servers import serving, wait_until
 from tests.test_devices import measurement
 from tests.test_gpu import faulty_in_the_middle
 
@@ -110,3 +110,20 @@ def test_without_litertjs_both_pages_say_how_to_get_it(page, tmp_path):
         page.goto(f"{client.base_url}/measure")
         assert "make litertjs" in page.inner_text(".error")
         assert client.get("/litertjs/core/dist/index.js").status_code == 404
+
+
+def test_identical_files_are_no_faster_and_the_page_names_the_model(page, embedded, g):
+    key = open_result(page, embedded, g.file(g.logistic(g.input(1, 4099))), name="as it came.tflite")
+    _, trials = measured(page, embedded, key, link_on(page))
+    assert trials["original", "cpu"]["latency_ms"] == trials["result", "cpu"]["latency_ms"]
+    assert "as it came.tflite" in page.inner_text("h1")
+
+
+def test_a_link_is_replaced_before_it_expires(page, serve, wasteful):
+    with serve(api_keys="sesame", link_seconds=4) as client:
+        client.headers["Authorization"] = "Bearer sesame"
+        open_result(page, client, wasteful)
+        give_key(page, "sesame")
+        first = link_on(page)
+        assert page.inner_text("[data-part=command]").startswith("GRAPHOPT_API_KEY=")
+        wait_until(lambda: link_on(page) != first)

@@ -1,10 +1,14 @@
 import io
+import itertools
+import json
+import math
 import subprocess
 
 import numpy as np
 import pytest
 
 from service.formats import tflite
+from service.targets.cpu import CPU
 from tests.calls import result_url, unique_model
 from tests.conftest import ROOT
 from tests.page.steps import choose, download, give_key, hostile_model, mood, open_result, verdict_after_optimizing
@@ -12,6 +16,8 @@ from tests.quantization import models
 from tests.servers import GRAPHOPT, serving
 from tests.test_diffs import other_weights, renamed_output
 from tests.test_gpu import faulty_in_the_middle, with_int64_output
+
+DECODER = (ROOT / "examples" / "decoder.tflite").read_bytes()
 
 
 def tile(page, label):
@@ -62,7 +68,7 @@ def test_what_the_app_must_know_is_in_the_verdict_and_is_not_green(page, embedde
 
 
 def test_a_gpu_result_that_is_whole_has_no_op_left_to_visit(home, gpu):
-    choose(home, (ROOT / "examples" / "decoder.tflite").read_bytes())
+    choose(home, DECODER)
     home.check("[name=target][value=gpu]")
     assert "The whole model runs on the GPU" in verdict_after_optimizing(home)
     assert "100%" in tile(home, "on the accelerator")
@@ -120,6 +126,9 @@ def test_making_it_smaller_plots_each_model_and_each_can_be_downloaded(home, g):
     verdict_after_optimizing(home)
     rows = home.locator("[data-alternatives] tbody tr")
     assert home.locator(".plot .point").count() == rows.count() > 1
+    assert home.locator(".plot .budget").count() == 1
+    centres = [(box["x"], box["y"]) for each in home.locator(".point circle").all() if (box := each.bounding_box())]
+    assert min(itertools.starmap(math.dist, itertools.combinations(centres, 2))) > 18
     home.reload()
     saved = download(home, rows.first.get_by_text("Download"))
     assert f"{saved.path().stat().st_size / 1000:.4g} kB" == rows.first.locator("td").first.inner_text()
@@ -171,7 +180,7 @@ def test_a_rewrite_s_picture_shows_an_output_that_another_of_its_ops_reads(page,
 
 
 def test_fit_shows_the_whole_graph(page, embedded):
-    open_result(page, embedded, (ROOT / "service/report/page/static/detector.tflite").read_bytes())
+    open_result(page, embedded, DECODER)
     page.wait_for_selector(".canvas .node")
     canvas, world = page.locator(".canvas"), page.locator(".canvas > g")
     assert not is_inside(world.bounding_box(), canvas.bounding_box())
@@ -233,3 +242,62 @@ def test_a_comparison_tells_names_and_weights_apart(home, edit, said):
     home.get_by_role("button", name="Compare").click()
     assert said in home.inner_text(".caveats")
     assert "graphs are the same" not in home.inner_text(".report h1")
+
+
+def test_an_op_that_was_changed_and_then_removed_names_the_rule_that_removed_it(page, embedded, g):
+    x = g.transpose(g.conv(g.input(1, 8, 8, 4), 4), [0, 3, 1, 2])
+    padded = g.pad(g.logistic(x), [[0, 0], [0, 0], [1, 1], [1, 1]])
+    padded.name = "Pad_3"
+    open_result(page, embedded, g.file(g.conv(g.transpose(padded, [0, 2, 3, 1]), 4, padding=1)))
+    page.select_option("[data-part=side]", "after")
+    said = find(page, "Pad_3")
+    assert "removed" in said
+    assert "pad_into_same" in said
+
+
+def test_a_rewrite_s_picture_is_readable_on_a_phone_and_zooms(page, embedded):
+    page.set_viewport_size({"width": 360, "height": 700})
+    open_result(page, embedded, DECODER)
+    picture = page.locator(".sides svg").first
+    width = picture.bounding_box()["width"]
+    assert width >= 0.79 * float(picture.get_attribute("viewBox").split()[2])
+    page.get_by_label("Enlarge").first.click()
+    assert picture.bounding_box()["width"] > width
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_time_colours_the_graph_and_a_tensor_is_a_place_to_cut(page, embedded, g):
+    features = g.logistic(g.conv(g.input(1, 32, 32, 16), 16))
+    features.name = "features, named with a comma"
+    open_result(page, embedded, g.file(g.conv(features, 2)))
+    page.get_by_label("Colour by").select_option("time")
+    assert "% of the time" in page.locator(".canvas .heat4").first.text_content()
+    find(page, "features")
+    page.get_by_role("button", name="End the model here").press("Enter")
+    page.wait_for_selector("#curl:has-text('outputs=')")
+    made = tflite.read(download(page, page.get_by_text("Download the model")).path())
+    assert [value.shape for value in made.graphs[0].outputs] == [features.shape]
+
+
+def test_advice_streams_a_decoder_once_and_the_result_says_how_to_call_it(page, serve):
+    with serve() as client:
+        open_result(page, client, DECODER)
+        page.locator("[data-apply^=stream]").dblclick()
+        assert "step_1" in page.inner_text("[data-stream]")
+        assert sum("stream" in job["options"] for job in client.get("/v1/jobs").json()["jobs"]) == 1
+
+
+def test_a_tuned_recipe_is_saved_and_one_that_does_not_fit_leads_the_verdict(home, g):
+    choose(home, model := g.file(g.conv(g.input(1, 6, 6, 3), 4)))
+    home.get_by_label("Tune it").check()
+    verdict_after_optimizing(home)
+    assert "Tuning " in home.inner_text(".report .verdict")
+    recipe = json.loads(download(home, home.get_by_text("Save the recipe")).path().read_bytes())
+    rule = CPU.alternatives[0]
+    recipe["choices"] = [{"rule": rule.name, "setting": next(iter(rule.settings)), "form": "another"}]
+    home.get_by_role("link", name="Optimize").click()
+    choose(home, model)
+    choose(home, json.dumps(recipe).encode(), "recipe.json", "#recipe")
+    home.click("#start")
+    home.wait_for_selector("#curl:has-text('recipe=')")
+    assert home.inner_text(".report h1").startswith("The recipe does not fit")

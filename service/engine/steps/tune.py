@@ -1,7 +1,7 @@
 """Letting the processor decide: timing the alternatives of each distinct op, and keeping those that win."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from api_schemas import Choice
@@ -49,8 +49,9 @@ def tune(request: Request, candidate: Candidate) -> Candidate:
     request.progress("tuning: the whole model")
     tuned = candidate.rebuilt(recipe)
     times = tuner.harness.time(XNNPACK, [candidate.file, tuned.file], _CONFIRMING_SECONDS)
-    is_faster = not isinstance(times, Failed) and Speed(*times).is_faster
-    return tuned if is_faster and tuned.file.size <= max(largest, candidate.file.size) else candidate
+    if isinstance(times, Failed) or not Speed(*times).is_faster or tuned.file.size > max(largest, candidate.file.size):
+        return candidate
+    return replace(tuned, tuning_speed=Speed(*times))
 
 
 @dataclass(frozen=True)

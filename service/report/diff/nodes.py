@@ -35,6 +35,7 @@ def _nodes(graph: Graph, place: Placing) -> Iterator[GraphNode]:
             id=f"op{op.id}",
             kind=printable(op.label),
             name=printable(op.output.name) if op.outputs else "",
+            tensor=op.output.id if len(op.outputs) == 1 else None,
             options=options_text(op),
             subgraph=graph.id,
             position=op.position,

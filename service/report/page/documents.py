@@ -59,5 +59,9 @@ def home() -> str:
 def measuring(release: str | None) -> str:
     """`release` is that of LiteRT.js, if the server has it."""
     return _TEMPLATES.get_template("measure.html").render(
-        release=release, import_map=litertjs.IMPORT_MAP, missing=litertjs.MISSING, columns=measurements.COLUMNS
+        release=release,
+        import_map=litertjs.IMPORT_MAP,
+        missing=litertjs.MISSING,
+        columns=measurements.COLUMNS,
+        about_errors=measurements.ABOUT_ERRORS,
     )

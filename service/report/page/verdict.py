@@ -9,6 +9,7 @@ from service.report import measurements, summary, timing
 Mood = Literal["good", "note", "warn", "bad", ""]
 _MOODS: dict[str | None, Mood] = {"ok": "good", "notice": "note", "caution": "warn", "error": "bad"}
 _ROUNDING = 1e-4
+_UNFIT = "The recipe does not fit this model."
 
 
 class Verdict(NamedTuple):
@@ -22,10 +23,17 @@ class Verdict(NamedTuple):
 def of_result(result: Result) -> Verdict:
     title = summary.unsaid(result, _gains(result))
     title += [f"{summary.grade_clause(result)}."] if result.findings else _assurance(result)
+    title[:0] = (_UNFIT for each in result.findings if each.code == "recipe-unfit")
+    title += ["The advice below may gain more."] if result.hints and not _has_gained(result) else []
     details = [line for line in summary.unsaid(result, _details(result)) if line not in title]
     caveats = tuple(each.text for each in result.findings)
     is_as_given = result.model == result.input and result.grade == "ok" and not result.accelerator
     return Verdict("" if is_as_given else _MOODS[result.grade], " ".join(title), caveats, tuple(details))
+
+
+def _has_gained(result: Result) -> bool:
+    is_faster = result.latency and timing.speed_of(result.latency).is_faster
+    return bool(is_faster or result.accelerator or result.quantization)
 
 
 def _gains(result: Result) -> Iterator[str]:

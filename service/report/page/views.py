@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from api_schemas import Diff, Measurement, OpAtFault, Result
+from api_schemas import Arena, Diff, Measurement, OpAtFault, Result, Stream
+from service.quantization.metrics import Budget
 from service.report import quantization, summary
 from service.report.page import plot, tiles, verdict
 from service.report.page.verdict import Verdict
@@ -39,6 +40,15 @@ class View:
     downloads: list[Download] = field(default_factory=list)
     request: dict[str, object] = field(default_factory=dict)
     """The options that were set, and the hash of each file that was sent."""
+    has_recipe: bool = False
+    layer_times: list[dict[str, object]] = field(default_factory=list)
+    stream: Stream | None = None
+    memory: Arena | None = None
+
+    @property
+    def colourings(self) -> list[str]:
+        has_devices = bool(self.diff and any(node.device for node in self.diff.graph_after))
+        return ["change", *["device"] * has_devices, *["time"] * bool(self.layer_times)]
 
     @property
     def kinds(self) -> list[tuple[str, int, int]]:
@@ -68,7 +78,7 @@ def of_result(name: str, result: Result) -> View:
         "Accelerator": [accelerator.adapter] if accelerator and accelerator.adapter else [],
         "Timed": [result.latency.sentence, result.latency.method] if result.latency else [],
     }
-    elsewhere = (summary.HINTS, summary.DEVICES, quantization.ALTERNATIVES)
+    elsewhere = (summary.HINTS, summary.DEVICES, summary.MEMORY, quantization.ALTERNATIVES)
     notes = {title: lines for title, lines in summary.notes(result).items() if title not in elsewhere} | measured
     files = {"model": result.input, **result.files}
     return View(
@@ -79,14 +89,21 @@ def of_result(name: str, result: Result) -> View:
         list(tiles.of_result(result)),
         advice,
         {title: [line for line in lines if line not in found.details] for title, lines in notes.items()},
-        plot.of_alternatives(result.quantization.alternatives if result.quantization else ()),
+        plot.of_alternatives(
+            result.quantization.alternatives if result.quantization else (), Budget.of(result.options).max_error
+        ),
         result.measurements,
         result.format == "tflite",
         _downloads(result),
         {
             "options": result.options.model_dump(exclude_defaults=True),
             "hashes": {name: file.sha256 for name, file in files.items()},
+            "input_format": result.conversion.input_format if result.conversion else result.format,
         },
+        result.recipe is not None,
+        [each.model_dump(include={"node", "ms", "share"}) for each in result.layer_times],
+        result.stream,
+        result.arena if result.arena and any(result.arena.in_use) else None,
     )
 
 

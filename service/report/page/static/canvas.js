@@ -110,7 +110,7 @@ class Canvas {
     element.onpointerdown = (event) => {
       pointers.set(event.pointerId, event);
       element.setPointerCapture(event.pointerId);
-      [pressed, travelled] = [event.target.closest(".node"), 0];
+      [pressed, travelled] = [event.target.closest(".node, .edge"), 0];
     };
     element.onpointermove = (event) => {
       const last = pointers.get(event.pointerId);

@@ -64,7 +64,7 @@ function drawNode(box) {
 }
 
 function drawEdge(edge, style, path, { x, y }) {
-  return svg("g", { class: `edge ${edge.style ?? ""} ${style}` },
+  return svg("g", { class: `edge ${edge.style ?? ""} ${style}`, "data-id": edge.from },
     svg("path", { d: path }), svg("text", { x, y: y + 4 }, shortened(edge.label)));
 }
 

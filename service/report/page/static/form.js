@@ -4,9 +4,17 @@
 const form = byId("job-form");
 const draft = {
   files: new Map(), // The file in each slot: model, samples, profile, recipe, before, after.
+  more: [], // Further models that were dropped with it. Each gets a job of its own, with the same options.
+  sent: new Set(), // The options of the jobs for these files that have not ended.
   inputs: [], // The model's, each with its sizes and a field for each.
   reading: new AbortController(), // Ends the inspection of a model that is no longer the chosen one.
 };
+// Files that cannot be inspected, by how that error begins, and can still be optimized.
+const ONLY_OPTIMIZED = {
+  "The file is a bundle": "A bundle. Each of its models will be optimized.",
+  "The file is tf-dialect MLIR": "tf-dialect MLIR, on which TensorFlow's passes will run.",
+};
+const SLOTS_BY_SUFFIX = { npy: "samples", npz: "samples", toml: "profile", json: "recipe" };
 const slotsIn = (root) => [...root.querySelectorAll("[data-slot]")].map((slot) => slot.dataset.slot);
 const filesIn = (root) => Object.fromEntries(slotsIn(root).filter((slot) => draft.files.has(slot)).map((slot) => [slot, draft.files.get(slot)]));
 const setOptions = () => [...form.querySelectorAll("[name]:enabled:not([name=target])")]
@@ -21,20 +29,22 @@ function render() {
   }
   byId("quantizing").hidden = byId("quantizing").disabled = !form.elements.quantize.value;
   for (const side of ["input", "output"]) byId(`${side}s`).hidden = !byId(`${side}-rows`).children.length;
-  byId("start").disabled = !draft.files.has("model");
+  byId("start").disabled = !draft.files.has("model") || draft.sent.has(JSON.stringify(draftOptions()));
   byId("compare").disabled = !(draft.files.has("before") && draft.files.has("after"));
   const chip = (text, remove) => button(`${text} ×`, () => (remove(), render()), { class: "chip", "aria-label": `Remove ${text}` });
   const shown = (control) => (control.type === "checkbox" ? "" : `: ${control.selectedOptions?.[0].text ?? control.value}`);
   byId("in-force").replaceChildren(
     ...setOptions().map((control) => chip((control.ariaLabel ?? LABELS[control.name]) + shown(control), () => unset(control))),
     ...Object.entries(filesIn(form)).filter(([slot]) => slot !== "model")
-      .map(([slot, file]) => chip(`${LABELS[slot]}: ${file.name}`, () => draft.files.delete(slot))));
+      .map(([slot, file]) => chip(`${LABELS[slot]}: ${file.name}`, () => choose(slot, null))),
+    ...draft.more.map((file) => chip(`Also optimize ${file.name}`, () => (draft.more = draft.more.filter((each) => each !== file)))));
 }
 
 // `file` is null to empty the slot. What was set for one model says nothing of another, so it goes with it.
 function choose(slot, file) {
-  const earlier = draft.files.get(slot);
-  if (slot === "model" && earlier && earlier.name !== file?.name) {
+  draft.sent = new Set();
+  if (slot === "model" && draft.files.has(slot)) {
+    draft.more = [];
     setOptions().forEach(unset);
     for (const other of slotsIn(form)) draft.files.delete(other);
   }
@@ -54,9 +64,11 @@ async function readModel(file) {
   byId("model-facts").textContent = "Reading it. You need not wait for that.";
   const found = await callForJson("v1/inspect?passes=dead_code", { method: "POST", body: file, signal: draft.reading.signal })
     .catch((error) => {
-      if (error.name !== "AbortError") byId("model-facts").replaceChildren();
-      throw error;
+      const fact = Object.entries(ONLY_OPTIMIZED).find(([words]) => error.message.startsWith(words))?.[1];
+      if (error.name !== "AbortError") byId("model-facts").textContent = fact ?? "";
+      if (!fact) throw error;
     });
+  if (!found) return;
   byId("model-facts").textContent = `${counted(found.totals.ops, "op")}, ${counted(file.size, "byte")}.`;
   const named = (side) => {
     const signed = found.signatures.flatMap((signature) => Object.entries(signature[side]));
@@ -114,10 +126,35 @@ form.oninput = render;
 form.onsubmit = (event) => {
   event.preventDefault();
   reporting("job-error", async () => {
-    const files = filesIn(form), job = await startJob(files.model.name, draftOptions(), files);
-    if (draft.files.get("model") === files.model && !byId("optimize-view").hidden) location.hash = `job=${job.id}`;
+    const files = filesIn(form), options = draftOptions(), { sent, more } = draft, request = JSON.stringify(options);
+    sent.add(request);
+    render();
+    const starting = Promise.all([files.model, ...more].map((model) => startJob(model.name, options, { ...files, model })));
+    starting.then((jobs) => Promise.allSettled(jobs.map(({ id }) => endOfJob(id))), () => {}).then(() => (sent.delete(request), render()));
+    const [job] = await starting;
+    if (!more.length && draft.files.get("model") === files.model && !byId("optimize-view").hidden) location.hash = `job=${job.id}`;
   });
 };
+// An answer from the cache can come between the two clicks of a double click.
+byId("start").onclick = (event) => event.detail < 2;
+
+// Each file goes where its name says, and the model first, since a new model clears the rest.
+function drop(slot, files) {
+  if (["before", "after"].includes(slot) && files.length > 1) {
+    files.slice(0, 2).forEach((file, index) => choose(["before", "after"][index], file));
+    return files.slice(2);
+  }
+  const slotOf = (file) => (slot === "model" || files.length > 1) && slotsIn(form).includes(slot)
+    ? SLOTS_BY_SUFFIX[file.name.split(".").at(-1).toLowerCase()] ?? "model" : slot;
+  const { model: [model, ...more] = [], ...others } = Object.groupBy(files, slotOf);
+  if (model) {
+    choose("model", model);
+    draft.more = more;
+  }
+  for (const [other, [file]] of Object.entries(others)) choose(other, file);
+  render();
+  return Object.values(others).flatMap((same) => same.slice(1));
+}
 
 for (const slot of document.querySelectorAll("[data-slot]")) {
   slot.querySelector("[data-remove]").onclick = () => choose(slot.dataset.slot, null);
@@ -129,7 +166,7 @@ for (const slot of document.querySelectorAll("[data-slot]")) {
 }
 
 byId("example").onclick = () => reporting("model-error", async () =>
-  choose("model", new File([await (await call("static/detector.tflite")).blob()], "detector.tflite")));
+  choose("model", new File([await (await call("static/decoder.tflite")).blob()], "decoder.tflite")));
 
 // A file dropped beside a slot would otherwise replace the page.
 for (const type of ["dragover", "dragleave", "drop"]) {
@@ -138,8 +175,10 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     event.preventDefault();
     const slot = event.target.closest("[data-slot]") ?? document.querySelector("section:not([hidden]) [data-slot]");
     slot?.classList.toggle("over", type === "dragover");
-    for (const file of slot && type === "drop" ? event.dataTransfer.files : []) {
-      choose(slot.dataset.slot === "model" && /\.np[yz]$/i.test(file.name) ? "samples" : slot.dataset.slot, file);
-    }
+    if (!slot || type !== "drop") return;
+    reporting("view-error", () => {
+      const unused = drop(slot.dataset.slot, [...event.dataTransfer.files]);
+      if (unused.length) throw new Error(`Each field takes one file, so these were left out: ${unused.map(({ name }) => name).join(", ")}.`);
+    });
   });
 }

@@ -7,9 +7,9 @@ const isActive = (job) => ["queued", "running"].includes(job.status);
 const resultAddress = (job, { key, name }) => `#${new URLSearchParams({ result: key, name: job.name ?? name })}`;
 
 function jobRow(name) {
-  const parts = { stage: html("output"), links: html("span", { class: "row" }), cancel: button("Cancel", null, { "aria-label": `Cancel ${name}` }) };
+  const parts = { about: html("small"), stage: html("output"), links: html("span", { class: "row" }), cancel: button("Cancel", null, { "aria-label": `Cancel ${name}` }) };
   byId("recent").hidden = false;
-  return { ...parts, element: html("li", { class: "row" }, html("b", {}, name), parts.stage, parts.cancel, parts.links) };
+  return { ...parts, element: html("li", { class: "row" }, html("b", {}, name), parts.about, parts.stage, parts.cancel, parts.links) };
 }
 
 function stageOf({ status, stage, place }) {
@@ -19,12 +19,14 @@ function stageOf({ status, stage, place }) {
 
 function showJob(job) {
   if (!jobRows.has(job.id)) jobRows.set(job.id, jobRow(job.name ?? `A job from ${job.kind === "optimize" ? "the API" : job.kind}`));
-  const { element, stage, cancel, links } = jobRows.get(job.id);
+  const { element, about, stage, cancel, links } = jobRows.get(job.id);
   element.dataset.created = Date.parse(job.created_at);
   if (!element.isConnected) {
     byId("jobs").insertBefore(element, [...byId("jobs").children].find((other) => +other.dataset.created < element.dataset.created) ?? null);
   }
   element.classList.toggle("active", isActive(job));
+  const options = Object.entries(job.options).map(([name, value]) => (value === true ? LABELS[name] : `${LABELS[name]}: ${value}`));
+  about.textContent = [new Date(job.created_at).toLocaleString([], { dateStyle: "short", timeStyle: "medium" }), ...options].join(" · ");
   stage.textContent = stageOf(job);
   cancel.hidden = !isActive(job);
   cancel.onclick = () => reporting("job-error", async () => showJob(await callForJson(`v1/jobs/${job.id}`, { method: "DELETE" })));

@@ -4,7 +4,8 @@ import { trial } from "./trial.js";
 
 // Above this, the download may cost a phone's owner money, so it waits for a tap.
 const UNASKED_BYTES = 50e6;
-const LONGEST_LINE = 400;
+const LONGEST_LINE = 400, ROUNDS = 3, MOST_KEPT_BYTES = 400e6;
+const bytesOf = (kit) => kit.models.reduce((sum, model) => sum + model.bytes, 0);
 const byId = (id) => document.getElementById(id);
 const given = new URLSearchParams(location.hash.slice(1));
 const path = `v1/results/${encodeURIComponent(given.get("result"))}`;
@@ -55,25 +56,45 @@ function showTrial({ processor, model, failure, load_ms, latency_ms, fully_accel
   byId("figures").hidden = false;
 }
 
-// A phone may not have room for both models, so each is dropped before the next is fetched.
-async function trialsOf(model, gpu) {
-  say(`Downloading the ${model.model}…`);
-  const files = model.failure ? null : await download(model), trials = [];
-  for (const processor of ["cpu", "gpu"]) {
-    say(`Running the ${model.model} on the ${processor.toUpperCase()}…`);
-    const obstacle = model.failure ?? (processor === "gpu" ? gpu.failure : null);
-    const found = obstacle ? { failure: obstacle }
-      : await trial(model, processor, files).catch((error) => ({ failure: `LiteRT.js cannot run it: ${error.message ?? "it did not load"}` }));
-    trials.push({ model: model.model, processor, ...found, failure: found.failure?.slice(0, LONGEST_LINE).toWellFormed() ?? null });
-    showTrial(trials.at(-1));
+// A device's speed drifts as it warms up, so the two models take turns, and what the turns disagree by is noise.
+function ofTurns(turns) {
+  const failed = turns.find((turn) => turn.failure);
+  if (failed) return { failure: failed.failure.slice(0, LONGEST_LINE).toWellFormed() };
+  const sorted = (figure) => turns.map((turn) => turn[figure]).sort((a, b) => a - b);
+  const median = (figure) => sorted(figure)[turns.length >> 1], times = sorted("latency_ms");
+  const noise = Math.max(median("noise"), (times.at(-1) - times[0]) / 2 / median("latency_ms"));
+  return { ...turns[0], load_ms: median("load_ms"), latency_ms: median("latency_ms"), noise, failure: null };
+}
+
+// A phone may not have room for two large models, so `filesOf` may fetch one again for each turn.
+async function trialsOn(processor, models, obstacle, filesOf) {
+  // Identical files are timed as one.
+  const distinct = [...Map.groupBy(models, (model) => model.sha256 ?? model.model).values()];
+  const turns = new Map(distinct.map((same) => [same, []]));
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const same of round % 2 ? distinct.toReversed() : distinct) {
+      const [model] = same, failure = model.failure ?? obstacle ?? turns.get(same).at(-1)?.failure;
+      say(`Running the ${model.model} on the ${processor.toUpperCase()}, turn ${round + 1} of ${ROUNDS}…`);
+      turns.get(same).push(failure ? { failure } : await trial(model, processor, await filesOf(model), round === 0)
+        .catch((error) => ({ failure: `LiteRT.js cannot run it: ${error.message ?? "it did not load"}` })));
+    }
   }
-  return trials;
+  return distinct.flatMap((same) => same.map(({ model }) => ({ model, processor, ...ofTurns(turns.get(same)) })));
 }
 
 async function measure(kit) {
-  const gpu = await findGpu(), trials = [], awake = await navigator.wakeLock?.request().catch(() => null);
+  const gpu = await findGpu(), trials = [], awake = await navigator.wakeLock?.request().catch(() => null), kept = new Map();
+  const filesOf = async (model) => {
+    if (!kept.has(model) && bytesOf(kit) > MOST_KEPT_BYTES) kept.clear();
+    if (!kept.has(model)) kept.set(model, await download(model));
+    return kept.get(model);
+  };
   byId("trials").replaceChildren();
-  for (const model of kit.models) trials.push(...(await trialsOf(model, gpu)));
+  for (const processor of ["cpu", "gpu"]) {
+    const found = await trialsOn(processor, kit.models, processor === "gpu" ? gpu.failure : null, filesOf);
+    found.forEach(showTrial);
+    trials.push(...found);
+  }
   awake?.release();
   say("Sending the figures…");
   const body = JSON.stringify({
@@ -81,10 +102,11 @@ async function measure(kit) {
     kind: "browser",
     runtime: `LiteRT.js ${document.querySelector("main").dataset.release} in ${browserName()}, with one CPU thread`,
     adapter: gpu.name ?? null,
-    trials: trials.sort((a, b) => a.processor.localeCompare(b.processor)),
+    trials,
     notes: kit.notes.map((note) => note.slice(0, LONGEST_LINE).toWellFormed()),
   });
   await call("measurements", { method: "POST", body });
+  if (trials.every((each) => each.failure)) throw new Error("Nothing ran on this device. The reasons are below, and on the result's page.");
   return "Done. These browser times are now on the result's page.";
 }
 
@@ -116,8 +138,9 @@ byId("measure-form").onsubmit = (event) => {
 };
 addEventListener("hashchange", () => location.reload());
 
+byId("name").textContent = given.get("name") ?? "";
 byId("device").value = localStorage.getItem("graphopt-device") ?? (await deviceName()).slice(0, 120);
 working(async () => {
-  const kit = await fetchKit(), bytes = kit.models.reduce((sum, model) => sum + model.bytes, 0);
+  const kit = await fetchKit(), bytes = bytesOf(kit);
   return bytes > UNASKED_BYTES ? `The models are ${Math.round(bytes / 1e6)} MB. Press Measure to download and run them.` : measure(kit);
 });

@@ -14,6 +14,17 @@ function bothGraphs(diff) {
   return { before, after, both: new Map([...before, ...after]) };
 }
 
+// Each op's last rewrite. One that was changed first, and so got a new id, ends as its successor does.
+function lastRewrites(diff) {
+  const last = new Map();
+  for (const change of diff.changes.filter((each) => each.rule).reverse()) {
+    const note = (op, outcome = change) => last.has(`op${op.id}`) || last.set(`op${op.id}`, outcome);
+    for (const op of [...change.removed, ...change.added, ...change.changed.map((pair) => pair.after)]) note(op);
+    for (const { before, after } of change.changed) note(before, last.get(`op${after.id}`));
+  }
+  return last;
+}
+
 const statusOf = ({ before, after }, id) => (!after.has(id) ? "removed" : !before.has(id) ? "added" : after.get(id).was ? "changed" : "kept");
 
 // Of the ops that only unpack weights, those that are refused or `revealed` are drawn.

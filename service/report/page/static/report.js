@@ -13,7 +13,7 @@ function bindReport(report) {
   }
   const whole = report.querySelector("[data-whole]");
   // The answer is painted first.
-  if (whole) setTimeout(() => whole.isConnected && linkToGraph(report, new WholeGraph(whole, diff)));
+  if (whole) setTimeout(() => whole.isConnected && linkToGraph(report, new WholeGraph(whole, diff, JSON.parse(whole.dataset.whole))));
 }
 
 function linkToGraph(report, graph) {

@@ -23,7 +23,10 @@ class ResultView {
     this.bind("[data-download]", ({ dataset }) => this.download(this, dataset.download, `optimized${dataset.suffix}`));
     this.bind("[data-save]", async () => save(new Blob([await this.fetchPage()], { type: "text/html" }), `${this.stem}.html`));
     this.bind("[data-copy]", (pressed) => this.copyLink(pressed));
-    this.bind("[data-apply]", ({ dataset }) => this.apply(asPair(dataset.apply)));
+    this.bind("[data-recipe]", async () => save(await (await call(`${this.path}/recipe`, { token: this.token })).blob(), `${this.stem}.recipe.json`));
+    this.bind("[data-apply]", (pressed) => this.apply(pressed));
+    this.report.addEventListener("picked", ({ detail }) => this.token || this.offerCut(detail));
+    for (const { firstChild } of this.report.querySelectorAll(".advice li, .caveats li")) firstChild.data = inPageWords(firstChild.data);
     this.bind("[data-alternative]", (pressed) => this.downloadPoint(pressed));
     this.report.querySelector("#curl").textContent = this.curl();
     this.report.querySelector("h1").focus({ preventScroll: true });
@@ -55,9 +58,29 @@ class ResultView {
     save(await (await call(`v1/results/${encodeURIComponent(key)}/model${query}`, { token })).blob(), `${this.stem}.${ending}`);
   }
 
-  async apply(option) {
-    const others = this.options.filter(([name]) => name !== option[0] || Array.isArray(this.request.options[name]));
-    location.hash = `job=${(await startJob(this.name, [...others, option, ...this.hashes()], {})).id}`;
+  // Advice adds to an option that is a list. A cut replaces it.
+  async apply(pressed, replaces = []) {
+    const option = asPair(pressed.dataset.apply), label = pressed.textContent, all = this.report.querySelectorAll("[data-apply]");
+    const others = this.options.filter(([name]) => !replaces.includes(name) && (name !== option[0] || Array.isArray(this.request.options[name])));
+    for (const each of all) each.disabled = true;
+    pressed.textContent = "Starting…";
+    try {
+      location.hash = `job=${(await startJob(this.name, [...others, option, ...this.hashes()], {})).id}`;
+    } catch (error) {
+      for (const each of all) each.disabled = false;
+      pressed.textContent = label;
+      throw error;
+    }
+  }
+
+  // `node` is the picked op as the caller's model has it, since only that model can be cut.
+  offerCut(node) {
+    const place = this.report.querySelector("[data-cut]");
+    const tensor = node?.subgraph === 0 && node.tensor !== null && !node.weights && { tflite: `%${node.tensor}`, onnx: node.name }[this.request.input_format];
+    place.hidden = !tensor;
+    const cut = (label, side, ...alsoReplaced) =>
+      button(label, ({ target }) => reporting("view-error", () => this.apply(target, [side, ...alsoReplaced])), { "data-apply": `${side}=${tensor}` });
+    place.replaceChildren(cut("End the model here", "outputs", "take", "drop", "pool"), cut("Start the model here", "inputs", "shape"));
   }
 
   // Only the result's own file is kept, so a point is built again from its recipe.
@@ -93,10 +116,12 @@ class ResultView {
 
   async offerLink() {
     const part = (name) => this.report.querySelector(`[data-devices] [data-part=${name}]`), base = new URL(".", location);
-    const link = await callForJson(`${this.path}/link?${new URLSearchParams({ base })}`, { signal: this.signal });
+    const link = await callForJson(`${this.path}/link?${new URLSearchParams({ base, name: this.name })}`, { signal: this.signal });
     part("link").href = link.url;
     part("code").replaceChildren(html("img", { class: "qr", src: link.qr_code, alt: "A QR code of the link" }));
-    part("command").textContent = `graphopt measure ${this.key} --server ${base}`;
+    part("command").textContent = `${link.token ? "GRAPHOPT_API_KEY=YOUR_KEY " : ""}graphopt measure ${this.key} --server ${base}`;
+    // Half of its time is left when it is replaced. A computer that slept may be later, so the clock is what counts.
+    this.linkStaleAt = link.expires_at ? (Date.now() + Date.parse(link.expires_at)) / 2 : Infinity;
     part("loopback").hidden = !/^(localhost|127\.[\d.]+|\[::1\])$/.test(location.hostname);
     part("insecure").hidden = isSecureContext;
     part("expiry").textContent = link.expires_at ? `It needs no key, and works until ${new Date(link.expires_at).toLocaleTimeString()}.` : "";
@@ -110,6 +135,7 @@ class ResultView {
     for (await pause(DEVICE_POLL); !this.signal.aborted; await pause(DEVICE_POLL)) {
       if (document.hidden) continue;
       try {
+        if (Date.now() > this.linkStaleAt) await this.offerLink();
         const [newest] = await callForJson(`${this.path}/measurements`, { token: this.token, signal: this.signal });
         if (!newest || Date.parse(newest.received_at) === Date.parse(this.report.querySelector("[data-newest]").dataset.newest)) continue;
         const fresh = reportIn(await this.fetchPage());

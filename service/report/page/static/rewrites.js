@@ -1,7 +1,7 @@
 "use strict";
 // Each rewrite as a small picture, before and after.
 
-const MOST_OPS_DRAWN = 120;
+const MOST_OPS_DRAWN = 120, LEAST_READABLE = 0.8;
 const SIGNS = { added: "+ ", removed: "− ", changed: "Δ ", kept: "" };
 
 function producersFirst(ops) {
@@ -44,7 +44,26 @@ function sidePicture(title, unordered, results, nothing) {
   }
   const { element, width, height } = layOut([...nodes.values()], [...edges.values()]);
   const label = `${title}: ${ops.map((op) => op.kind).join(", ")}`;
-  return html("figure", { tabindex: 0 }, caption, svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, element));
+  return html("figure", {}, caption, ...zoomable(svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, element), width));
+}
+
+// A picture starts as large as its frame allows, but never too small to read. What does not fit scrolls.
+function zoomable(picture, width) {
+  const frame = html("div", { class: "frame", tabindex: 0 }, picture);
+  let zoom = 1;
+  const show = (wanted) => {
+    zoom = Math.min(wanted, MOST_ZOOM);
+    picture.setAttribute("width", width * zoom);
+    frame.scrollLeft = (frame.scrollWidth - frame.clientWidth) / 2;
+  };
+  const fitting = () => Math.min(frame.clientWidth / width, 1);
+  show(1);
+  requestAnimationFrame(() => show(Math.max(fitting(), LEAST_READABLE)));
+  const controls = html("div", { class: "row" },
+    button("+", () => show(zoom * 1.25), { "aria-label": "Enlarge" }),
+    button("−", () => show(Math.max(zoom * 0.8, LEAST_ZOOM)), { "aria-label": "Shrink" }),
+    button("Whole width", () => show(fitting())));
+  return [controls, frame];
 }
 
 function textDiff(text) {

@@ -4,7 +4,7 @@ import { Tensor, getWebGpuDevice, loadAndCompile, loadLiteRt, supportsFeature, u
 
 const ARRAYS = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
 const ACCELERATORS = { cpu: "wasm", gpu: "webgpu" };
-const WARM_MS = 300, TIMED_MS = 1000, LEAST_BATCHES = 5;
+const WARM_MS = 200, TIMED_MS = 350, LEAST_BATCHES = 5;
 // A browser's clock may tick once a millisecond, so quick runs are timed in batches of at least this length.
 const BATCH_MS = 25;
 // Rounding noise on an output that should be zero, and the size from which the CPU's numbers stand for infinity.
@@ -19,9 +19,9 @@ console.error = (line, ...rest) => {
 };
 
 // The browser compiles and caches code on its first use, which would favour whichever model comes second. So each
-// trial is rehearsed.
-export async function trial(model, processor, files) {
-  await inNewRuntime(() => figures(model, processor, files, 0));
+// model's first turn is rehearsed.
+export async function trial(model, processor, files, isFirst) {
+  if (isFirst) await inNewRuntime(() => figures(model, processor, files, 0));
   return inNewRuntime(() => figures(model, processor, files, TIMED_MS));
 }
 

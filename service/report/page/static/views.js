@@ -10,13 +10,13 @@ async function showForm(given, signal) {
       html("input", { type: "radio", name: "target", value: name, ...(index ? {} : { checked: "" }) }),
       " ", html("b", {}, name), html("small", {}, description.replaceAll("`", "")))));
   }
-  await Promise.all([listJobs(), given.has("job") && reporting("job-error", () => awaitJob(given.get("job"), signal))]);
+  const showRunning = () => (jobRows.get(given.get("job"))?.element ?? byId("jobs").querySelector(".active"))?.scrollIntoView({ block: "nearest" });
+  const listing = listJobs().then(() => signal.aborted || showRunning());
+  await Promise.all([listing, given.has("job") && reporting("job-error", () => awaitJob(given.get("job"), signal))]);
 }
 
 async function awaitJob(id, signal) {
-  const end = endOfJob(id);
-  jobRows.get(id)?.element.scrollIntoView({ block: "nearest" });
-  const job = await end.finally(() => signal.throwIfAborted());
+  const job = await endOfJob(id).finally(() => signal.throwIfAborted());
   requireSuccess(job);
   if (job.results.length) location.replace(resultAddress(job, job.results[0]));
 }
@@ -29,9 +29,9 @@ async function showRules(_, signal) {
   byId("target-rows").replaceChildren(...targets.map((target) => cells(target.name, target.description, counted(target.rules.length, "rule"))));
   byId("rule-target").replaceChildren(new Option("any target", ""), ...targets.map(({ name }) => new Option(name)));
   const list = () => {
-    const words = inWords(byId("rule-words").value), target = byId("rule-target").value;
-    const found = rules.filter((rule) =>
-      inWords([rule.name, rule.family, rule.sentence, ...rule.ops].join(" ")).includes(words) && (!target || rule.targets.includes(target)));
+    const words = inWords(byId("rule-words").value).split(" "), target = byId("rule-target").value;
+    const textOf = (rule) => inWords([rule.name, rule.family, rule.sentence, ...rule.ops].join(" "));
+    const found = rules.filter((rule) => words.every((word) => textOf(rule).includes(word)) && (!target || rule.targets.includes(target)));
     byId("rule-count").textContent = counted(found.length, "rule");
     byId("rule-list").replaceChildren(...[...Map.groupBy(found, (rule) => rule.family)].flatMap(([family, members]) => [
       html("h3", {}, family),
@@ -75,6 +75,8 @@ function route() {
   return reporting("view-error", () => VIEWS[view](given, visit.signal));
 }
 
+// The browser would put the page back where it was, and so hide a running job.
+history.scrollRestoration = "manual";
 addEventListener("hashchange", route);
 render();
 route();

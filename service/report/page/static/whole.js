@@ -1,18 +1,17 @@
 "use strict";
 // The whole-graph view: its controls, search, and the overview strip.
 
-const OVERVIEW_BARS = 200, READABLE_ZOOM = 0.7;
+const OVERVIEW_BARS = 200, READABLE_ZOOM = 0.7, HEAT_STEPS = 4;
 
 class WholeGraph {
-  constructor(root, diff) {
+  constructor(root, diff, times) {
+    this.root = root;
     this.graphs = bothGraphs(diff);
+    this.times = new Map(times.map((time) => [time.node, time]));
+    this.longest = times[0]?.share;
     this.part = (name) => root.querySelector(`[data-part=${name}]`);
     this.unfolded = new Set();
-    this.rules = new Map();
-    for (const change of diff.changes.filter((each) => each.rule)) {
-      const ops = [...change.removed, ...change.added, ...change.changed.flatMap((pair) => [pair.before, pair.after])];
-      for (const op of ops) this.rules.set(`op${op.id}`, change);
-    }
+    this.rules = lastRewrites(diff);
     this.canvas = new Canvas(this.part("canvas"), {
       describe: (group) => this.describe(group),
       onPick: (place) => this.pick(place),
@@ -31,7 +30,17 @@ class WholeGraph {
     return this.part("colour")?.value === "device";
   }
 
+  get byTime() {
+    return this.part("colour")?.value === "time";
+  }
+
+  // From 0, for an op that takes next to nothing, up to that of the slowest.
+  heat(node) {
+    return Math.round((HEAT_STEPS * (this.times.get(node.id)?.share ?? 0)) / (this.longest || 1));
+  }
+
   standsOut(node) {
+    if (this.byTime) return this.heat(node) > 0;
     return Boolean(node.refusal) || (!this.byDevice && node.status !== "kept");
   }
 
@@ -50,17 +59,22 @@ class WholeGraph {
     const device = this.byDevice && node.device ? `on ${node.device}` : "";
     const placed = device && !["cpu", "micro"].includes(node.device) ? "accelerated" : "";
     if (group.length > 1) {
-      const title = counted(group.length, this.byDevice ? "op" : "unchanged op");
+      const title = counted(group.length, this.byDevice || this.byTime ? "op" : "unchanged op");
       return { style: `folded ${placed}`, lines: [["title", `⋯ ${title}`], ["detail", device], ["detail", "click to unfold"]] };
     }
-    const style = [this.byDevice ? placed : node.status, node.border && "border", node.refusal && "refused"];
+    const style = [this.byTime ? `heat${this.heat(node)}` : this.byDevice ? placed : node.status, node.border && "border", node.refusal && "refused"];
     const lines = [
       ["title", SIGNS[node.status] + node.kind],
-      ["detail", node.border ? node.name : device || this.rules.get(node.id)?.rule],
+      ["detail", node.border ? node.name : (this.byTime && this.timeOf(node)) || device || this.rules.get(node.id)?.rule],
       ["detail", node.subgraph && node.border ? `of subgraph ${node.subgraph}` : ""],
       ["detail reason", node.refusal && `⚠ ${node.refusal}`],
     ];
     return { style: style.filter(Boolean).join(" "), lines, hint: node.name };
+  }
+
+  timeOf(node) {
+    const time = this.times.get(node.id);
+    return time && `${(100 * time.share).toFixed(1)}% of the time, ${time.ms.toPrecision(2)} ms`;
   }
 
   drawOverview() {
@@ -77,7 +91,7 @@ class WholeGraph {
 
   pick(place) {
     const group = this.outline.groups[place];
-    if (group.length === 1) return this.select(group[0], this.canvas.box(place));
+    if (group.length === 1) return this.select(group[0], this.canvas.box(place) ?? this.canvas.show(this.outline, place));
     for (const node of group) this.unfolded.add(node.id);
     this.rebuild(group[0].id);
   }
@@ -91,9 +105,11 @@ class WholeGraph {
       [node.status, node.device && `on ${node.device}`, node.options, node.name].filter(Boolean).join(" · "),
       node.status === "changed" && this.side !== "before" && `It was ${[was.kind, was.options, was.name].filter(Boolean).join(" · ")}`,
       change && `${change.rule}: ${change.sentence}`,
+      this.timeOf(node),
       node.refusal && `⚠ Refused: ${node.refusal}`,
     ];
     this.part("selected").replaceChildren(html("b", {}, node.kind), " ", ...facts.filter(Boolean).flatMap((fact) => [fact, html("br")]));
+    this.root.dispatchEvent(new CustomEvent("picked", { bubbles: true, detail: was }));
   }
 
   // It visits the ops that are drawn in their order, and then those that only unpack weights.
@@ -125,7 +141,7 @@ class WholeGraph {
     const on = (name, event, action) => this.part(name)?.addEventListener(event, action);
     for (const name of ["side", "colour", "fold"]) {
       on(name, "change", () => {
-        if (name === "colour" && this.byDevice && this.side === "both") this.part("side").value = "after";
+        if (name === "colour" && (this.byDevice || this.byTime) && this.side === "both") this.part("side").value = "after";
         this.unfolded.clear();
         this.rebuild(this.current);
       });
@@ -133,10 +149,18 @@ class WholeGraph {
     on("search", "submit", (event) => {
       event.preventDefault();
       const words = event.target.elements.words.value.trim().toLowerCase();
-      const texts = (node) => [node.kind, node.name, this.rules.get(node.id)?.rule, node.refusal, ...Object.values(node.sources)];
-      this.goToNext((node) => texts(node).some((text) => text?.toLowerCase().includes(words)));
+      const names = (node) => [this.graphs.before, this.graphs.after].map((graph) => graph.get(node.id)?.name.toLowerCase());
+      const texts = (node) => [node.kind, ...names(node), this.rules.get(node.id)?.rule, node.refusal, ...Object.values(node.sources)];
+      const isNamed = (node) => names(node).includes(words), all = [...this.graphs.both.values()];
+      const wanted = words && all.some(isNamed) ? isNamed : (node) => texts(node).some((text) => text?.toLowerCase().includes(words));
+      if (![...this.graphs[this.side].values()].some(wanted) && all.some(wanted)) {
+        this.part("side").value = "both";
+        this.rebuild();
+      }
+      this.goToNext(wanted);
     });
     on("next-change", "click", () => this.goToNext((node) => !node.weights && statusOf(this.graphs, node.id) !== "kept"));
+    on("next-op", "click", () => this.goToNext((node) => !node.weights));
     on("next-refused", "click", () => this.goToNextOfResult((node) => node.refusal));
     on("zoom-in", "click", () => this.canvas.magnify(1.25));
     on("zoom-out", "click", () => this.canvas.magnify(0.8));
