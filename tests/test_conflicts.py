@@ -107,7 +107,7 @@ def test_a_model_that_cannot_be_written_back_takes_no_edits(g, result_of):
     unreadable.metadata.append(("model_control_dependencies", Buffer(b"\x09")))
     data = tflite.write_bytes(unreadable)
     for options in ({"static": True}, {"shape": ["1x2x2x2x2"]}, {"strip": True}, {"tune": True}, {"io": "flatten"}):
-        with pytest.raises(InvalidOption, match=f"{next(iter(options))} cannot change this model"):
+        with pytest.raises(InvalidOption, match=f"{next(iter(options))}(=flatten)? cannot change this model"):
             result_of(data, **options)
     result = result_of(data, io="narrow", unroll=True)
     assert result.model == result.input

@@ -68,7 +68,7 @@ def test_a_missing_extra_gives_the_install_command(result_of, data, extra):
         ({"pipeline": "hoits"}, InvalidOption, "Did you mean 'hoist'"),
         ({"pipeline": "print-ir{file=out}"}, InvalidOption, "no pipeline or allowed pass"),
         ({"target": "gpu"}, InvalidOption, "does not apply: target"),
-        ({"outputs": "y"}, InvalidOption, "for a GraphDef"),
+        ({"outputs": "y"}, InvalidOption, "do not cut tf-dialect"),
         ({"require": "verified"}, RequirementNotMet, "not compared"),
     ],
 )

@@ -117,7 +117,7 @@ def test_pinning_reaches_the_outputs(wasteful):
     assert tflite.read_bytes(tflite.write_bytes(model)).graphs[0].outputs[0].shape == (5, 6, 6, 4)
 
 
-@pytest.mark.parametrize(("shapes", "cause"), [({"img": (1,)}, "'image'"), ({"image": (1, 7, 6, 3)}, r"\[\?,6,6,3\]")])
+@pytest.mark.parametrize(("shapes", "cause"), [({"img": (1,)}, "'image'"), ({"image": (1, 6, 3)}, r"\[\?,6,6,3\]")])
 def test_a_wrong_pin_says_what_the_model_has(wasteful, shapes, cause):
     with pytest.raises(InvalidOption, match=cause):
         pin(tflite.read_bytes(wasteful), shapes, False)

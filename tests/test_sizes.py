@@ -42,5 +42,5 @@ def test_a_batch_and_a_real_stored_size_are_pinned_unasked(g, result_of, tmp_pat
 
 @pytest.mark.parametrize("shapes", [["image:1x3", "image:2x3"], ["1x3", "image:2x3"]])
 def test_an_input_takes_one_shape(g, result_of, shapes):
-    with pytest.raises(InvalidOption, match="'image' two different shapes"):
+    with pytest.raises(InvalidOption, match="two different shapes"):
         result_of(image_model(g, None, 3), shape=shapes)

@@ -30,9 +30,10 @@ def optimized(request: Request, given: Source, original: Original | None = None)
     for question in request.missing_sizes(source):
         raise InvalidOption(question)
     request.progress("rewriting")
-    request, source = change_interface(request, translate(request, source), steps.before_rewriting(request.options))
+    translated = translate(request, source)
+    request, source = change_interface(request, translated, steps.before_rewriting(request.options))
     if mode := request.options.quantize:
-        require_quantizable(source.load(), mode, request.samples)
+        require_quantizable(source.load(), mode, request.samples, translated.model)
         # A model that cannot be streamed is refused before the long work of quantizing it.
         for step in (step for step in request.last_changes if step.option == "stream"):
             applied(step, source.load())

@@ -98,8 +98,8 @@ class Request:
             )
         if len(shape_variants(options.shape)) > 1 and self.target.name not in _CHOOSE_SIGNATURES:
             raise InvalidOption(
-                "shape gives an input two different shapes, which only a GPU needs. Give it one; for cpu, ? leaves a "
-                "size free."
+                "shape gives an input two different shapes, which only a GPU needs. Give it one, such as "
+                "name:1x224x224x3. For cpu, ? leaves a size free."
             )
         if options.arena and (options.devices or not self.target.arena_rules):
             raise InvalidOption("arena is about a microcontroller. Use target=micro or ethos-u, without devices.")

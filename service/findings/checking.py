@@ -48,7 +48,7 @@ def of_result(result: Result) -> Iterator[Finding]:
     check, conversion, tolerance = result.verification, result.conversion, result.options.tolerance
     if check.status == "skipped":
         yield finding("check-skipped", "caution", summary.status_sentence(check))
-    elif check.status == "unchecked" or check.unchecked_rewrites:
+    elif check.status == "unchecked" or check.unchecked_rewrites or verification.ENDS_UNSEEN in check.not_checked:
         yield finding("rewrites-unchecked", "caution", summary.status_sentence(check))
     # The tfl dialect is a .tflite model as text, so nothing is converted.
     if conversion and not conversion.compared and conversion.input_format != "tfl":

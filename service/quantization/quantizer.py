@@ -35,8 +35,8 @@ from service.verify.inputs.samples import SampleFile, refuse_where
 MOST_SAMPLES = 512
 
 
-def require_quantizable(model: Model, mode: str, samples: SampleFile | None) -> None:
-    """It strips the model of its ranges."""
+def require_quantizable(model: Model, mode: str, samples: SampleFile | None, as_sent: Model) -> None:
+    """It strips the model of its ranges. An input that `as_sent` lacks, as `take` adds, needs no samples."""
     if model.untouchable:
         raise InvalidOption(f"The model cannot be quantized. {model.untouchable[0]}.")
     if reason := feeds.why_not_fed(model):
@@ -49,9 +49,10 @@ def require_quantizable(model: Model, mode: str, samples: SampleFile | None) -> 
         raise InvalidOption(f"quantize takes a float model, and {printable(found.name)!r} is {type_text(found)}.")
     if mode in STATIC and (samples or not carries_ranges):
         given = samples.fitted(model, MOST_SAMPLES) if samples else {}
+        own = {printable(as_sent.input_names(entry, v)[0]) for entry in as_sent.entries() for v in entry.inputs}
         for graph, value in ((entry, value) for entry in model.entries() for value in entry.inputs):
             arrays, name = given.get(value.id, []), printable(model.input_names(graph, value)[0])
-            if not arrays or max(map(len, given.values())) < 2:
+            if name in own and (not arrays or max(map(len, given.values())) < 2):
                 raise InvalidSamples(
                     f"quantize={mode} needs at least 2 samples of the input {name!r}, each {type_text(value)}. Stack "
                     "them along a first axis, save them with numpy.savez, and send the file as `samples`."

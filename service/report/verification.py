@@ -11,6 +11,8 @@ from service.runtimes.litert import PLAIN, XNNPACK
 from service.verify.comparison import Check
 from service.verify.metrics.differences import Difference
 
+ENDS_UNSEEN = "The change of inputs or outputs: no output could show an error."
+
 
 def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
     """`was_asked` is false with verify=false."""
@@ -28,10 +30,12 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
     covered = [flag for revision in revisions for flag in _coverage(revision)]
     checked = [line for check in checks for line in _checked_lines(check)]
     not_checked = [obstacle for check in checks for obstacle in check.obstacles]
+    if any(not each.check.saw_outputs for each in revisions if each.check and _edits_the_ends(each)):
+        not_checked.append(ENDS_UNSEEN)
     if quantization := candidate.quantization:
         covered.append(bool(quantization.measures))
         checked += ["The error of quantizing, for every output."] if quantization.measures else []
-    if unchecked := covered.count(False):
+    if unchecked := sum(not flag for check in checks for flag in check.rewrites_checked):
         not_checked.append(
             f"{unchecked} rewrites: the tensors that they affect could not be computed, were saturated on every "
             "input, or are too noisy. Samples of real inputs may help."
@@ -96,8 +100,11 @@ def _coverage(revision: Revision) -> Sequence[bool]:
     """For each edit of the revision, whether a comparison could have seen it go wrong."""
     if revision.check is None:
         return []
-    edits_the_ends = bool(revision.pinned or revision.interface_changes)
-    return [*revision.check.rewrites_checked, *[revision.check.saw_outputs] * edits_the_ends]
+    return [*revision.check.rewrites_checked, *[revision.check.saw_outputs] * _edits_the_ends(revision)]
+
+
+def _edits_the_ends(revision: Revision) -> bool:
+    return bool(revision.pinned or revision.interface_changes)
 
 
 def _checked_lines(check: Check) -> Iterator[str]:

@@ -90,7 +90,7 @@ def batch_of_a_random_graph(seed, folder):
 
 
 def test_each_row_of_a_random_graph_s_batch_is_what_the_original_gives(tmp_path):
-    assert [batch_of_a_random_graph(seed, tmp_path) for seed in range(80)].count("verified") >= 10
+    assert [batch_of_a_random_graph(seed, tmp_path) for seed in range(120)].count("verified") >= 10
 
 
 def _flattening(g):

@@ -54,7 +54,7 @@ def test_sizes_are_pinned_on_request(result_of, made, output):
     result = result_of(TEXT, shape=["ids:2x4", "mask:2x4"])
     assert (len(result.pinned), made().graphs[0].outputs[0].shape) == (2, (2, 8))
     assert_agrees(TEXT, output(), sentences(2, 4))
-    with pytest.raises(InvalidOption, match=r"'image', which is \[\?,3,8,8\]"):
+    with pytest.raises(InvalidOption, match="own size works, shape=image:1x3x8x8"):
         result_of(convolutional(), shape=["1x4x8x8"])
 
 

@@ -97,7 +97,7 @@ def test_pads(mode, widths, dynamic):
     assert_right_or_asks_for_sizes(f'Pad <mode = "{mode}"> (x, pads, fill)', [2, 4, 5], dynamic, pads=pads, fill=1.5)
 
 
-@pytest.mark.parametrize(("steps", "has_a_loop"), [(5, False), (200, True), ("T", True)])
+@pytest.mark.parametrize(("steps", "has_a_loop"), [(4, False), (200, True), ("T", True)])
 @pytest.mark.parametrize(("cell", "gates"), [("LSTM <", 4), ("GRU <", 3), ("GRU <linear_before_reset = 1, ", 3)])
 def test_recurrent_layers(cell, gates, steps, has_a_loop):
     data = model(

@@ -74,10 +74,12 @@ def test_tensors_that_live_together_never_overlap(steps):
         born = turn.get(value.producer, -1)
         return born, len(turn) if value.is_output else max(map(turn.get, value.users), default=born)
 
-    def origin(value):
-        return origin(value.producer.input) if value.producer and value.producer.kind.name == "RESHAPE" else value
+    def pieces(value):
+        """Tensors that are copies of the same bytes may share them."""
+        is_copy = value.producer and value.producer.kind.name in ("RESHAPE", "CONCATENATION")
+        return {p for v in value.producer.inputs if v.data is None for p in pieces(v)} if is_copy else {value}
 
     for (a, at_a), (b, at_b) in combinations(graph.offsets.items(), 2):
         together = life(a)[0] <= life(b)[1] and life(b)[0] <= life(a)[1]
-        if together and origin(a) is not origin(b):
+        if together and not pieces(a) & pieces(b):
             assert at_a + a.nbytes <= at_b or at_b + b.nbytes <= at_a

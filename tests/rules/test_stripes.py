@@ -53,7 +53,7 @@ def test_any_layers_give_the_same_in_stripes(seed):
     g = GraphMaker(seed)
     result = random_layers(g)
     model, journal = striped(data := g.file(result), min(2 + seed % 4, result.shape[1]))
-    assert len(journal.rewrites) == 1
+    assert [each.rule for each in journal.rewrites] == [compute_in_stripes]
     assert kinds(model)[-1] == "CONCATENATION"
     assert_same_results(data, tflite.write_bytes(model))
 
