@@ -1,4 +1,4 @@
-"""Start the service, post two small models, print what they gained, and stop."""
+"""Start the service, post small models, print what they gained, and stop."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import urllib.request
 from collections import Counter
 from pathlib import Path
 
-MODELS = [Path(__file__).with_name(name) for name in ("segmenter.tflite", "decoder.tflite")]
+REQUESTS = [("segmenter.tflite", ""), ("decoder.tflite", ""), ("decoder.tflite", "?stream=input_ids:1")]
 MOST_RULES = 3
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -31,12 +31,12 @@ def wait_for(server: subprocess.Popen[bytes], url: str) -> None:
     sys.exit("The service did not start. Run `graphopt serve` to see why.")
 
 
-def show(url: str, model: Path) -> None:
-    result = json.loads(fetch(f"{url}/v1/optimize", model.read_bytes()))
+def show(url: str, model: Path, query: str) -> None:
+    result = json.loads(fetch(f"{url}/v1/optimize{query}", model.read_bytes()))
     diff, check = result["diff"], result["verification"]
     before, after = diff["before"], diff["after"]
     rules = Counter(change["rule"] for change in diff["changes"]).most_common(MOST_RULES)
-    print(f"POST /v1/optimize < examples/{model.name}")
+    print(f"POST /v1/optimize{query} < examples/{model.name}")
     print(f"  {result['latency']['sentence']}")
     print(f"  Ops: {before['ops']} to {after['ops']}. Bytes: {before['bytes']:,} to {after['bytes']:,}.")
     print(f"  {len(diff['changes'])} rewrites, most by {', '.join(f'{rule} ({count})' for rule, count in rules)}.")
@@ -53,8 +53,8 @@ def main() -> None:
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
                 wait_for(server, f"http://127.0.0.1:{port}")
-                for model in MODELS:
-                    show(f"http://127.0.0.1:{port}", model)
+                for name, query in REQUESTS:
+                    show(f"http://127.0.0.1:{port}", Path(__file__).with_name(name), query)
                 print("For your own model, with a diff: .venv/bin/graphopt optimize IN -o OUT --report report.html")
             finally:
                 server.terminate()

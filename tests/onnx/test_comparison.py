@@ -87,3 +87,8 @@ def test_unsigned_products_give_the_same_numbers(source):
         on_onnx_runtime(data, inputs), on_onnx_runtime(shifted.SerializeToString(), inputs), strict=True
     ):
         np.testing.assert_array_equal(got, want)
+
+
+def test_scores_near_zero_are_not_held_against_onnx_runtime_s_rough_sigmoid(result_of):
+    data = model("(float[64] x) => (float[64] y) { a = Tanh (x) b = Sub (a, far) y = Sigmoid (b) }", far=np.float32(16))
+    assert result_of(data).conversion.largest_error < 1e-4

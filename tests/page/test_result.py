@@ -81,7 +81,7 @@ def test_a_gpu_result_that_is_whole_has_no_op_left_to_visit(home, gpu):
 def test_an_op_at_fault_links_to_the_graph_and_its_advice_applies_by_a_click(page, embedded, gpu, g):
     open_result(page, embedded, with_int64_output(g), "target=gpu")
     page.wait_for_selector(".canvas .node")
-    advice = page.locator(".advice li", has_text="io=narrow").first
+    advice = page.locator(".advice li", has_text="(narrow)").first
     advice.get_by_text("Show in the graph").click()
     assert page.inner_text(".selected").startswith("CAST")
     assert is_inside(page.locator(".node.found").bounding_box(), {"x": 0, "y": 0} | page.viewport_size)
@@ -269,7 +269,7 @@ def test_a_rewrite_s_picture_is_readable_on_a_phone_and_zooms(page, embedded):
 def test_time_colours_the_graph_and_a_tensor_is_a_place_to_cut(page, embedded, g):
     features = g.logistic(g.conv(g.input(1, 32, 32, 16), 16))
     features.name = "features, named with a comma"
-    open_result(page, embedded, g.file(g.conv(features, 2)))
+    open_result(page, embedded, g.file(g.relu(g.conv(features, 2))))
     page.get_by_label("Colour by").select_option("time")
     assert "% of the time" in page.locator(".canvas .heat4").first.text_content()
     find(page, "features")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,23 @@ def _made_steady(source: onnx.ModelProto) -> bool:
         unsigned.make_unsigned(source)
     if is_random:
         noise.fix_noise(source)
-    return has_products or is_random
+    return _made_exact_near_zero(source.graph) or has_products or is_random
+
+
+def _made_exact_near_zero(graph: onnx.GraphProto) -> bool:
+    """ONNX Runtime's Sigmoid is off by up to 1e-7, which is all of an output that says "nothing here"."""
+    outputs, nodes = {each.name for each in graph.output}, []
+    for node in graph.node:
+        if node.op_type != "Sigmoid" or node.output[0] not in outputs:
+            nodes.append(node)
+            continue
+        names = [node.input[0], *(f"{node.output[0]}/exact_{step}" for step in range(3)), node.output[0]]
+        for kind, (x, y) in zip(("Neg", "Softplus", "Neg", "Exp"), pairwise(names), strict=True):
+            nodes.append(onnx.helper.make_node(kind, [x], [y]))
+    if has_changed := len(nodes) > len(graph.node):
+        del graph.node[:]
+        graph.node.extend(nodes)
+    return has_changed
 
 
 def _subject(job: ImportJob, path: Path) -> Subject:
