@@ -190,7 +190,7 @@ def _store_sizes_that_work(model: Model) -> None:
     best = min((dict.fromkeys(given, size) for size in _STORED_SIZES), key=empty_tensors)
     # A recurrent state has its batch on a later axis, which must stay 1 as the other inputs' first axis does.
     for value in (
-        value for value in given if value.rank == 3 and isinstance(given[value][0], int) and given[value][0] > 1
+        value for value in given if value.rank == 3 and isinstance(layers := given[value][0], int) and layers > 1
     ):
         best = min(best | {value: 1}, best, key=empty_tensors)
     empty_tensors(best)

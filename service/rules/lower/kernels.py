@@ -268,7 +268,7 @@ def one_channel_by_depthwise(op: Op, build: RuleBuilder) -> Outcome:
     channels = weights.data.shape[3]
     if weights.size == channels:
         return None
-    steps = dict.fromkeys(("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"), 1)
+    steps: dict[str, Any] = dict.fromkeys(("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"), 1)
     window = {name: op.options[name] for name in ("padding", *steps)}
     zeros = build.constant(np.zeros(channels, np.float32))
     filtered = build.op(Kind.DEPTHWISE_CONV_2D, op.input, weights, zeros, depth_multiplier=1, **window)
