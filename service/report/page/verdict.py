@@ -40,7 +40,7 @@ def _gains(result: Result) -> Iterator[str]:
     if result.accelerator:
         yield result.accelerator.sentence
     elif times := result.latency:
-        yield f"{timing.comparison(times)}."
+        yield f"{timing.comparison(times, ' for one step in place of a whole sequence' if result.stream else '')}."
     elif result.verification.status == "unchanged":
         yield summary.status_sentence(result.verification)
     else:
