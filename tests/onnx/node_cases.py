@@ -20,7 +20,6 @@ from service.runtimes.litert import PLAIN
 from service.runtimes.protocol import Call
 from service.runtimes.runner import Runner
 from service.sandbox import Failed
-from service.verify.inputs.feeds import why_not_compared
 from tests.onnx.models import on_onnx_runtime
 
 RIGHT, RIGHT_IF_CONSTANT, REFUSED, RANDOM = "right", "right if constant", "refused", "random"
@@ -58,7 +57,7 @@ def _outcome(model, inputs, expected, folder):
     except CannotConvert:
         return REFUSED
     tflite.write(converted, folder / "model.tflite")
-    if why_not_compared(converted):
+    if loading.Traits.of(loading.load(folder / "model.onnx")).is_random:
         return RANDOM
     run = Runner().run(
         PLAIN, folder / "model.tflite", [Call.of(converted.signatures[0], list(map(np.asarray, inputs)))], 20
@@ -100,7 +99,8 @@ def outcome(case, folder):
 def listing(outcomes):
     counts = Counter(found.partition(" by ")[0] for found in outcomes.values())
     right = [case for case in cases() if outcomes[case.name].startswith(RIGHT)]
-    defined = {node.op_type for case in right for node in case.model.graph.node} - TRANSLATIONS.keys()
+    defined = {node.op_type for case in right for node in case.model.graph.node if not node.domain}
+    defined -= TRANSLATIONS.keys()
     paragraphs = [
         f"Of the {len(outcomes):,} node tests of onnx {onnx.__version__}, {counts[RIGHT]:,} are right as they stand, "
         f"and {counts[RIGHT_IF_CONSTANT]:,} more once all inputs but the first are constants. {counts[REFUSED]:,} are "
