@@ -192,7 +192,7 @@ class InspectOptions(Schema):
     fix: list[Annotated[str, Field(max_length=1000), AfterValidator(_check_fix)]] = Field(
         default=[],
         examples=[["sr:16000"]],
-        max_length=200,
+        max_length=50,
         description="Make an input a constant, so that the branches which it chooses fold: `sr:16000`, or "
         "`scales:[0.6,1,0.8]`.",
     )

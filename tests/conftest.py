@@ -105,7 +105,7 @@ def embedded(tmp_path_factory):
         yield made
 
 
-@pytest.fixture(params=MODES)
+@pytest.fixture(params=["embedded", pytest.param("queue", marks=slow)])
 def serve(request, tmp_path):
     """Starts a server with other settings, in each mode. Servers of one test share their storage."""
     mode = {"redis_url": request.getfixturevalue("redis_server").url} if request.param == "queue" else {}

@@ -37,7 +37,7 @@ def wait_until(condition, tolerated=(), seconds=60):
         with suppress(tolerated):
             if found := condition():
                 return found
-        time.sleep(0.03)
+        time.sleep(0.05)
     raise TimeoutError(condition)
 
 
@@ -93,7 +93,8 @@ class Process:
 
 
 def _answers(url):
-    return lambda: httpx.get(url, trust_env=False).status_code < 500
+    """Loading certificates for each try would take the processor from the server that is starting."""
+    return lambda: httpx.get(url, trust_env=False, verify=False).status_code < 500
 
 
 def redis_process(folder, *more):

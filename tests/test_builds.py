@@ -16,9 +16,11 @@ from service.cli import main
 from service.client import Client, ClientError
 from service.report import markdown
 from tests.calls import result_url, unique_model
-from tests.conftest import ROOT, need
+from tests.conftest import ROOT, need, slow
 from tests.graphs import assert_same_results
 from tests.servers import api_process, free_port, site, wait_until
+
+pytestmark = slow
 
 
 def test_the_client_uploads_only_on_a_miss(client, saved, tmp_path):

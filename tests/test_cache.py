@@ -14,7 +14,7 @@ from api_schemas import OptimizeOptions
 from service.jobs.keys import Environment
 from service.jobs.tasks import Optimize
 from tests.calls import cache_status, endless_model, is_checking, job_when, problem, result_url, submit, unique_model
-from tests.conftest import need
+from tests.conftest import need, slow
 from tests.servers import api_process, s3_server, serving, wait_until
 
 HIT, MISS = "graphopt; hit", "graphopt; fwd=miss"
@@ -120,6 +120,7 @@ def test_redis_holds_the_results(tmp_path, wasteful, redis_server):
         assert cache_status(client, wasteful) == MISS
 
 
+@slow
 def test_blobs_in_s3(serve, tmp_path):
     need(shutil.which("weed"), "SeaweedFS")
     model = unique_model(6, 1800)

@@ -11,8 +11,10 @@ from contextlib import ExitStack
 import httpx
 
 from tests.calls import JSON, unique_model
-from tests.conftest import ROOT, need
+from tests.conftest import ROOT, need, slow
 from tests.servers import Process, environment, free_port, wait_until
+
+pytestmark = slow
 
 
 def instructions():

@@ -7,6 +7,7 @@ import pytest
 
 from service.jobs.measurements import MOST_KEPT
 from tests.calls import problem, result_url, unique_model
+from tests.conftest import slow
 from tests.servers import GRAPHOPT, environment, serving, wait_until
 
 
@@ -100,6 +101,7 @@ def test_a_kit_does_without_an_original_that_is_gone_until_it_is_posted_again(tm
         assert client.get(f"{url}/kit").json()["models"][0]["sha256"] == sha256
 
 
+@slow
 def test_the_command_measures_a_result_and_reports_it(gpu, tmp_path, wasteful):
     with serving(tmp_path, 1, api_keys="sesame") as client:
         client.headers.update(bearer("sesame"))

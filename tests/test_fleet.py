@@ -9,7 +9,10 @@ import redis
 
 from service.jobs.queue import queue_on
 from tests.calls import JSON, cache_status, job_when, problem, submit, unique_model
+from tests.conftest import slow
 from tests.servers import Process, free_port, free_ports, redis_process, serving, wait_until, worker_process
+
+pytestmark = slow
 
 
 def test_a_job_goes_to_the_worker_that_has_the_adapter(gpu, tmp_path, redis_server):

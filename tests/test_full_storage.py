@@ -7,8 +7,10 @@ import redis
 
 from service.client import Client, ClientError
 from tests.calls import cache_status, endless_model, is_checking, job_when, problem, result_url, submit, unique_model
-from tests.conftest import ROOT, need
+from tests.conftest import ROOT, need, slow
 from tests.servers import SmallDisk, serving, wait_until
+
+pytestmark = slow
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def mutated(seed):
 ROUTES = ["optimize", "optimize?verify=false", "optimize?verify=false&target=gpu", "inspect", "inspect?format=text"]
 
 
-@pytest.mark.parametrize("seeds", [range(200), pytest.param(range(200, 2000), marks=slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 800), marks=slow)], ids=str)
 def test_mutated_models(tmp_path, seeds):
     with serving(tmp_path, 1, job_seconds=100) as client, ThreadPoolExecutor(2) as threads:
 

@@ -12,7 +12,7 @@ from service.inspection import inspect
 from service.ir.kinds import Kind
 from service.ir.types import DType
 from service.targets.gpu import support
-from tests.conftest import ROOT
+from tests.conftest import ROOT, slow
 from tests.graphs import FLOAT, INT, int8, run, typed
 from tests.rules.test_kernels import grouped
 from tests.servers import serving
@@ -218,6 +218,7 @@ def test_random_graphs_keep_their_results(first, tmp_path):
 
 
 @pytest.mark.parametrize("first", [0, 15])
+@slow
 def test_random_graphs_that_are_called_right_are(gpu, first, tmp_path):
     verdicts = Counter(gpu_verdict(seed, tmp_path) for seed in range(first, first + 15))
     # An output that an activation saturates leaves the verdict open.

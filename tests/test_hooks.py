@@ -16,7 +16,7 @@ from standardwebhooks.webhooks import Webhook
 from api_schemas import Callback, Result
 from service.formats import tflite
 from tests.calls import job_when, problem, unique_model
-from tests.conftest import need
+from tests.conftest import need, slow
 from tests.graphs import assert_same_results, kinds
 from tests.onnx.models import assert_agrees, convolutional, normal, with_external_data
 from tests.servers import MLFLOW_PASSWORD, mlflow_process, serving, site, wait_until
@@ -182,6 +182,7 @@ def mlflow_server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("serve", ["queue"], indirect=True)
+@slow
 def test_registering_a_version_in_a_workspace_yields_the_model_and_its_tags(serve, mlflow_server, wasteful):
     url, workspace = mlflow_server.url, f"team-{uuid.uuid4().hex[:8]}"
     access = {"mlflow_url": url, "mlflow_secret": "shared", "mlflow_username": "admin"}

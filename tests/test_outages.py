@@ -14,7 +14,10 @@ from service.client import Client
 from service.jobs.queue import queue_on
 from service.optimize import optimize
 from tests.calls import cache_status, endless_model, is_checking, job_when, problem, submit, unique_model
+from tests.conftest import slow
 from tests.servers import api_process, serving, wait_until, worker_process
+
+pytestmark = slow
 
 
 def test_without_redis_requests_get_a_503_and_all_recovers(tmp_path, redis_server, wasteful):

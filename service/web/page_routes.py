@@ -35,7 +35,7 @@ def install(app: FastAPI, settings: Settings) -> None:
             title="graphopt's API",
             swagger_js_url=f"{root}/static-offline-docs/swagger-ui-bundle.js",
             swagger_css_url=f"{root}/static/docs.css",
-            swagger_favicon_url="data:,",
+            swagger_favicon_url=f"{root}/static-offline-docs/favicon.png",
             swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         )
 

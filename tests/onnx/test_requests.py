@@ -124,13 +124,13 @@ def test_a_model_that_needs_long_inputs_is_checked_on_such(result_of, made):
         result_of(data, static=True)
 
 
-def test_a_random_model_is_compared_where_samples_turn_its_noise_off(result_of):
+def test_a_random_model_is_compared_on_one_noise_and_still_draws_its_own(result_of, made):
     data = model(
         "(float[4] x, float[1] level) => (float[4] y) { r = RandomNormalLike (x) n = Mul (r, level) y = Add (x, n) }"
     )
-    assert "turn its noise off" in result_of(data).cautions[-1]
-    quiet = result_of(data, {"x": normal(4), "level": np.zeros(1)})
-    assert (quiet.conversion.compared, quiet.cautions) == (True, [])
+    result = result_of(data)
+    assert (result.conversion.compared, result.cautions) == (True, [])
+    assert "RANDOM_STANDARD_NORMAL" in [op.kind.name for op in made().ops()]
 
 
 def test_a_model_that_rounding_alone_upsets_is_not_called_right_or_wrong(result_of):

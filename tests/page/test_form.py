@@ -8,8 +8,11 @@ import numpy as np
 from api_schemas import OptimizeOptions
 from api_schemas.options import FILES
 from tests.calls import endless_model, unique_model
+from tests.conftest import slow
 from tests.page.steps import HOSTILE, choose, download, give_key, hostile_model, mood, verdict_after_optimizing, words
 from tests.servers import serving, wait_until
+
+pytestmark = slow
 
 DROP = """([selector, ...names]) => {
   const dataTransfer = new DataTransfer();

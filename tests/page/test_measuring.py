@@ -4,13 +4,15 @@ import pytest
 
 from service.settings import Settings
 from tests.calls import unique_model
-from tests.conftest import need
+from tests.conftest import need, slow
 from tests.graphs import BOOL, FLOAT, int8, typed
 from tests.page.conftest import PLAIN_HOST
 from tests.page.steps import HOSTILE, download, give_key, mood, open_result, words
 from tests.servers import serving, wait_until
 from tests.test_devices import measurement
 from tests.test_gpu import faulty_in_the_middle
+
+pytestmark = slow
 
 
 @pytest.fixture(autouse=True)

@@ -10,12 +10,14 @@ import pytest
 from service.formats import tflite
 from service.targets.cpu import CPU
 from tests.calls import result_url, unique_model
-from tests.conftest import ROOT
+from tests.conftest import ROOT, slow
 from tests.page.steps import choose, download, give_key, hostile_model, mood, open_result, verdict_after_optimizing
 from tests.quantization import models
 from tests.servers import GRAPHOPT, serving
 from tests.test_diffs import other_weights, renamed_output
 from tests.test_gpu import faulty_in_the_middle, with_int64_output
+
+pytestmark = slow
 
 DECODER = (ROOT / "examples" / "decoder.tflite").read_bytes()
 

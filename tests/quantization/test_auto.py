@@ -9,6 +9,7 @@ from service.optimize import optimize
 from service.quantization.accuracy import worst
 from service.quantization.mixed_precision import Trial
 from service.runtimes.timing import Speed, Timing
+from tests.conftest import slow
 from tests.graphs import INT, GraphMaker
 from tests.quantization import models
 from tests.quantization.models import normal, tokens, true_error
@@ -49,6 +50,7 @@ def test_a_looser_budget_gives_a_smaller_model_and_each_holds_on_fresh_inputs(g,
     assert sizes[-1] < 0.26
 
 
+@slow
 def test_on_the_real_clock_it_is_smaller_and_its_recipes_give_their_bytes(g, result_of, tmp_path):
     result = result_of(models.language_model(g), {"ids": tokens(32)}, quantize="auto")
     found = result.quantization

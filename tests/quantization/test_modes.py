@@ -172,6 +172,7 @@ def test_an_overflow_in_fp16_arithmetic_leads_the_report(g, result_of):
 
 
 @pytest.mark.parametrize("mode", ["weights", "dynamic", pytest.param("auto", marks=slow)])
+@slow
 def test_an_old_runtime_is_respected(g, result_of, tmp_path, mode):
     for release in RELEASES:
         result_of(models.language_model(g), {"ids": tokens(16)}, quantize=mode, runtime=release)
