@@ -22,10 +22,10 @@ settings.register_profile("quick", derandomize=True, database=None, deadline=Non
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
-MODES = ["embedded", "queue"]
 SHARED_MODELS = ROOT.parent / "shared" / "models"
 
 slow = pytest.mark.skipif(not os.environ.get("GRAPHOPT_TEST_ALL"), reason="slow; GRAPHOPT_TEST_ALL=1 runs it")
+MODES = ["embedded", pytest.param("queue", marks=slow)]
 
 
 def need(present, what):
@@ -105,7 +105,7 @@ def embedded(tmp_path_factory):
         yield made
 
 
-@pytest.fixture(params=["embedded", pytest.param("queue", marks=slow)])
+@pytest.fixture(params=MODES)
 def serve(request, tmp_path):
     """Starts a server with other settings, in each mode. Servers of one test share their storage."""
     mode = {"redis_url": request.getfixturevalue("redis_server").url} if request.param == "queue" else {}

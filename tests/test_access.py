@@ -10,6 +10,8 @@ from tests.calls import cache_status, endless_model, job_when, problem, result_u
 from tests.conftest import slow
 from tests.servers import GRAPHOPT, environment, serving, wait_until
 
+pytestmark = slow
+
 OPEN = {"/healthz", "/readyz", "/metrics", "/v1/hooks/mlflow", "/v1/hooks/generic"}
 
 
@@ -116,7 +118,6 @@ def test_a_link_from_another_site_opens_a_page_and_its_form_does_not_post(embedd
         ({"api_keys": "k", "allowed_hosts": "b.example"}, "b"),
     ],
 )
-@slow
 def test_the_operator_names_further_hosts(tmp_path, settings, answered):
     with serving(tmp_path, 0, **settings) as client:
         statuses = {name: client.get("/v1/rules", headers=bearer("k") | {"Host": f"{name}.example"}) for name in "ab"}
@@ -152,7 +153,6 @@ def test_settings_that_cannot_work_stop_the_start(tmp_path, line, settings, caus
 @pytest.mark.parametrize(
     ("before", "neighbour", "after"), [(0o755, False, 0o700), (0o2775, False, 0o2770), (0o755, True, 0o755)]
 )
-@slow
 def test_no_other_account_can_read_the_data_folder(tmp_path, wasteful, before, neighbour, after):
     (tmp_path / "blobs").mkdir(0o755)
     if neighbour:

@@ -17,6 +17,8 @@ from tests.calls import cache_status, endless_model, is_checking, job_when, prob
 from tests.conftest import need, slow
 from tests.servers import api_process, s3_server, serving, wait_until
 
+pytestmark = slow
+
 HIT, MISS = "graphopt; hit", "graphopt; fwd=miss"
 
 
@@ -120,7 +122,6 @@ def test_redis_holds_the_results(tmp_path, wasteful, redis_server):
         assert cache_status(client, wasteful) == MISS
 
 
-@slow
 def test_blobs_in_s3(serve, tmp_path):
     need(shutil.which("weed"), "SeaweedFS")
     model = unique_model(6, 1800)

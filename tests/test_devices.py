@@ -10,6 +10,8 @@ from tests.calls import problem, result_url, unique_model
 from tests.conftest import slow
 from tests.servers import GRAPHOPT, environment, serving, wait_until
 
+pytestmark = slow
+
 
 def measurement(device="Pixel 10", after_ms=5):
     times = {"original": 10, "result": after_ms}
@@ -101,7 +103,6 @@ def test_a_kit_does_without_an_original_that_is_gone_until_it_is_posted_again(tm
         assert client.get(f"{url}/kit").json()["models"][0]["sha256"] == sha256
 
 
-@slow
 def test_the_command_measures_a_result_and_reports_it(gpu, tmp_path, wasteful):
     with serving(tmp_path, 1, api_keys="sesame") as client:
         client.headers.update(bearer("sesame"))

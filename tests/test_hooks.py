@@ -21,6 +21,8 @@ from tests.graphs import assert_same_results, kinds
 from tests.onnx.models import assert_agrees, convolutional, normal, with_external_data
 from tests.servers import MLFLOW_PASSWORD, mlflow_process, serving, site, wait_until
 
+pytestmark = slow
+
 SECRET = base64.b64encode(b"a secret of enough bytes").decode()
 
 
@@ -182,7 +184,6 @@ def mlflow_server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("serve", ["queue"], indirect=True)
-@slow
 def test_registering_a_version_in_a_workspace_yields_the_model_and_its_tags(serve, mlflow_server, wasteful):
     url, workspace = mlflow_server.url, f"team-{uuid.uuid4().hex[:8]}"
     access = {"mlflow_url": url, "mlflow_secret": "shared", "mlflow_username": "admin"}

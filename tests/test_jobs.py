@@ -26,6 +26,8 @@ from tests.conftest import slow
 from tests.graphs import GraphMaker
 from tests.servers import wait_until
 
+pytestmark = slow
+
 
 def test_a_job_gives_what_optimize_gives(client):
     model = unique_model(10)
@@ -131,7 +133,6 @@ def test_cancelled_jobs_do_not_take_the_next_one_with_them(serve):
         assert (job.status, job.attempts) == ("succeeded", 1)
 
 
-@slow
 def test_a_job_past_a_limit_fails_alone(serve, wasteful):
     g = GraphMaker()
     long = g.input(4)
@@ -180,7 +181,6 @@ def test_sigterm_finishes_the_job_in_hand(serve):
         assert (job.status, job.attempts) == ("succeeded", 1)
 
 
-@slow
 def test_orderly_restarts_never_fail_a_job(serve):
     """Every process gets SIGTERM, as from systemd, and those that outlast their grace are killed."""
     with serve(drain_seconds=1) as client:
@@ -200,7 +200,6 @@ def test_orderly_restarts_never_fail_a_job(serve):
         wait_until(lambda: not list(client.data_dir.glob("incoming/*")), seconds=20)
 
 
-@slow
 def test_inspecting_and_comparing_do_not_wait_behind_jobs(serve, wasteful):
     with serve(max_jobs=2) as client:
         running, queued = submit(client, endless_model()), submit(client, endless_model(5))
@@ -211,7 +210,6 @@ def test_inspecting_and_comparing_do_not_wait_behind_jobs(serve, wasteful):
         client.delete(queued), client.delete(running)
 
 
-@slow
 def test_a_cancel_that_meets_the_end_of_its_job_harms_no_other(embedded):
     pause = random.Random(0)
     for seed in range(100, 112):
@@ -223,7 +221,6 @@ def test_a_cancel_that_meets_the_end_of_its_job_harms_no_other(embedded):
     wait_until(lambda: not list(embedded.data_dir.glob("incoming/*")), seconds=5)
 
 
-@slow
 def test_queued_jobs_survive_a_killed_server(serve):
     with serve() as client:
         blocker = submit(client, endless_model())

@@ -9,8 +9,10 @@ import pytest
 
 from service.client import Client
 from tests.calls import job_when, problem, result_url, unique_model
-from tests.conftest import need
+from tests.conftest import need, slow
 from tests.servers import nginx_process, serving, wait_until
+
+pytestmark = slow
 
 GZIP = {"Content-Encoding": "gzip"}
 

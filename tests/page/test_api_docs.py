@@ -1,4 +1,7 @@
+from tests.conftest import slow
 from tests.page.steps import choose
+
+pytestmark = slow
 
 
 def test_the_openapi_page_optimizes_a_model_as_it_opens(page, embedded, wasteful):
