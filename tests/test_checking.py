@@ -13,7 +13,7 @@ from service.ir.kinds import Kind
 from service.optimize import optimize
 from service.rewrite import rule
 from service.rules.simplify.activation import fuse_activation
-from tests.conftest import shared_models
+from tests.conftest import shared_models, slow
 from tests.graphs import FLOAT, INT, assert_same_results, kinds
 
 
@@ -96,6 +96,7 @@ def test_an_error_in_a_branch_that_is_not_taken_is_found(g, checked):
     assert dropped(checked(g.file(y))[0]) == ["drop_abs"]
 
 
+@slow
 def test_an_endless_loop_is_checked_in_parts_and_marked(g, result_of):
     def body(g, x):
         return [g.relu(g.mul(x, 0.5))]

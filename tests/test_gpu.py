@@ -210,6 +210,7 @@ def test_require_full_needs_an_accelerator(wasteful, result_of):
 
 
 @pytest.mark.parametrize("first", [0, 50])
+@slow
 def test_random_graphs_keep_their_results(first, tmp_path):
     verdicts = [verdict(seed, tmp_path, target="gpu") for seed in range(first, first + 50)]
     # Nothing is simplified after the last lowerings and safeguards, so a second request may save a RESHAPE.

@@ -1,6 +1,7 @@
 import pytest
 
 from service.errors import RequirementNotMet
+from tests.conftest import slow
 from tests.rules.test_quantization import int16_layer
 
 
@@ -51,6 +52,7 @@ def test_strip_shrinks_the_file(g, result_of):
     assert result.model.bytes < result.input.bytes - 900
 
 
+@slow
 def test_a_benchmark_is_measured_afresh(client, wasteful):
     answers = [
         client.post("/v1/optimize?benchmark=true", content=wasteful, headers={"Accept": "application/json"})

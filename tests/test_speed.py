@@ -15,6 +15,7 @@ from service.report.page import verdict
 from service.runtimes.timing import Speed, Timing, processor
 from service.verify.harness import Harness
 from tests.calls import JSON, endless_model, problem, result_url
+from tests.conftest import slow
 from tests.graphs import GraphMaker, kinds
 
 
@@ -170,6 +171,7 @@ def test_beyond_the_budget_repeated_blocks_are_compared_once(g, result_of):
     assert tight.status == "verified"
 
 
+@slow
 def test_progress_shows_in_a_piped_log_once_the_work_lasts(saved, tmp_path):
     command = [sys.executable, "-m", "service", "optimize", saved(endless_model()), "-o", tmp_path / "out"]
     assert "graphopt: checking on LiteRT: " in subprocess.run(command, capture_output=True, text=True).stderr

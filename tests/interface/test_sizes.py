@@ -10,7 +10,7 @@ from service.interface.sizes import constants
 from service.ir.types import Padding
 from service.optimize import optimize
 from service.sandbox import Failed
-from tests.conftest import SHARED_MODELS
+from tests.conftest import SHARED_MODELS, slow
 from tests.interface import sources
 from tests.interface.calls import called, close, normal
 from tests.interface.sources import exported
@@ -89,6 +89,7 @@ def batch_of_a_random_graph(seed, folder):
     return None
 
 
+@slow
 def test_each_row_of_a_random_graph_s_batch_is_what_the_original_gives(tmp_path):
     assert [batch_of_a_random_graph(seed, tmp_path) for seed in range(120)].count("verified") >= 10
 

@@ -14,6 +14,7 @@ from service.runtimes.litert import XNNPACK
 from service.runtimes.onnx_runtime import OnnxRuntime
 from service.runtimes.runner import Runner
 from tests.calls import cache_status, problem
+from tests.conftest import slow
 from tests.graphs import kinds, run
 from tests.onnx.models import assert_agrees, convolutional, model, normal, on_onnx_runtime, with_external_data, zipped
 
@@ -238,6 +239,7 @@ def test_the_size_before_is_that_of_the_onnx_model(result_of, saved, output):
 
 
 @pytest.mark.parametrize("options", [{}, {"io": "nhwc"}, {"quantize": "auto"}, {"passes": "dead_code"}], ids=str)
+@slow
 def test_the_time_before_is_that_on_onnx_runtime(result_of, monkeypatch, options):
     time, entrants = Runner.time, []
     monkeypatch.setattr(

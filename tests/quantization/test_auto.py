@@ -39,6 +39,7 @@ def replayed(recipe, tmp_path, samples=True):
     return optimize(*files, OptimizeOptions(), samples_file, recipe_file=tmp_path / "recipe.json")
 
 
+@slow
 def test_a_looser_budget_gives_a_smaller_model_and_each_holds_on_fresh_inputs(g, result_of, tmp_path, clock):
     network, sizes = models.perceptron(g, depth=4), []
     for budget in (0.0001, 0.005, 0.03, 0.15):
