@@ -26,9 +26,11 @@ def needs_of(options: InspectOptions, model: Path | None = None) -> set[str]:
     """The extras and the adapter that a request uses. Without the model, those that its options show."""
     needs = {_BY_TARGET[name] for name in (options.target, *options.devices) if name in _BY_TARGET}
     needs |= table.extras_for(model, options) if model else set()
-    if isinstance(options, OptimizeOptions) and options.pipeline:
+    if not isinstance(options, OptimizeOptions):
+        return needs
+    if options.pipeline:
         return needs - {"tensorflow"} | {passes.extra_for(options.pipeline)}
-    return needs | ({"mlir"} if isinstance(options, OptimizeOptions) and options.format == "mlir" else set())
+    return needs | ({"mlir"} if options.format == "mlir" else set())
 
 
 def best_for(needs: set[str], environments: Collection[Environment]) -> list[Environment]:

@@ -28,7 +28,6 @@ class TfPass(NamedTuple):
 
 
 _CANONICALIZE = TfPass("canonicalize", "Constants are folded, and ops take their simplest form.")
-_OUTLINE = TfPass("tf-device-cluster-outlining", "A cluster becomes a function.")
 _TPU_REWRITE = TfPass("tf-tpu-rewrite", "A TPU cluster becomes ops that compile it and execute it.", for_tpu=True)
 _FUNCTIONAL = [
     TfPass("tf-executor-graph-pruning", "Islands that no result needs are removed.", True),
@@ -68,7 +67,7 @@ PIPELINES = {
     ],
     "tpu": [
         TfPass("tf-tpu-cluster-formation", "The ops of one TPU computation form a cluster.", for_tpu=True),
-        _OUTLINE,
+        TfPass("tf-device-cluster-outlining", "A cluster becomes a function."),
         TfPass("tf-tpu-sharding-identification", "Each argument and result is given its cores.", for_tpu=True),
         _TPU_REWRITE,
     ],
