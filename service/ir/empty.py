@@ -30,13 +30,22 @@ def _needed(op: Op, delegated: bool) -> Shape:
     """The sizes that must not be 0, for LiteRT's plain kernel or for XNNPACK's."""
     if not op.plain:
         return ()
-    if op.kind is Kind.UNPACK:
-        return op.input.shape
-    if op.kind in (Kind.SOFTMAX, Kind.LOG_SOFTMAX):
-        return op.input.shape[-1:]
-    if delegated and (op.has(Trait.WINDOWED) or op.kind in (Kind.DEPTH_TO_SPACE, Kind.SPACE_TO_DEPTH)):
-        return op.input.shape
-    return op.input.shape[1:] if op.kind in (Kind.CONV_2D, Kind.CONV_3D) else ()
+    match op.kind:
+        case Kind.UNPACK | Kind.MIRROR_PAD:
+            return op.input.shape
+        case Kind.GATHER_ND if op.inputs[1].is_static:
+            return op.input.shape
+        case Kind.SOFTMAX | Kind.LOG_SOFTMAX:
+            return op.input.shape[-1:]
+        case Kind.REVERSE_V2 if op.inputs[1].data is not None:
+            return op.input.shape[max(op.axes, default=op.input.rank) + 1 :]
+        case Kind.CONV_2D | Kind.CONV_3D if not delegated:
+            return op.input.shape[1:]
+        case Kind.BATCH_MATMUL if delegated:
+            left, right = op.inputs
+            return left.shape if right.is_weight and right.rank == 2 else left.shape[-2:] + right.shape[-2:]
+    is_spatial = op.has(Trait.WINDOWED) or op.kind in (Kind.DEPTH_TO_SPACE, Kind.SPACE_TO_DEPTH)
+    return op.input.shape if delegated and is_spatial else ()
 
 
 def _nonzero(sizes: Iterable[Dim]) -> Iterator[Symbol]:

@@ -124,6 +124,9 @@ def steep_function(g):
 def unary(g):
     x = g.pick(NUMBERS, range(5), exact=True)
     kind = g.choice("Abs", "Neg", "Relu", "Sign", "Floor", "Ceil", "Round", "Clip", "ThresholdedRelu", "Shrink")
+    if kind == "Shrink":
+        # ONNX Runtime rounds large integers to floats here.
+        return g.op(kind, g.pick(FLOATS, range(5), exact=True))
     return g.op(kind, x, *(np.asarray(end, x.dtype) for end in (-1, 2) if kind == "Clip"))
 
 
@@ -546,6 +549,9 @@ def loop(g):
         going = g.choice(lambda: going, lambda: g.op("Less", turn, 1))()
         return [going, _changed(g, state, axis), *[g.choice(turn, x, state)] * collects]
 
+    if collects:
+        # Items must have one shape, but ONNX Runtime lets empty ones differ.
+        g.avoid(*(sizes for at, sizes in enumerate(_shape(x)) if at != axis % x.rank))
     graph = g.subgraph(body, (np.int64, []), (np.bool_, []), (x.dtype, [None] * x.rank))
     begins = True if collects else g.choice(True, g.input([], np.bool_))
     return g.op("Loop", trips, begins, x, body=graph, results=1 + collects)
