@@ -23,7 +23,7 @@ from service.ir.kinds import Kind
 from service.ir.table import Trait
 from service.ir.text import printable
 from service.ir.types import Array
-from service.quantization.precision import BLOCK, STATIC, Precision
+from service.quantization.precision import BLOCK, FOUR_BITS, STATIC, Precision
 
 # A constant with fewer elements would save fewer bytes than the op that unpacks it takes.
 LEAST_HALVED = 256
@@ -31,6 +31,7 @@ _LEAST_ROUNDED = 2048
 LARGEST_HALF = float(np.finfo(np.float16).max)
 # XNNPACK leaves a depthwise convolution with float inputs and int8 weights to the plain kernels.
 _HYBRID = (Kind.FULLY_CONNECTED, Kind.CONV_2D)
+_OF_WEIGHTS_ALONE = (*FOUR_BITS, Precision.DYNAMIC, Precision.WEIGHTS)
 _LONGEST, _LOOK_AHEAD, _MOST_LISTED = 80, 3, 5
 # PyTorch's exporter writes each module of a path as `package.Class_attribute`.
 _CLASS = re.compile(r"^(?:\w+\.)+[A-Za-z0-9]+(?:_|$)")
@@ -238,6 +239,11 @@ def pins_of(patterns: Sequence[str], model: Model, names: dict[Layer, str]) -> P
         if not layers and not ops:
             listed = ", ".join(repr(name) for layer, name in list(names.items())[:_MOST_LISTED])
             raise InvalidOption(f"precision={given} matches no layer or op. Layers have names such as {listed}.")
+        if not layers and precision in _OF_WEIGHTS_ALONE:
+            raise InvalidOption(
+                f"precision={given} is about weights, and the ops that it matches have none. They can be int8, "
+                "int16x8 or float."
+            )
         pins.layers.update(dict.fromkeys(layers, Precision(precision)))
         pins.ops.update(dict.fromkeys(ops, Precision(precision)))
     return pins

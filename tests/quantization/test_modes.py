@@ -145,6 +145,11 @@ def test_a_pattern_that_matches_nothing_is_refused_with_names(g, result_of):
         result_of(models.perceptron(g), quantize="dynamic", precision=["blok*:fp16"])
 
 
+def test_a_precision_of_weights_is_refused_for_ops_without_any(g, result_of):
+    with pytest.raises(InvalidOption, match="TANH:int4 is about weights"):
+        result_of(models.perceptron(g), quantize="dynamic", precision=["TANH:int4"])
+
+
 def test_a_budget_that_pins_make_impossible_is_refused(g, result_of):
     with pytest.raises(RequirementNotMet, match=r"max_error=0.01 cannot be met: logits is off by"):
         result_of(models.perceptron(g), quantize="weights", precision=["block0/*:int4"], max_error=0.01)
