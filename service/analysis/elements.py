@@ -42,7 +42,9 @@ class Elements(NamedTuple):
 class Tracer:
     loop: Loop | None = None
     turns: Sequence[Known] = ()
-    _moves: dict[Op, list[Array]] = field(default_factory=dict)
+    _numbered: dict[Op, dict[int, Array]] = field(default_factory=dict)
+    _moves: dict[Op, tuple[int | None, list[Array]]] = field(default_factory=dict)
+    """For each op, the turn that it was last evaluated for and its flat results."""
 
     def origins(self, wanted: Elements) -> Iterator[tuple[Array, Elements]]:
         """For each tensor that they come from: their places among the wanted ones, and its elements, both flat."""
@@ -103,16 +105,15 @@ class Tracer:
         if op.spec.evaluate is None or op.has(Trait.PADS) or not all(value.is_static for value in op.inputs):
             raise Unknown
         is_fixed = all(value.data is not None or value in op.data_inputs for value in op.inputs)
-        if op not in self._moves or not is_fixed:
-            operands, start = [], 0
-            for index, value in enumerate(op.inputs):
-                if index in range(len(op.inputs))[op.spec.data]:
-                    operands.append(np.arange(start, start := start + value.size).reshape(dims.example(value.shape)))
-                else:
-                    operands.append(self._known(value, elements.turn))
+        turn = None if is_fixed else elements.turn
+        if op not in self._moves or self._moves[op][0] != turn:
+            numbered = self._numbered.get(op) or self._numbered.setdefault(op, _numbered_elements(op))
+            operands = (
+                numbered[at] if at in numbered else self._known(each, turn) for at, each in enumerate(op.inputs)
+            )
             results = op.spec.evaluate(op, *operands)
-            self._moves[op] = [np.ravel(each) for each in (results if isinstance(results, list) else [results])]
-        return np.asarray(self._moves[op][op.outputs.index(elements.value)][elements.indices])
+            self._moves[op] = turn, [np.ravel(each) for each in (results if isinstance(results, list) else [results])]
+        return np.asarray(self._moves[op][1][op.outputs.index(elements.value)][elements.indices])
 
     def _updated(self, op: Op, elements: Elements) -> Array:
         whole, part = (dims.example(value.shape) for value in op.inputs[:2])
@@ -120,3 +121,12 @@ class Tracer:
         within = np.array(np.unravel_index(elements.indices, whole)) - start[:, None]
         is_new = ((within >= 0) & (within < np.array(part)[:, None])).all(0)
         return np.where(is_new, op.input.size + np.ravel_multi_index(within, part, mode="clip"), elements.indices)
+
+
+def _numbered_elements(op: Op) -> dict[int, Array]:
+    """For each data operand, by its place: the numbers of its elements, counted through all of them."""
+    found, start = {}, 0
+    for at in range(len(op.inputs))[op.spec.data]:
+        value = op.inputs[at]
+        found[at] = np.arange(start, start := start + value.size).reshape(dims.example(value.shape))
+    return found

@@ -65,13 +65,25 @@ def fuse_lstm_loop(op: Op, build: RuleBuilder) -> Outcome:
         return Refusal(f"it needs a fixed number of steps, and {_MOST_STEPS} at most")
     recognizer = Recognizer(tracer := Tracer(loop, turns))
     cells = (recognizer.cell_of(Elements.all_of(value, len(turns) - 1)) for value in products if value.size)
+    last = next(filter(None, cells))
+    # Following every turn takes seconds, so the target is asked first.
+    if reason := build.context.dislikes(_blank_lstm(len(turns), *last.hidden.indices.shape)):
+        return Refusal(reason)
     try:
-        found = recognizer.ending_in(next(filter(None, cells)))
+        found = recognizer.ending_in(last)
         results, _ = _fused(build, found)
         used = (value for value in op.outputs if value.users or value.is_output)
         return {value: _loop_result(build, results, _places(tracer, found, value), value) for value in used}
     except NotAnLstm as error:
         return Refusal(str(error))
+
+
+def _blank_lstm(steps: int, batch: int, units: int) -> Op:
+    """The fused op for these sizes, without its weights."""
+    sequence, weights, bias = (
+        Value(DType.FLOAT32, shape) for shape in ((steps, batch, units), (units, units), (units,))
+    )
+    return lstm.fused(sequence, [weights] * 8, [bias] * 4, sequence, time_major=True)
 
 
 def _places(tracer: Tracer, found: Lstm, result: Value) -> Array:
