@@ -11,7 +11,7 @@ from service.rules.lower.gather import (
     lookup_as_product,
     movement_by_gather,
 )
-from tests.graphs import INT
+from tests.graphs import INT, rewritten
 
 
 def test_gather_as_slice(g):
@@ -63,6 +63,14 @@ def test_strides_need_fixed_sizes(g):
 def test_movement_by_gather(g):
     y = g.mirror_pad(g.reverse_v2(g.input(3, 4), [1]), [(1, 2), (0, 0)], mode=1)
     assert g.ops_after(movement_by_gather, g.strided_slice(y, [0, 3], [6, 0], [1, -2])) == ["GATHER"] * 3
+
+
+def test_a_slice_stays_where_gathers_are_rejected_too(g):
+    def rejects(op):
+        return "it moves nothing" if op.kind in (Kind.SLICE, Kind.GATHER) else None
+
+    model, _ = rewritten(g.file(g.slice(g.input(6, 8), [0, 0], [1, 8])), [movement_by_gather], rejects=rejects)
+    assert not model.edited
 
 
 def test_indices_need_fixed_sizes(g):

@@ -101,7 +101,7 @@ def _streamed_axes(model: Model, given: Sequence[str]) -> tuple[Graph, list[Inpu
     for name, _, axis in (entry.rpartition(":") for entry in given):
         named = [value for value, own in inputs.items() if name in own or (not name and len(inputs) == 1)]
         if not named:
-            known = ", ".join(repr(printable(own[0])) for own in inputs.values())
+            known = ", ".join(repr(printable(own[0])) for own in inputs.values()) or "none"
             raise InvalidOption(f"stream names the input {name!r}, which the model lacks. Its inputs: {known}.")
         for value in named:
             if not -value.rank <= int(axis) < value.rank or value.shape[int(axis)] == 1:

@@ -171,6 +171,10 @@ def movement_by_gather(op: Op, build: RuleBuilder) -> Outcome:
     for axis, size in enumerate(shape):
         if not np.array_equal(sources := _sources(op, axis, size), np.arange(size)):
             value = _gathered(build, value, axis, build.ints(sources))
+    # A rejected GATHER would be lowered to the slice again.
+    gathers = (made for made in new_ops([value]) if made.kind is Kind.GATHER)
+    if op.has(Trait.SLICES) and any(map(build.context.rejects, gathers)):
+        return None
     return build.reshape(value, op.output.shape)
 
 
