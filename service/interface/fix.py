@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from service.errors import InvalidOption
 from service.interface.change import Adapter, Change, Run
 from service.interface.editor import editors
 from service.interface.names import no_such_tensor
+from service.interface.pin import named_inputs
 from service.ir import dims
 from service.ir.graph import Model
 from service.ir.text import printable
@@ -16,19 +18,25 @@ from service.ir.types import Array, Buffer
 
 
 def contents(entry: str, shape: Sequence[dims.Dim], dtype: np.dtype | None) -> Array:
-    """Those that an entry NAME:VALUE gives an input of this type. One number fills it."""
+    """Those that an entry NAME:VALUE gives an input of this type. One number fills it, and a list sets a free size."""
     name, _, text = entry.rpartition(":")
-    numbers, sizes = np.asarray(json.loads(text)), dims.static(shape)
-    with np.errstate(all="ignore"):
-        is_held = dtype is not None and (dtype.kind == "f" or np.array_equal(numbers.astype(dtype), numbers))
-    if is_held and sizes is None and numbers.ndim == len(shape):
-        return numbers.astype(dtype)
-    if is_held and sizes is not None and numbers.size in (1, np.prod(sizes)):
-        return np.resize(numbers.astype(dtype), sizes)
+    numbers, sizes = np.asarray(json.loads(text)), [dim if isinstance(dim, int) else -1 for dim in shape]
+    is_free = -1 in sizes
+    with np.errstate(all="ignore"), suppress(ValueError):
+        if dtype is not None and _holds(dtype, numbers):
+            fills = numbers.size == 1 and not is_free
+            if fills or numbers.ndim:
+                return np.full(sizes, numbers.item(), dtype) if fills else numbers.astype(dtype).reshape(sizes)
+    cure = "Give all its numbers as a list, which can set one free size." if is_free else "Give one number, or a list."
     raise InvalidOption(
-        f"fix gives {printable(name)!r} a value that does not fit {dtype}{dims.shape_text(tuple(shape))}. Give one "
-        "number, or all as a list."
+        f"fix gives {printable(name)!r} a value that does not fit {dtype}{dims.shape_text(tuple(shape))}. {cure}"
     )
+
+
+def _holds(dtype: np.dtype, numbers: Array) -> bool:
+    """Floats may round."""
+    held = numbers.astype(dtype)
+    return bool(np.isfinite(held).all() if dtype.kind == "f" else np.array_equal(held, numbers))
 
 
 def sentence(entry: str) -> str:
@@ -38,8 +46,8 @@ def sentence(entry: str) -> str:
 
 def fix(entries: Sequence[str], model: Model) -> Change:
     fixed: dict[int, Array] = {}
-    known = [name for graph in model.entries() for value in graph.inputs for name in model.input_names(graph, value)]
     for entry in entries:
+        known = [name for names in named_inputs(model).values() for name in names]
         if (name := entry.rpartition(":")[0]) not in known:
             raise no_such_tensor("fix", name, known)
         for edit in editors(model):

@@ -389,3 +389,13 @@ def test_wrong_noise_is_seen(result_of, monkeypatch):
     monkeypatch.setitem(TRANSLATIONS, "RandomNormalLike", lambda node: emit.mul(drawn(node), 2))
     with pytest.raises(CannotConvert, match="is off from ONNX Runtime"):
         result_of(noisy())
+
+
+def test_a_list_sets_the_free_size_of_a_fixed_input(g, result_of, tmp_path):
+    x, rows = g.input(2), g.input(None, 2)
+    model = g.file(g.add(x, g.sum(rows, [0])))
+    result_of(model, fix=[f"{rows.name}:[1,2,3,4,5,6]"])
+    assert close(called(tmp_path / "out.tflite", np.float32([0, 0])), [np.float32([9, 12])])
+    for entries in (["1"], ["[1,2,3]"], ["[1e99,0]"], ["[1,2]", "[3,4]"]):
+        with pytest.raises(InvalidOption, match="fix"):
+            result_of(model, fix=[f"{rows.name}:{entry}" for entry in entries])
