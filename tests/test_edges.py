@@ -5,11 +5,14 @@ from service.formats import tflite
 from service.ir.kinds import Kind
 from service.rewrite import rule
 from service.rules.simplify.activation import fuse_activation
+from service.runtimes.runner import Runner
 from service.sandbox import Failed
+from service.verify.checks.on_edges import at_undeclared_sizes
+from service.verify.harness import Harness
 from service.verify.inputs import sizes
 from service.verify.inputs.feeds import Feed, Inputs
 from tests.edge_faults import FAULTS
-from tests.graphs import INT, kinds, run
+from tests.graphs import INT, GraphMaker, kinds, run
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -29,6 +32,16 @@ def test_an_original_that_hangs_on_an_edge_leaves_no_mark(g, result_of):
     _, y = g.loop(lambda g, left, x: [g.not_equal(left, 0)], body, trips, g.input(1, 3))
     result = result_of(g.file(g.relu(g.dense(y, 4))))
     assert (result.verification.status, result.reproducible) == ("verified", True)
+
+
+def test_sizes_at_which_the_original_reads_past_the_end_do_not_count(saved, tmp_path):
+    def sizes_compared(row):
+        g = GraphMaker()
+        model = saved(g.file(g.exp(g.strided_slice(g.input(8, 3), [row], [row + 1], [1], shrink_axis_mask=1))))
+        baseline = at_undeclared_sizes(Harness.of(Runner(), tflite.ModelFile(tflite.read(model), model), tmp_path))
+        return {len(call.inputs[0]) for each in baseline.recordings.values() for call in each.calls}
+
+    assert (sizes_compared(5), sizes_compared(6)) == ({6, 7}, {7})
 
 
 def test_sizes_are_independent_and_reach_0_1_and_a_large_prime(g):

@@ -89,6 +89,8 @@ class Baseline:
         for recording in self.recordings.values():
             if again := recording.source:
                 evidence = compare(replace(recording, twins=()), again.in_other_memory(), recording.calls, metric)
+                if evidence.failure and not evidence.failure.hit_limit:
+                    return f"the second one fails: {evidence.failure.reason}"
                 if wrong := next((each for each in evidence.measures if each.is_wrong), None):
                     return str(wrong)
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from service.ir.cost import multiply_adds
@@ -81,8 +82,13 @@ def _fitting(harness: Harness, calls: Sequence[Call]) -> list[Call]:
 
         return prepare
 
+    def reads_stray_memory(call: Call) -> bool:
+        shapes = {value.id: array.shape for value, array in zip(call.input_values(model), call.inputs, strict=True)}
+        return sizes.indexes_past_the_end(model, shapes)
+
+    model = harness.original.model
     found = replace(harness.subject(PLAIN, harness.original), load=load).recorded_where_it_runs(calls)
-    return list(found.calls) if isinstance(found, Recording) else []
+    return list(filterfalse(reads_stray_memory, found.calls)) if isinstance(found, Recording) else []
 
 
 def _recorded(runtime: Runtime, subject: Subject, calls: Sequence[Call]) -> dict[Runtime, Recording]:

@@ -83,6 +83,13 @@ def of_fixed_dimensions(model: Model) -> Iterator[Shapes]:
             }
 
 
+def indexes_past_the_end(model: Model, shapes: Shapes) -> bool:
+    """Whether a STRIDED_SLICE then takes a row that is not there, for which LiteRT reads stray memory."""
+    picking = (op for op in model.ops() if op.kind is Kind.STRIDED_SLICE and op.options["shrink_axis_mask"])
+    suspects = {op.id for op in picking if not op.defect and op.input.contents is None}
+    return bool(suspects) and any(op.defect for op in _resized(model, shapes).ops() if op.id in suspects)
+
+
 @dataclass(frozen=True)
 class _Free:
     """The dynamic dimensions of a model's inputs, and ways to group those that take one size."""
