@@ -14,7 +14,7 @@ from service.optimize import optimize
 from service.rewrite import rule
 from service.rules.simplify.activation import fuse_activation
 from tests.conftest import shared_models, slow
-from tests.graphs import FLOAT, INT, assert_same_results, kinds
+from tests.graphs import FLOAT, INT, assert_same_results, int8, kinds
 
 
 @rule(Kind.ABS)
@@ -222,6 +222,12 @@ def test_what_no_comparison_could_see_is_unchecked(g, checked, tmp_path):
         checked(always_zero, require=["verified"])
     assert not (tmp_path / "out").exists()
     assert checked(always_zero)[0].status == "unchecked"
+
+
+@pytest.mark.parametrize(("scale", "status"), [(1 / 32, "verified"), (1 / 8, "unchecked")])
+def test_a_few_quantized_steps_could_hide_an_error(g, checked, scale, status):
+    steps = g.quantize(g.logistic(g.input(64)), like=int8(scale))
+    assert checked(g.file(g.dequantize(g.relu(g.add(steps, steps)), like=FLOAT)))[0].status == status
 
 
 @pytest.mark.parametrize("path", shared_models("published", "exported", "field", "upstream"))

@@ -37,8 +37,8 @@ def of_candidate(candidate: Candidate, was_asked: bool) -> Verification:
         checked += ["The error of quantizing, for every output."] if quantization.measures else []
     if unchecked := sum(not flag for check in checks for flag in check.rewrites_checked):
         not_checked.append(
-            f"{unchecked} rewrites: the tensors that they affect could not be computed, were saturated on every "
-            "input, or are too noisy. Samples of real inputs may help."
+            f"{unchecked} rewrites: the tensors that they affect could not be computed, were saturated or faint on "
+            "every input, or are too noisy. Samples of real inputs may help."
         )
     outputs = informative(of_outputs(candidate))
     if noisy := noisiest(outputs):

@@ -47,8 +47,9 @@ class Comparison:
 
     @property
     def seen(self) -> set[int]:
-        """The tensors in which an error would have shown, by id."""
-        return {each.tensor for each in self.differences if each.is_conclusive}
+        """The tensors in which an error would have shown, by id. A faint output is still all that the app gets."""
+        conclusive = (each for each in self.differences if each.is_conclusive)
+        return {each.tensor for each in conclusive if self.subgraph is None or not each.is_faint}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ NOISE_FACTOR = 3
 _LARGEST_CONCLUSIVE = 0.01
 # Noise is measured only on runs whose error is within this factor of the tolerance, since no other needs an excuse.
 _NEAR_TOLERANCE = 10
+# Only a gap of two steps is sure to count, and among fewer than these that is more than the tolerance.
+_FEWEST_STEPS = 2 / measure.QUANTIZED_TOLERANCE
 _IGNORE_CONTENTS = (Kind.SHAPE, Kind.RANK, Kind.ZEROS_LIKE)
 
 
@@ -37,6 +39,8 @@ class Difference:
     varies: bool
     """False if a part of the tensor was the same on every input, as a saturated one is: it would hide an error."""
     overflows: bool
+    is_faint: bool = False
+    """Whether it is quantized, and stayed so near zero that the step which is forgiven could hide an error."""
     inputs: str = ""
     """The label of the call with the largest error."""
     magnitudes: Mapping[int | None, float] = field(default_factory=dict)
@@ -103,6 +107,8 @@ class _Tally:
         self._label = ""
         self._first: Array | None = None
         self._runs = 0
+        self._steps = 0
+        """For a quantized tensor, the farthest that it has been from zero."""
         self._still: list[Array | None] = []
         """The parts that have not yet differed from the first run."""
 
@@ -114,6 +120,8 @@ class _Tally:
         if error * _NEAR_TOLERANCE > gauge.band.tolerance:
             self._noise = max(self._noise, gauge.noise(want, twin))
             self._overflows |= measure.overflows(want, got)
+        if quant := gauge.value.quant:
+            self._steps = max(self._steps, int(np.abs(want.astype(np.int64) - quant.zero_points[0]).max(initial=0)))
         if self._runs == 0:
             self._first, self._still = want, gauge.parts(want)
         elif self._first is not None:
@@ -133,6 +141,7 @@ class _Tally:
             noise=self._noise,
             varies=self._varies(),
             overflows=self._overflows,
+            is_faint=0 < self._steps < _FEWEST_STEPS and _depends_on_inputs(value),
             inputs=self._label,
             magnitudes=self._gauge.magnitudes,
         )
