@@ -107,3 +107,10 @@ def test_ids_that_are_compared_with_every_class_take_them_all(g):
     model = tflite.read_bytes(g.file(one_hot))
     [call] = Inputs(model).calls(model, [Feed()])
     assert set(call.inputs[0].flat) == set(range(50))
+
+
+def test_a_fault_on_an_edge_shows_where_the_outputs_hide_it(g, result_of, change_target):
+    fault = FAULTS["loop of no trips"]
+    data = g.file(g.mul(fault.graph(g), 1e-7))
+    change_target("cpu", pipeline=[[fault.planted(tflite.read_bytes(data))]])
+    assert [each.rule for each in result_of(data).verification.dropped] == ["planted"]

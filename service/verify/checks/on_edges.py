@@ -15,6 +15,7 @@ from service.verify.baseline import Baseline, reference
 from service.verify.harness import Harness
 from service.verify.inputs import edges, sizes
 from service.verify.inputs.feeds import Feed
+from service.verify.inputs.seeded import Style
 from service.verify.subjects import Function, Recording, Subject
 
 
@@ -22,6 +23,8 @@ class Baselines(NamedTuple):
     binding: Baseline | None
     empty_batches: Baseline | None
     """Many of XNNPACK's kernels refuse these, so holding a network to them would undo most of its rewrites."""
+    odd_numbers: list[Feed]
+    """The feeds with unusual numbers that it takes, on each set of kernels that ran."""
 
 
 def baselines(harness: Harness) -> Baselines:
@@ -39,7 +42,13 @@ def baselines(harness: Harness) -> Baselines:
     has_layers = any(map(multiply_adds, harness.original.model.ops()))
     empty = [call for call in affordable(XNNPACK) if call.is_empty and has_layers]
     binding |= recorded(XNNPACK, [call for call in affordable(XNNPACK) if call not in empty])
-    return Baselines(_baseline(harness, binding), _baseline(harness, recorded(XNNPACK, empty)))
+    unseen = {edge.feed for edge in every if not all(edge.call in each.calls for each in binding.values())}
+    odd = {edge.feed: None for edge in every if binding and edge.feed.style is not Style.NORMAL}
+    return Baselines(
+        _baseline(harness, binding),
+        _baseline(harness, recorded(XNNPACK, empty)),
+        [feed for feed in odd if feed not in unseen],
+    )
 
 
 def at_undeclared_sizes(harness: Harness, batch_only: bool = False) -> Baseline | None:

@@ -27,7 +27,7 @@ class _Reference(NamedTuple):
     label: str
     baseline: Baseline
     feeds: Sequence[Feed] = ()
-    """Edges have none, since they are compared at the outputs alone."""
+    """Edges have none."""
 
 
 class OutputChecker:
@@ -41,6 +41,7 @@ class OutputChecker:
         """How two runs of the original differ, once that has been seen."""
         self._trials: list[_Reference] = []
         self._empty_batches: Baseline | None = None
+        self._odd_numbers: list[Feed] = []
         self._is_examined = False
         if reason := feeds.why_not_compared(harness.original.model):
             self.obstacles.append(f"The whole model: {reason}.")
@@ -53,11 +54,11 @@ class OutputChecker:
 
     @property
     def whole_run(self) -> WholeRun | None:
-        """The early feeds that the original ran on, the most telling first."""
+        """The early feeds that the original ran on, the most telling first, and then the edges."""
         ran = [feed for each in self._ordinary for feed in each.feeds if choice.is_early(feed)]
         ran.sort(key=lambda feed: self.feeds.index(feed) if feed in self.feeds else 0)
         fastest = XNNPACK if all(XNNPACK in each.baseline.recordings for each in self._ordinary) else PLAIN
-        return WholeRun(ran, fastest) if ran else None
+        return WholeRun([*ran, *self._odd_numbers], fastest) if ran else None
 
     def comparisons(self, result: ModelFile) -> Iterator[Comparison]:
         earlier: Sequence[Difference] = ()
@@ -89,6 +90,7 @@ class OutputChecker:
         for trial, disagreement in unsteady:
             if disagreement:
                 self._trials.remove(trial)
+                self._odd_numbers = []
                 self.obstacles.append(f"The whole model on {trial.label}: two runs of the original differ.")
             # On an edge that is no news, since the original need not take one.
             if trial.feeds:
@@ -117,7 +119,7 @@ class OutputChecker:
             self.disagreement = fast.gap_to_plain_kernels(harness.original, self._metric())
         # The stored sizes of dynamic dimensions may be too small to run, where others are not.
         if self._trials or any(feed.grown for feed in self.feeds):
-            binding, self._empty_batches = on_edges.baselines(harness)
+            binding, self._empty_batches, self._odd_numbers = on_edges.baselines(harness)
             self._add_edges("unusual inputs", binding)
         if self._trials and stays_resizable:
             self._add_edges("sizes that the file does not declare", on_edges.at_undeclared_sizes(harness))

@@ -33,6 +33,7 @@ _WORDS = {
 class Edge(NamedTuple):
     call: Call
     work: Work
+    feed: Feed
 
 
 def of(inputs: Inputs, whole_budget: float, by_signature: bool = False) -> list[Edge]:
@@ -45,7 +46,7 @@ def of(inputs: Inputs, whole_budget: float, by_signature: bool = False) -> list[
         styles += [Style.ZEROS, Style.NEGATIVE, Style.ONES]
     feeds = [(Feed(shapes=shapes), work) for shapes, work in sized]
     feeds[1:1] = [(Feed(style, shapes=first.shapes), first.work) for style in dict.fromkeys(styles)]
-    return [Edge(call, work) for feed, work in feeds for call in labelled(inputs, feed, by_signature)]
+    return [Edge(call, work, feed) for feed, work in feeds for call in labelled(inputs, feed, by_signature)]
 
 
 def _decides(model: Model) -> bool:
@@ -63,7 +64,7 @@ def affordable(edges: Iterable[Edge], whole_budget: float, runtime: Runtime) -> 
     """The calls that the budget pays for, on a model and on what it is compared with. XNNPACK gets one at least."""
     allowance = SHARE_OF_BUDGET * whole_budget
     calls: list[Call] = []
-    for call, work in edges:
+    for call, work, _ in edges:
         cost = 2 * (work.plain if runtime is PLAIN else work.fast)
         if cost <= allowance or not (calls or runtime is PLAIN):
             allowance -= cost
