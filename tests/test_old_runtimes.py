@@ -107,3 +107,27 @@ def test_no_single_op_fails_on_the_release_that_it_claims(release, saved):
     errors = errors_on([release], list(cases))[release]
     assert len(errors) > 20
     assert [cases[path] for path, error in errors.items() if error > 0.05] == []
+
+
+def operands_in_two_subgraphs(g, constant):
+    def body(g, turn, x):
+        return g.add(turn, 1), g.dense(g.tanh(g.add(x, constant(g, 16, 32))), 32)
+
+    first = g.tanh(g.add(g.input(16, 32), constant(g, 16, 32)))
+    return g.file(g.loop(lambda g, turn, x: [g.less(turn, 2)], body, 0, first)[1])
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_one_subgraph_s_constants_are_not_unpacked_over_another_s(g, release, result_of, saved, tmp_path):
+    data = operands_in_two_subgraphs(g, GraphMaker.half_weights)
+    assert error_on(release, saved(data)) > 0.1
+    result = result_of(data)
+    assert (result.verification.status, result.diff.changes[-1].rule) == ("verified", "unpack_for_old_xnnpack")
+    assert error_on(release, tmp_path / "out.tflite") < 1e-4
+    assert "unpack_for_old_xnnpack" not in {change.rule for change in result_of(data, runtime="2.19").diff.changes}
+
+
+def test_quantizing_leaves_such_constants_in_float(g, result_of, tmp_path):
+    result = result_of(operands_in_two_subgraphs(g, GraphMaker.weights), quantize="fp16")
+    assert sorted(result.recipe.precisions.values()) == ["float", "float", "fp16"]
+    assert error_on("2.9", tmp_path / "out.tflite") < 1e-4

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from service.ir.graph import Op, Value
 from service.ir.kernel_gaps import gaps
 from service.ir.kinds import Kind
+from service.ir.table import Trait
 from service.ir.types import DType
 
 Release = tuple[int, int, int]
@@ -211,6 +212,7 @@ def first_release(kind: Kind, version: int) -> Release:
 
 
 _READS_INT4 = (Kind.FULLY_CONNECTED, Kind.BATCH_MATMUL, Kind.CONV_2D, Kind.EMBEDDING_LOOKUP)
+FIRST_TO_KEEP_UNPACKED = (2, 19, 0)
 
 
 class Need(NamedTuple):
@@ -248,6 +250,15 @@ def need_of(op: Op, also_read: Container[Value] = ()) -> Need:
     What fails on 2.14 too was seen to work only on the latest release.
     """
     return max((_known_need(op, also_read), *(Need(LATEST, gap.feature) for gap in gaps(op) if gap.is_in_2_14)))
+
+
+def reads_in_place(op: Op) -> bool:
+    """Whether XNNPACK may read this op's constants where the delegate unpacked them. A layer's weights are copied.
+
+    Before `FIRST_TO_KEEP_UNPACKED`, the next subgraph's constants are unpacked over them.
+    """
+    is_copied = op.kind in (Kind.PRELU, Kind.GATHER, Kind.GATHER_ND, Kind.EMBEDDING_LOOKUP)
+    return not is_copied and (op.has(Trait.ELEMENTWISE) or op.has(Trait.MOVES) or op.kind is Kind.BATCH_MATMUL)
 
 
 def implied_runtime(ops: Iterable[Op]) -> Release:

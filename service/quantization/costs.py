@@ -11,7 +11,7 @@ from service.ir.cost import multiply_adds
 from service.ir.form import form
 from service.ir.graph import Op
 from service.ir.kinds import Kind
-from service.ir.releases import Release, oldest_runtime
+from service.ir.releases import FIRST_TO_KEEP_UNPACKED, Release, oldest_runtime, reads_in_place
 from service.quantization.layers import Layer, Plan, Reader
 from service.quantization.precision import FLOAT_ARITHMETIC, RAM_OVER_FLASH, SEARCHED, STATIC, Device, Precision, ladder
 from service.quantization.quantizer import Quantizer
@@ -78,9 +78,17 @@ class LayerCosts:
             # A constant such as a grid of anchors needs its bits, so only a search or a pin gives it fewer than 16.
             is_spared = not (layer.has_weights or layer in quantizer.pins.layers or named is Precision.FLOAT)
             wanted = ladder(Precision.FP16 if is_spared else named)
-        able = (each for each in wanted if quantizer.can_have(layer, each))
+        able = (each for each in wanted if quantizer.can_have(layer, each) and not self._is_undone(layer, each))
         found = [each for each in able if each in (named, Precision.FLOAT) or self._suits_the_target(layer, each)]
         return found[:1] if layer in quantizer.pins.layers else found
+
+    def _is_undone(self, layer: Layer, precision: Precision) -> bool:
+        """Whether the constant would be stored as float32 again, for the sake of an old XNNPACK."""
+        quantizer = self._quantizer
+        if precision not in (Precision.WEIGHTS, Precision.FP16) or len(quantizer.model.graphs) == 1:
+            return False
+        is_old = not quantizer.options.runtime or self._device.runtime < FIRST_TO_KEEP_UNPACKED
+        return is_old and any(reads_in_place(reader.op) for reader in layer.readers)
 
     def _suits_the_target(self, layer: Layer, precision: Precision) -> bool:
         if precision not in self._device.precisions:

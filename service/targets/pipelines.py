@@ -151,7 +151,7 @@ FOR_OLD_RUNTIMES = [
 
 FUSED_LSTMS = [lstm.fuse_lstm_loop, lstm.fuse_unrolled_lstm]
 
-LAST = [aliasing.copy_before_overwrite]
+LAST = [old_kernels.unpack_for_old_xnnpack, aliasing.copy_before_overwrite]
 
 # Carried ranges must stay, and products that are merged would have to share one scale.
 BEFORE_QUANTIZING = [rule for rule in SIMPLIFY if rule.family != "quantization" and rule is not matmul.sibling_products]
