@@ -28,6 +28,7 @@ from service.ir.table import Trait
 from service.ir.text import printable
 from service.ir.types import Options
 from service.ir.validate import describe
+from service.ir.versions import lowest_version
 
 _OF_TWO_SIZES = {"add": Kind.ADD, "div": Kind.FLOOR_DIV, "broadcast": Kind.MAXIMUM}
 
@@ -134,6 +135,8 @@ class Editor(Builder):
             Value(value.dtype, shape, value.quant) for value, shape in zip(op.outputs, new_shapes, strict=True)
         )
         made = replace(op, inputs=tuple(operands), outputs=results, options=Options(op.options | changes), id=-1)
+        if (version := lowest_version(made)) > lowest_version(op):
+            made.version = max(version, op.version)
         for value in results:
             value.producer = made
         return results

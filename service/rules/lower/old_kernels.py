@@ -18,12 +18,12 @@ def _is_too_new(op: Op, build: RuleBuilder) -> bool:
     return need_of(op).release > build.context.runtime
 
 
-@lowering(Trait.BROADCASTS, Trait.SLICES, Kind.SOFTMAX, Kind.BATCH_MATMUL)
+@lowering(Trait.BROADCASTS, Trait.SLICES, Kind.SOFTMAX, Kind.BATCH_MATMUL, Kind.TRANSPOSE)
 def within_old_ranks(op: Op, build: RuleBuilder) -> Outcome:
     """An op of a rank that the runtime's kernel lacks works on merged axes, or else on operands that are repeated."""
-    if not (rank_gap(op) and _is_too_new(op, build)):
+    if not ((rank_gap(op) or op.kind is Kind.TRANSPOSE) and _is_too_new(op, build)):
         return None
-    for merging in (rank.flat_batch, rank.in_four_dimensions, rank.axis_by_axis):
+    for merging in (rank.flat_batch, rank.in_four_dimensions, rank.axis_by_axis, rank.transpose_by_blocks):
         assert merging.on_op is not None
         if op.kind in merging.roots and (merged := merging.on_op(op, build)) is not None:
             return merged
