@@ -139,6 +139,7 @@ FORMS = {
     "WHERE": lambda g, x: _shaped(g, Kind.WHERE, [x], TYPES["int64"], (1, x.rank)),
     "BATCH_MATMUL": lambda g, x: g.batch_matmul(x, _like(g, x, *x.shape), adj_y=True),
     "BATCH_MATMUL by a matrix": lambda g, x: g.batch_matmul(x, _filled(g, x, x.shape[-1], 3)),
+    "BATCH_MATMUL by int8": lambda g, x: g.batch_matmul(x, g.int8_weights(x.shape[-1], 3)),
     "FULLY_CONNECTED": lambda g, x: _layer(g, Kind.FULLY_CONNECTED, x, 3, x.shape[-1], keep_num_dims=True),
     "FULLY_CONNECTED without a bias": lambda g, x: g.fully_connected(
         x, g.int8_weights(3, x.shape[-1]) if x.quant else _filled(g, x, 3, x.shape[-1]), None

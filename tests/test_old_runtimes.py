@@ -35,6 +35,8 @@ TOO_NEW_FOR_2_9 = {
     "weights behind the flatbuffer": weights_behind,
     "a comparison of rank 5": lambda g: g.file(g.less(g.input(2, 3, 2, 4, 2), 0.5)),
     "a product of rank 5": lambda g: g.file(g.batch_matmul(g.input(2, 3, 2, 4, 2), g.input(2, 3, 2, 2, 5))),
+    "a transpose of rank 6": lambda g: g.file(g.transpose(g.input(2, 3, 2, 4, 2, 3), [5, 4, 3, 2, 1, 0])),
+    "a hybrid product": lambda g: g.file(g.batch_matmul(g.input(2, 48, 40), g.int8_weights(40, 30))),
     "a sum that saturates": lambda g: g.file(g.sum(g.input(16, 8, like=int8(0.1)), [1], like=int8(0.11))),
 }
 
@@ -107,6 +109,14 @@ def test_no_single_op_fails_on_the_release_that_it_claims(release, saved):
     errors = errors_on([release], list(cases))[release]
     assert len(errors) > 20
     assert [cases[path] for path, error in errors.items() if error > 0.05] == []
+
+
+def test_a_batch_does_not_raise_a_transpose_beyond_the_old_ranks(g, result_of, tmp_path):
+    heads = g.transpose(g.reshape(g.exp(g.input(1, 5, 24)), [1, 5, 3, 2, 4]), [2, 0, 3, 1, 4])
+    first, second, third = g.unpack(heads, 0)
+    result = result_of(g.file(g.mul(g.add(first, second), third)), shape=["3x5x24"])
+    assert parse_release(result.diff.after.oldest_runtime) <= (2, 9, 0)
+    assert error_on("2.9", tmp_path / "out.tflite") < 1e-4
 
 
 def operands_in_two_subgraphs(g, constant):
