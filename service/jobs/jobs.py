@@ -153,7 +153,7 @@ class Jobs:
             # The job is recorded, so if this fails the upkeep of some process does it.
             with suppress(Unavailable):
                 if submitted.is_new:
-                    self.runner.see_to(submitted.run)
+                    self.runner.dispatch(submitted.run)
             return submitted
 
         return await run_sync(submit)
@@ -164,7 +164,7 @@ class Jobs:
         def start() -> Run:
             self._store_files(task, inbox)
             run, _ = self._ledger.start(task)
-            self.runner.see_to(run)
+            self.runner.dispatch(run)
             return run
 
         return await self.wait(await run_sync(start))

@@ -46,7 +46,7 @@ class Pool:
     def refresh(self) -> None:
         """The pool does not change."""
 
-    def see_to(self, run: Run) -> None:
+    def dispatch(self, run: Run) -> None:
         self._loop.call_soon_threadsafe(self._take, run)
 
     def _take(self, run: Run) -> None:

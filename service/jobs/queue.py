@@ -58,7 +58,7 @@ class Queue:
         missed = list(self._missed_since.items())
         self._missed_since = {job: since for job, since in missed if since > forgotten and job not in self._waiting}
 
-    def see_to(self, run: Run) -> None:
+    def dispatch(self, run: Run) -> None:
         job_id = f"{run.id}-{run.turn}"
         if job_id in self._waiting:
             return

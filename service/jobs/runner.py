@@ -18,7 +18,7 @@ class Runner(Protocol):
 
     def refresh(self) -> None: ...
 
-    def see_to(self, run: Run) -> None:
+    def dispatch(self, run: Run) -> None:
         """Make sure that a worker has the run or will get it. Any thread may call this, any number of times."""
 
     def prepare_to_stop(self) -> None:

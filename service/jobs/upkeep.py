@@ -66,7 +66,7 @@ class Upkeep:
         for run in self._storage.ledger.tend():
             seen[run.status] += 1
             if run.not_before <= time.time():
-                self._runner.see_to(run)
+                self._runner.dispatch(run)
         self.runs = seen
 
     def _evict(self) -> None:

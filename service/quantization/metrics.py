@@ -40,8 +40,8 @@ def least_share(share: float, count: int) -> float:
     """Wilson's bound for a share of independent tries, with the correction for continuity."""
     if (share := share - 0.5 / count) <= 0:
         return 0
-    histogram = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    return (share + _Z**2 / (2 * count) - histogram) / (1 + _Z**2 / count)
+    margin = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
+    return (share + _Z**2 / (2 * count) - margin) / (1 + _Z**2 / count)
 
 
 def most_share(share: float, count: int) -> float:

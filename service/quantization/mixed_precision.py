@@ -102,7 +102,7 @@ class MixedPrecision:
                 self._uniform_plans.append(self._trial(plan))
 
     def alternatives(self, chosen: Trial) -> list[Trial]:
-        """The uniform_plans, and the other trials as far as their sizes differ from each other's."""
+        """The uniform plans, and the other trials as far as their sizes differ from each other's."""
         kept = list(dict.fromkeys([chosen, *(trial for trial in self._uniform_plans if trial.plan != chosen.plan)]))
         for trial in self._trials.values():
             if all(abs(math.log(trial.file.size / other.file.size)) > _OTHER_SIZE for other in kept):
