@@ -14,14 +14,20 @@ _REST_PER_WORK = 30
 _PATIENCE_SECONDS = 3
 
 
+def _work_of(chore: Callable[[], None]) -> float:
+    """Do it, and give the thread's own time. By the clock, a busy machine would put every chore off."""
+    began = time.thread_time()
+    chore()
+    return time.thread_time() - began
+
+
 async def _repeat(chore: Callable[[], None], seconds: float) -> None:
     """A chore that grows with the cache is done less often, so that it takes a small share of the time."""
     while True:
         rest = seconds
-        began = time.monotonic()
         try:
-            await asyncio.to_thread(chore)
-            rest = max(seconds, min(_REST_PER_WORK * (time.monotonic() - began), 60 * seconds))
+            work = await asyncio.to_thread(_work_of, chore)
+            rest = max(seconds, min(_REST_PER_WORK * work, 60 * seconds))
         except Unavailable as error:
             log.debug("upkeep put off", extra={"error": str(error)})
         except Exception:
