@@ -14,7 +14,6 @@ OPS = {
     "gather_nd": lambda g, x: g.gather_nd(x, [[0]]),
     "softmax": lambda g, x: g.softmax(x),
     "log_softmax": lambda g, x: g.log_softmax(x),
-    "product": lambda g, x: g.batch_matmul(x, x, adj_y=True),
     "cumsum": lambda g, x: g.cumsum(x, 1),
     "tile": lambda g, x: g.tile(x, [1, 2, 1]),
 }

@@ -41,9 +41,6 @@ def _needed(op: Op, delegated: bool) -> Shape:
             return op.input.shape[max(op.axes, default=op.input.rank) + 1 :]
         case Kind.CONV_2D | Kind.CONV_3D if not delegated:
             return op.input.shape[1:]
-        case Kind.BATCH_MATMUL if delegated:
-            left, right = op.inputs
-            return left.shape if right.is_weight and right.rank == 2 else left.shape[-2:] + right.shape[-2:]
     is_spatial = op.has(Trait.WINDOWED) or op.kind in (Kind.DEPTH_TO_SPACE, Kind.SPACE_TO_DEPTH)
     return op.input.shape if delegated and is_spatial else ()
 

@@ -3,8 +3,8 @@ import pytest
 from service.ir.graph import Value
 from service.ir.releases import DEFAULT_RUNTIME, oldest_runtime
 from service.ir.types import DType, Quant
-from service.rules.lower.old_kernels import sum_by_mean, within_old_ranks
-from tests.graphs import BOOL, int8, rewritten
+from service.rules.lower.old_kernels import sum_by_mean, unpack_for_old_xnnpack, within_old_ranks
+from tests.graphs import BOOL, GraphMaker, int8, rewritten
 
 OLD = {"runtime": DEFAULT_RUNTIME}
 
@@ -44,4 +44,23 @@ def test_sum_by_mean(g, source, result):
 def test_a_sum_that_the_runtime_has_stays(g):
     y = g.sum(g.input(4, 3, like=int8()), [1], like=int8(0.1))
     _, journal = rewritten(g.file(y), sum_by_mean, runtime=(2, 14, 0))
+    assert not journal.rewrites
+
+
+def with_a_loop(g, inner_constant):
+    def body(g, turn, x):
+        return g.add(turn, 1), g.mul(x, inner_constant(g, 8))
+
+    first = g.add(g.fully_connected(g.input(2, 8), g.half_weights(8, 8), None), g.half_weights(8))
+    return g.loop(lambda g, turn, x: [g.less(turn, 2)], body, 0, first)[1]
+
+
+def test_unpack_for_old_xnnpack(g):
+    model = g.after(unpack_for_old_xnnpack, with_a_loop(g, GraphMaker.half_weights), runtime=DEFAULT_RUNTIME)
+    readers = [user.kind.name for op in model.ops() if op.unpacks_weights for user in op.output.users]
+    assert readers == ["FULLY_CONNECTED"]
+
+
+def test_constants_of_one_graph_alone_stay_packed(g):
+    _, journal = rewritten(g.file(with_a_loop(g, GraphMaker.weights)), unpack_for_old_xnnpack, runtime=DEFAULT_RUNTIME)
     assert not journal.rewrites
