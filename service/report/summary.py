@@ -224,15 +224,15 @@ def notes(result: Result) -> dict[str, list[str]]:
 
 
 def of_result(result: Result) -> str:
-    check = result.verification
+    checked, is_unchanged = " ".join(check_sentences(result)), result.verification.status == "unchanged"
     lines = [
         *_section(grade_clause(result), [each.text for each in result.findings]),
         *([result.latency.sentence] if result.latency else []),
-        *(totals_lines(result.diff) if check.status != "unchanged" else []),
+        *([checked] if is_unchanged else totals_lines(result.diff)),
         *_section("Rewrites", _counted(Counter(change.rule or "" for change in result.diff.changes))),
         *(line for title, lines in notes(result).items() for line in _section(title, lines)),
         *step_sentences(result),
-        " ".join(check_sentences(result)),
+        "" if is_unchanged else checked,
         *unsaid(result, _accelerator(result.accelerator)),
     ]
     return "\n".join(filter(None, lines)) + "\n"
