@@ -82,7 +82,8 @@ class Baseline:
         """How the first call without delegates differs from a baseline of XNNPACK alone, if by more than rounding."""
         fast = replace(self.recordings[XNNPACK], twins=())
         evidence = compare(fast, self.harness.subject(PLAIN, original), fast.calls[:1], metric)
-        return next((str(each) for each in evidence.measures if each.error > _BEYOND_ROUNDING), None)
+        gaps = (each for each in evidence.measures if each.error > _BEYOND_ROUNDING)
+        return next((f"{each.name!r} is off by {each.error:.3g} without XNNPACK" for each in gaps), None)
 
     def disagreement(self, metric: Differences) -> str | None:
         """How a second run of the recorded model differs from the first, if it does."""

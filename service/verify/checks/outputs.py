@@ -94,7 +94,9 @@ class OutputChecker:
                 self.obstacles.append(f"The whole model on {trial.label}: two runs of the original differ.")
             # On an edge that is no news, since the original need not take one.
             if trial.feeds:
-                self.disagreement = self.disagreement or disagreement
+                self.disagreement = self.disagreement or (
+                    disagreement and f"{disagreement}, as if it read stray memory"
+                )
         return len(self._trials) < count
 
     @property
@@ -116,7 +118,8 @@ class OutputChecker:
         may_overwrite = any(overwrites_too_early(op) for op in harness.original.model.ops() if op.plain)
         self._run_feeds(0 if may_overwrite else harness.budget / 2 - 2 * harness.work.fast * len(self.feeds))
         if may_overwrite and (fast := self._on_xnnpack_alone):
-            self.disagreement = fast.gap_to_plain_kernels(harness.original, self._metric())
+            gap = fast.gap_to_plain_kernels(harness.original, self._metric())
+            self.disagreement = gap and f"{gap}, since an op there overwrites what another still reads"
         # The stored sizes of dynamic dimensions may be too small to run, where others are not.
         if self._trials or any(feed.grown for feed in self.feeds):
             binding, self._empty_batches, self._odd_numbers = on_edges.baselines(harness)
