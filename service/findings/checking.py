@@ -22,12 +22,7 @@ def of_run(result: Result, request: Request, candidate: Candidate) -> Iterator[F
     checks = (revision.check for revision in candidate.revisions if revision.check)
     if disagreement := next(filter(None, (check.disagreement for check in checks)), None):
         sentence = f"Two runs of the original on the same inputs differ: {disagreement}."
-        yield finding(
-            "original-unsteady",
-            "caution",
-            sentence,
-            "An op reads memory that is not its own, so try the result on your data.",
-        )
+        yield finding("original-unsteady", "caution", sentence, "Try the result on your data.")
     check = result.verification
     if request.samples and check.status in ("verified", "partial") and not check.used_samples:
         yield finding("samples-unused", "caution", "No comparison ran on the samples.")
@@ -35,6 +30,9 @@ def of_run(result: Result, request: Request, candidate: Candidate) -> Iterator[F
 
 def _never_ran(result: Result, candidate: Candidate) -> Iterator[Finding]:
     if result.conversion and result.conversion.compared and not (result.interface_changes or result.options.reround):
+        return
+    # TFLite Micro runs some models that LiteRT does not load.
+    if candidate.diagnosis and candidate.diagnosis.answer.has_right_numbers:
         return
     checks = [revision.check for revision in candidate.revisions if revision.check and revision.is_change]
     if checks and not any(check.of_outputs for check in checks) and not candidate.quantization:

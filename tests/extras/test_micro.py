@@ -74,6 +74,11 @@ def test_shared_models_agree_in_no_larger_arena(shared, result_of, name):
     assert not result.verification.dropped
 
 
+def test_a_model_that_only_micro_loads_counts_as_run(shared, result_of):
+    result = result_of(shared("person_detect").read_bytes(), target="micro", arena="least")
+    assert (result.accelerator.verdict, result.findings) == ("right", [])
+
+
 def test_a_shared_model_with_a_saturated_output_is_not_called_right(shared, result_of):
     report = result_of(shared("keyword_scrambled").read_bytes(), target="micro").accelerator
     assert (report.verdict, "saturated" in report.sentence, report.ops) == ("unasked", True, [])
