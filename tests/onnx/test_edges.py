@@ -51,6 +51,26 @@ def test_a_scatter_to_constant_places_keeps_the_last_row(agreeing):
     agreeing(data, [normal(3, 2), normal(3, 2, seed=1)])
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "is_a_box"),
+    [
+        ([1, 2], [2, 3, 4], True),
+        ([0, 1, 2, 3], [0], True),
+        ([-1], [-2, -1], True),
+        ([2, 1], [2, 3], False),
+        ([0, 2], [1], False),
+    ],
+)
+def test_an_assignment_to_a_slice_needs_no_scatter(agreeing, rows, columns, is_a_box):
+    at = np.stack(np.meshgrid(rows, columns, indexing="ij"), -1)
+    data = model(
+        f"(float[4, 5, N] x, float[{len(rows)}, {len(columns)}, N] new) => (float[] y) {{ y = ScatterND (x, at, new) }}",
+        at=at,
+    )
+    result = agreeing(data, *([normal(4, 5, size), normal(*at.shape[:2], size, seed=1)] for size in (3, 1)))
+    assert ("SCATTER_ND" not in kinds(result)) == is_a_box
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_resize_follows_a_computed_size_on_the_first_axes(agreeing, mode):
     data = model(

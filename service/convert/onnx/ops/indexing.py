@@ -1,5 +1,7 @@
 """Gathers, scatters, and ops that find indices."""
 
+import math
+
 import numpy as np
 
 from service.convert.onnx import shaping
@@ -116,6 +118,30 @@ def _is_last_write(places: Value, x: Value) -> Value:
     return shaping.reshape(equal(last, turns), sizes(places)[:-1])
 
 
+def _box(places: Value, x: Value) -> list[range] | None:
+    """The range of each indexed axis, if the places fill that box in order, as an assignment to a slice has them."""
+    limits = dims.static(x.shape[: _depth(places)])
+    if places.data is None or not limits:
+        return None
+    listed = places.data.reshape(-1, len(limits))
+    box = list(map(range, listed[0], listed[-1] + 1))
+    if math.prod(map(len, box)) != len(listed) or (listed[0] < 0).any() or (listed[-1] >= limits).any():
+        return None
+    in_order = np.indices(list(map(len, box))).reshape(len(box), -1).T + listed[0]
+    return box if np.array_equal(listed, in_order) else None
+
+
+def _with_box(x: Value, contents: Value, box: list[range], axis: int = 0) -> Value:
+    """`x` has been cut to the box along the axes before this one."""
+    if axis == len(box):
+        return contents
+    start, stop = box[axis].start, box[axis].stop
+    inside = _with_box(shaping.cut(x, axis, start, stop), contents, box, axis + 1)
+    before = [shaping.cut(x, axis, 0, start)] if start else []
+    after = [shaping.cut(x, axis, stop)] if stop != x.shape[axis] else []
+    return shaping.concatenate([*before, inside, *after], axis)
+
+
 def _scattered(node: Node, places: Value, may_repeat: bool) -> Value:
     """LiteRT's SCATTER_ND adds into zeros. Without a reduction, the last write to a place is the one that stays."""
     x, updates = node.x, node.input(2)
@@ -127,6 +153,8 @@ def _scattered(node: Node, places: Value, may_repeat: bool) -> Value:
         result = x.data.copy()
         result[tuple(np.moveaxis(places.data, -1, 0))] = updates.data
         return tensor(result, x.dtype)
+    if node["reduction"] != "add" and (box := _box(places, x)):
+        return _with_box(x, shaping.reshape(updates, [*map(len, box), *sizes(x)[len(box) :]]), box)
     if places.rank == 1:
         places, updates = shaping.unsqueeze(places, [0]), shaping.unsqueeze(updates, [0])
     if x.dtype in (BOOL, DType.INT16, DType.UINT16):
