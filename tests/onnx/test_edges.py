@@ -64,11 +64,21 @@ def test_a_scatter_to_constant_places_keeps_the_last_row(agreeing):
 def test_an_assignment_to_a_slice_needs_no_scatter(agreeing, rows, columns, is_a_box):
     at = np.stack(np.meshgrid(rows, columns, indexing="ij"), -1)
     data = model(
-        f"(float[4, 5, N] x, float[{len(rows)}, {len(columns)}, N] new) => (float[] y) {{ y = ScatterND (x, at, new) }}",
+        f"(float[4, 5, N] x, float[{len(at)}, {len(at[0])}, N] new) => (float[] y) {{ y = ScatterND (x, at, new) }}",
         at=at,
     )
     result = agreeing(data, *([normal(4, 5, size), normal(*at.shape[:2], size, seed=1)] for size in (3, 1)))
     assert ("SCATTER_ND" not in kinds(result)) == is_a_box
+
+
+@pytest.mark.parametrize(
+    ("groups", "pad", "kind"), [(4, 1, "DEPTHWISE_CONV_2D"), (2, 4, "CONV_2D"), (2, 5, "TRANSPOSE_CONV")]
+)
+def test_a_transposed_convolution_without_strides_is_a_convolution(agreeing, groups, pad, kind):
+    settings = f"<group = {groups}, dilations = [2, 1], pads = [{pad}, 0, 0, 1]>"
+    weights = normal(4, 3, 3, 2)
+    data = model(f"(float[1, 4, H, 5] x) => (float[] y) {{ y = ConvTranspose {settings} (x, w) }}", w=weights)
+    assert kind in kinds(agreeing(data, [normal(1, 4, 6, 5)], [normal(1, 4, 3, 5)]))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])

@@ -97,10 +97,24 @@ def _reach(size: shaping.Size, span: Window) -> shaping.Size:
     return reached
 
 
+def _as_convolution(node: Node, spans: list[Window]) -> Value | None:
+    """Without strides it is a convolution with mirrored filters, and LiteRT has groups and dilations for that."""
+    filters, groups = node.input(1).data, node["group"]
+    pads = [each.extent - 1 - each.before for each in spans] + [each.extent - 1 - each.after for each in spans]
+    if filters is None or any(each.stride > 1 for each in spans) or min(pads) < 0:
+        return None
+    by_group = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2)
+    mirrored = np.flip(by_group.reshape(-1, *by_group.shape[2:]), tuple(range(2, filters.ndim)))
+    attributes = {"group": groups, "auto_pad": "NOTSET", "pads": pads, "dilations": node["dilations"]}
+    return convolution(node.like([node.x, tensor(mirrored, FLOAT), node.optional(2)], attributes))
+
+
 @translates("ConvTranspose")
 @selections.by_image
 def transposed_convolution(node: Node) -> Value:
     filters, (_, units, *taps) = _filters(node)
+    if convolved := _as_convolution(node, _cropping(node, taps)):
+        return convolved
     zeros = tensor(np.zeros(units * node["group"]), FLOAT)
     bias = node.optional(2) or zeros
 
