@@ -18,7 +18,8 @@ from service.ir import dims
 from service.ir.builder import CannotBuild
 from service.ir.graph import Declared, Graph, Model, Signature, Value, reachable
 from service.ir.infer import infer
-from service.ir.releases import DEFAULT_RUNTIME, LATEST
+from service.ir.kinds import Kind
+from service.ir.releases import LATEST, first_release
 from service.ir.text import printable
 from service.ir.types import Buffer, DType
 from service.rewrite import Context, driver
@@ -167,7 +168,8 @@ def _finished(inputs: list[Value], named: dict[str, Value]) -> Model:
             value.name = value.name or _made_up_name(value)
     _store_sizes_that_work(model)
     driver.run(model, [[flex_gelu], [flex_function], [dead_code]], Context(runtime=LATEST))
-    driver.run(model, [[within_old_ranks]], Context(runtime=DEFAULT_RUNTIME))
+    # A TRANSPOSE of rank 6 has a version that tells, so it stays in one step unless `runtime` asks otherwise.
+    driver.run(model, [[within_old_ranks]], Context(runtime=first_release(Kind.TRANSPOSE, 6)))
     return model
 
 
