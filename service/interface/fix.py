@@ -24,9 +24,10 @@ def contents(entry: str, shape: Sequence[dims.Dim], dtype: np.dtype | None) -> A
     is_free = -1 in sizes
     with np.errstate(all="ignore"), suppress(ValueError):
         if dtype is not None and _holds(dtype, numbers):
-            fills = numbers.size == 1 and not is_free
-            if fills or numbers.ndim:
-                return np.full(sizes, numbers.item(), dtype) if fills else numbers.astype(dtype).reshape(sizes)
+            if numbers.size == 1 and not is_free:
+                return np.full(sizes, numbers.item(), dtype)
+            if numbers.ndim:
+                return numbers.astype(dtype).reshape(sizes)
     cure = "Give all its numbers as a list, which can set one free size." if is_free else "Give one number, or a list."
     raise InvalidOption(
         f"fix gives {printable(name)!r} a value that does not fit {dtype}{dims.shape_text(tuple(shape))}. {cure}"

@@ -72,7 +72,7 @@ def gaps(op: Op) -> Iterator[Gap]:
         yield Gap(f"{dtype.label} tensors", is_in_2_14=False)
     if op.kind is Kind.QUANTIZE and dtype in _BYTES and op.output.dtype is DType.INT16:
         yield Gap("8 bits in and 16 out")
-    if op.kind is Kind.BATCH_MATMUL and op.inputs[1].dtype is DType.INT8 is not dtype:
+    if op.kind is Kind.BATCH_MATMUL and op.inputs[1].dtype is DType.INT8 and dtype is not DType.INT8:
         has_two_batch_axes = sum(size != 1 for size in op.output.shape[:-2]) > 1
         yield Gap(f"{dtype.label} times int8", is_in_2_14=dtype is DType.INT16 or has_two_batch_axes)
     if op.kind is Kind.REVERSE_V2 and op.inputs[1].size > 1:

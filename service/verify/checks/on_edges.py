@@ -1,6 +1,6 @@
 """What an original gives on unusual inputs. It is free to refuse them, or to hang, and then they do not count."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
@@ -42,13 +42,15 @@ def baselines(harness: Harness) -> Baselines:
     has_layers = any(map(multiply_adds, harness.original.model.ops()))
     empty = [call for call in affordable(XNNPACK) if call.is_empty and has_layers]
     binding |= recorded(XNNPACK, [call for call in affordable(XNNPACK) if call not in empty])
-    unseen = {edge.feed for edge in every if not all(edge.call in each.calls for each in binding.values())}
-    odd = {edge.feed: None for edge in every if binding and edge.feed.style is not Style.NORMAL}
-    return Baselines(
-        _baseline(harness, binding),
-        _baseline(harness, recorded(XNNPACK, empty)),
-        [feed for feed in odd if feed not in unseen],
-    )
+    odd_numbers = _with_odd_numbers(every, binding.values()) if binding else []
+    return Baselines(_baseline(harness, binding), _baseline(harness, recorded(XNNPACK, empty)), odd_numbers)
+
+
+def _with_odd_numbers(every: Sequence[edges.Edge], recordings: Collection[Recording]) -> list[Feed]:
+    """The feeds that differ in more than their sizes, and whose calls are in all the recordings."""
+    untaken = {edge.feed for edge in every if any(edge.call not in each.calls for each in recordings)}
+    odd = dict.fromkeys(edge.feed for edge in every if edge.feed.style is not Style.NORMAL)
+    return [feed for feed in odd if feed not in untaken]
 
 
 def at_undeclared_sizes(harness: Harness, batch_only: bool = False) -> Baseline | None:
@@ -81,6 +83,7 @@ def _probing(harness: Harness) -> Harness:
 
 def _fitting(harness: Harness, calls: Sequence[Call]) -> list[Call]:
     """The calls whose shapes LiteRT's own ops accept. XNNPACK also takes some that make no sense."""
+    model = harness.original.model
 
     def load() -> Function:
         session = PLAIN.load(harness.original.path)
@@ -95,7 +98,6 @@ def _fitting(harness: Harness, calls: Sequence[Call]) -> list[Call]:
         shapes = {value.id: array.shape for value, array in zip(call.input_values(model), call.inputs, strict=True)}
         return sizes.indexes_past_the_end(model, shapes)
 
-    model = harness.original.model
     found = replace(harness.subject(PLAIN, harness.original), load=load).recorded_where_it_runs(calls)
     return list(filterfalse(reads_stray_memory, found.calls)) if isinstance(found, Recording) else []
 

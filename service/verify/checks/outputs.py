@@ -94,9 +94,7 @@ class OutputChecker:
                 self.obstacles.append(f"The whole model on {trial.label}: two runs of the original differ.")
             # On an edge that is no news, since the original need not take one.
             if trial.feeds:
-                self.disagreement = self.disagreement or (
-                    disagreement and f"{disagreement}, as if it read stray memory"
-                )
+                self.disagreement = self.disagreement or disagreement
         return len(self._trials) < count
 
     @property
