@@ -113,7 +113,8 @@ def _as_convolution(node: Node, spans: list[Window]) -> Value | None:
 @selections.by_image
 def transposed_convolution(node: Node) -> Value:
     filters, (_, units, *taps) = _filters(node)
-    if convolved := _as_convolution(node, _cropping(node, taps)):
+    cropping = _cropping(node, taps)
+    if convolved := _as_convolution(node, cropping):
         return convolved
     zeros = tensor(np.zeros(units * node["group"]), FLOAT)
     bias = node.optional(2) or zeros
@@ -138,7 +139,7 @@ def transposed_convolution(node: Node) -> Value:
         result: Value = add(y, bias) if grows else y
         return result
 
-    return windows.channels_last(node.x, _cropping(node, taps), compute)
+    return windows.channels_last(node.x, cropping, compute)
 
 
 @translates("Col2Im")
