@@ -107,7 +107,9 @@ class Tracer:
         is_fixed = all(value.data is not None or value in op.data_inputs for value in op.inputs)
         turn = None if is_fixed else elements.turn
         if op not in self._moves or self._moves[op][0] != turn:
-            numbered = self._numbered.get(op) or self._numbered.setdefault(op, _numbered_elements(op))
+            if op not in self._numbered:
+                self._numbered[op] = _numbered_elements(op)
+            numbered = self._numbered[op]
             operands = (
                 numbered[at] if at in numbered else self._known(each, turn) for at, each in enumerate(op.inputs)
             )

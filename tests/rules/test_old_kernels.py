@@ -56,11 +56,11 @@ def with_a_loop(g, inner_constant):
 
 
 def test_unpack_for_old_xnnpack(g):
-    model = g.after(unpack_for_old_xnnpack, with_a_loop(g, GraphMaker.half_weights), runtime=DEFAULT_RUNTIME)
+    model = g.after(unpack_for_old_xnnpack, with_a_loop(g, GraphMaker.half_weights), **OLD)
     readers = [user.kind.name for op in model.ops() if op.unpacks_weights for user in op.output.users]
     assert readers == ["FULLY_CONNECTED"]
 
 
 def test_constants_of_one_graph_alone_stay_packed(g):
-    _, journal = rewritten(g.file(with_a_loop(g, GraphMaker.weights)), unpack_for_old_xnnpack, runtime=DEFAULT_RUNTIME)
+    _, journal = rewritten(g.file(with_a_loop(g, GraphMaker.weights)), unpack_for_old_xnnpack, **OLD)
     assert not journal.rewrites
